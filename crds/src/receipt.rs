@@ -46,11 +46,8 @@ pub struct Receipt {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct InventoryAnswer {
-    /// NoChange, a Diff from the base, or the Full inventory.
+    /// NoChange, a Diff from the inventoryBase of the dispatch, or the Full inventory.
     pub kind: InventoryKind,
-    /// The hash of the inventory that a Diff starts from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub base: Option<Digest>,
     /// The hash of the node's inventory.
     pub hash: Digest,
     /// The diff or the inventory: compressed JSON, in base64.

@@ -23,7 +23,7 @@ pub enum Error {
     Unreadable(String),
     #[error("its content does not have the hash that it claims")]
     WrongHash,
-    #[error("it starts from an inventory that is not the stored one")]
+    #[error("it does not lead from the stored inventory to the hash that it claims")]
     BrokenChain,
 }
 

@@ -14,8 +14,7 @@ pub fn answer(
 ) -> Result<InventoryAnswer, Error> {
     let hash = current.hash();
     if base == Some(&hash) {
-        let (kind, data) = (InventoryKind::NoChange, String::new());
-        return Ok(InventoryAnswer { kind, base: base.cloned(), hash, data });
+        return Ok(InventoryAnswer { kind: InventoryKind::NoChange, hash, data: String::new() });
     }
     // Packed in any case, so that diffs cannot grow a snapshot past what a full sync could repair.
     let full = packing::to_text(current)?;
@@ -23,10 +22,8 @@ pub fn answer(
         .filter(|remembered| base == Some(&remembered.hash()))
         .and_then(|remembered| packing::to_text(&Diff::between(remembered, current)).ok());
     Ok(match diff.filter(|diff| diff.len() < full.len()) {
-        Some(data) => {
-            InventoryAnswer { kind: InventoryKind::Diff, base: base.cloned(), hash, data }
-        }
-        None => InventoryAnswer { kind: InventoryKind::Full, base: None, hash, data: full },
+        Some(data) => InventoryAnswer { kind: InventoryKind::Diff, hash, data },
+        None => InventoryAnswer { kind: InventoryKind::Full, hash, data: full },
     })
 }
 
@@ -67,16 +64,16 @@ pub fn judge(
     }
 }
 
+/// A diff need not name its base: the hash of the outcome shows whether it fitted this snapshot.
 fn rebuild(stored: Option<&Snapshot>, answer: &InventoryAnswer) -> Result<Inventory, Error> {
-    let base = stored.filter(|snapshot| answer.base.as_ref() == Some(&snapshot.header.hash));
-    let inventory: Inventory = match (answer.kind, base) {
-        (InventoryKind::Full, _) => packing::from_text(&answer.data)?,
+    let (inventory, flaw) = match (answer.kind, stored) {
+        (InventoryKind::Full, _) => (packing::from_text(&answer.data)?, Error::WrongHash),
         (InventoryKind::Diff, Some(base)) => {
-            packing::from_text::<Diff>(&answer.data)?.apply(&base.inventory)
+            (packing::from_text::<Diff>(&answer.data)?.apply(&base.inventory), Error::BrokenChain)
         }
         (InventoryKind::Diff, None) | (InventoryKind::NoChange, _) => {
             return Err(Error::BrokenChain);
         }
     };
-    (inventory.hash() == answer.hash).then_some(inventory).ok_or(Error::WrongHash)
+    (inventory.hash() == answer.hash).then_some(inventory).ok_or(flaw)
 }

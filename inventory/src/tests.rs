@@ -102,10 +102,14 @@ fn an_answer_that_is_stored_or_older_changes_nothing() {
 fn a_broken_chain_a_wrong_hash_or_garbage_forces_a_full_sync() {
     let [first, second, third] = ["1", "2", "3"].map(inventory);
     let verdict = |answer| judge_at(Some(&snapshot(&first, 0)), &answer, 1);
-    assert_eq!(verdict(diff(&second, &third)), Verdict::Resync(Error::BrokenChain));
+    let mut further = second.clone();
+    install(&mut further, "last", "1");
+    assert_eq!(verdict(diff(&second, &further)), Verdict::Resync(Error::BrokenChain));
     assert_eq!(verdict(diff(&second, &second)), Verdict::Resync(Error::BrokenChain));
     assert_eq!(judge_at(None, &diff(&first, &second), 1), Verdict::Resync(Error::BrokenChain));
     let wrong = InventoryAnswer { hash: third.hash(), ..diff(&first, &second) };
+    assert_eq!(verdict(wrong), Verdict::Resync(Error::BrokenChain));
+    let wrong = InventoryAnswer { hash: third.hash(), ..answer(&second, None, None).unwrap() };
     assert_eq!(verdict(wrong), Verdict::Resync(Error::WrongHash));
     let garbage = InventoryAnswer { data: "AAAA".into(), ..diff(&first, &second) };
     assert!(matches!(verdict(garbage), Verdict::Resync(Error::Unreadable(_))));

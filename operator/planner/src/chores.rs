@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use refit_api::{Operation, Reason, SyncTask, SyncTaskSpec, TaskPhase};
+use refit_api::{InventoryKind, Operation, Reason, SyncTask, SyncTaskSpec, TaskPhase};
 
 use crate::{
     Action,
@@ -107,8 +107,8 @@ fn needs_inventory(round: &Round, node: &NodeView) -> bool {
             PAUSE_AFTER_FAILURE
         };
         let finished_at = task.status.as_ref().and_then(|status| status.finished_at);
-        let was_a_diff =
-            task.receipt().and_then(|it| it.inventory.as_ref()).is_some_and(|it| it.base.is_some());
+        let answer = task.receipt().and_then(|it| it.inventory.as_ref());
+        let was_a_diff = answer.is_some_and(|it| it.kind != InventoryKind::Full);
         !awaits_storing(round, task)
             && finished_at
                 .is_some_and(|at| was_a_diff && stored.is_none() || round.timers.passed(at, pause))

@@ -108,9 +108,8 @@ async fn one_changed_package_sends_a_small_diff_and_no_change_writes_nothing() -
 
     let full = refit_inventory::answer(&after.inventory, None, None)?;
     let [full_size, diff_size] = [&full, &diff].map(|answer| json!(answer).to_string().len());
-    let (full_data, diff_data) = (full.data.len(), diff.data.len());
-    println!("data: {diff_data} of {full_data} bytes; with the hashes: {diff_size} of {full_size}");
-    assert!(diff_data * 100 < full_data * 2, "{diff_data} of {full_data} bytes");
+    println!("the answer has {diff_size} bytes, and a full one {full_size}");
+    assert!(diff_size * 100 < full_size * 2, "{diff_size} of {full_size} bytes");
     Ok(())
 }
 

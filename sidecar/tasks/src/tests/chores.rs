@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use refit_api::{Digest, Health, MAX_CHANGES, Operation, Reason, SyncTaskSpec};
+use refit_api::{Digest, Health, InventoryKind, MAX_CHANGES, Operation, Reason, SyncTaskSpec};
 
 use super::{NOTHING, server::chore, task::INSTALL, world::*};
 use crate::Request;
@@ -59,7 +59,8 @@ fn an_inventory_task_takes_two_writes_and_its_data_stays_off_the_disk() {
     world.api.ring_with("i", |dispatch| dispatch.inventory_base = Some(base.clone()));
     assert_eq!(world.wait(60), ["i Succeeded", "status [] after i"]);
     let answer = world.api.task("i").receipt.unwrap().inventory.unwrap();
-    assert_eq!((answer.base, Some(answer.hash)), (Some(base), world.api.status().inventory));
+    assert_eq!(answer.kind, InventoryKind::Diff);
+    assert_eq!(Some(answer.hash), world.api.status().inventory);
     assert!(!serde_json::json!(world.disk).to_string().contains(&answer.data));
 }
 

@@ -50,7 +50,7 @@ impl World {
             Request::PrepareInventory { base } => {
                 let kind = if base.is_some() { InventoryKind::Diff } else { InventoryKind::Full };
                 let (hash, data) = (self.inventory.clone(), "packages".into());
-                let answer = Ready::Inventory(InventoryAnswer { kind, base, hash, data });
+                let answer = Ready::Inventory(InventoryAnswer { kind, hash, data });
                 Event::Prepared(outcome(self.prepare_fails).map(|()| answer))
             }
             Request::Collect => {
