@@ -1,4 +1,4 @@
-# A Prometheus rule file. docs/runbook.md has an entry for each alert.
+# A Prometheus rule file. docs/operations.md has an entry for each alert.
 groups:
   - name: refit
     rules:

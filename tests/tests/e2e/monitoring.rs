@@ -25,7 +25,7 @@ fn every_alert_fires_in_a_unit_test_and_has_a_runbook_entry() -> Result<()> {
 
     let tests: Value = serde_yaml::from_slice(&fs::read(repo().join(ALERT_TESTS))?)?;
     let checks: Vec<_> = each(&tests, "tests").flat_map(|it| each(it, "alert_rule_test")).collect();
-    let runbook = fs::read_to_string(repo().join("docs/runbook.md"))?;
+    let runbook = fs::read_to_string(repo().join("docs/operations.md"))?;
     for alert in alerts()? {
         let name = text(&alert, "alert");
         for fires in [true, false] {
@@ -34,7 +34,7 @@ fn every_alert_fires_in_a_unit_test_and_has_a_runbook_entry() -> Result<()> {
             };
             assert!(checks.iter().any(is_it), "no test of {name} has fires={fires}");
         }
-        assert!(runbook.contains(&format!("\n## {name}\n")), "the runbook lacks {name}");
+        assert!(runbook.contains(&format!("\n### {name}\n")), "the runbook lacks {name}");
     }
     Ok(())
 }
