@@ -3,7 +3,8 @@
 //! A [`Detector`] takes packets and the time (`handle_*`), and gives packets, events and its next
 //! deadline (`poll_*`). Every beat carries a digest: a provider sets it with
 //! [`Detector::set_digest`], and a subscriber gets each peer's as a [`Heard`]. [`Gossip`] is both,
-//! and spreads the operator's bulletin that way. [`rings`] decides who watches whom.
+//! and spreads the operator's bulletin that way. A [`Participant`] holds the two for one node.
+//! [`rings`] decides who watches whom.
 
 mod announcement;
 mod detector;
@@ -12,6 +13,7 @@ mod gossip;
 mod liveness;
 mod outbox;
 mod packet;
+mod participant;
 mod peer;
 mod rings;
 mod session;
@@ -25,6 +27,7 @@ pub use gossip::Gossip;
 pub use liveness::{Level, Suspicion};
 pub use outbox::Transmit;
 pub use packet::{BootId, MAX_PACKET, Report, Rider};
+pub use participant::{Participant, Unusable};
 pub use peer::{Contact, Peer};
 pub use rings::{MAX_PEERS, Member, rings};
 pub use settings::{InvalidSettings, Settings};
