@@ -13,6 +13,7 @@ mod release;
 mod revision;
 mod task;
 mod value;
+mod whole;
 
 pub use bulletin::*;
 pub use guardrails::*;
@@ -23,6 +24,7 @@ pub use release::*;
 pub use revision::*;
 pub use task::*;
 pub use value::*;
+pub use whole::*;
 
 /// Holds a release until its plugin is off the nodes.
 pub const FINALIZER: &str = "refit.dev/removal";

@@ -134,7 +134,7 @@ pub struct Attempt {
     /// The plugin was unhealthy there beforehand, so a failure is not held against the revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub excused: bool,
-    /// A hash of the URLs, the credentials, and the node's key and capabilities. When it changes, a refusal is tried again.
+    /// A hash of the URLs, the credentials, and the node's key, capabilities and sidecar version. When it changes, a refusal is tried again.
     #[schemars(length(max = 64))]
     pub basis: String,
 }

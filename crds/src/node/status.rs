@@ -23,6 +23,10 @@ pub struct NodeCapabilityStatus {
     /// The host's architecture, OS and kernel. It is there once the sidecar has registered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub system: Option<System>,
+    /// The version of Refit that the sidecar runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub sidecar_version: Option<String>,
     /// What the sidecar found that it can do on the host.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]

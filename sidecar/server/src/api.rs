@@ -12,7 +12,7 @@ use kube::{
     api::{Patch, PatchParams},
     runtime::{WatchStreamExt, watcher},
 };
-use refit_api::{Content, NodeCapability, NodeCapabilityStatus, SyncTask};
+use refit_api::{Content, NodeCapability, NodeCapabilityStatus, SyncTask, read_whole};
 use refit_service::{Connection, watch_backoff};
 use refit_tasks::{ApiError, status_patch, task_patch};
 use serde_json::Value;
@@ -77,8 +77,8 @@ impl NodeApi {
 
     pub(crate) async fn read_revision(&self, name: &str) -> Result<Box<Content>, ApiError> {
         let revision = answer("read the revision", name, self.revisions.get(name).await)?;
-        serde_json::from_value(revision.data.map_or(Value::Null, |data| data.0))
-            .map_err(|error| ApiError::Malformed(error.to_string().into()))
+        let content = read_whole(&revision.data.map_or(Value::Null, |data| data.0));
+        content.map_err(|error| ApiError::Malformed(error.to_string().into()))
     }
 
     pub(crate) async fn write_status(

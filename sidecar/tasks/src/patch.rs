@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 /// All of a node's status but `liveness`, which is the operator's.
-const SIDECAR_FIELDS: [&str; 17] = [
+const SIDECAR_FIELDS: [&str; 18] = [
     "address",
     "badHolders",
     "capabilities",
@@ -19,6 +19,7 @@ const SIDECAR_FIELDS: [&str; 17] = [
     "plugins",
     "publicKey",
     "rejections",
+    "sidecarVersion",
     "stopped",
     "summary",
     "suspicions",

@@ -111,6 +111,7 @@ impl Report {
             liveness: None,
             class: self.class.or(Some(identity.class)),
             system: Some(identity.system.clone()),
+            sidecar_version: Some(env!("CARGO_PKG_VERSION").into()),
             capabilities: identity.capabilities.clone(),
             summary: summary(&plugins),
             plugins,

@@ -44,7 +44,8 @@ impl<'a> Target<'a> {
         let downloads =
             target.and_then(|it| it.downloads).filter(|it| !it.is_empty()).map_or(0, |it| it.hash);
         let variant = target.and_then(|target| target.content_for(node).0);
-        let traits = node.status().map(|status| (&status.capabilities, &status.public_key));
+        let traits =
+            node.status().map(|it| (&it.capabilities, &it.public_key, &it.sidecar_version));
         format!("{:016x}", downloads ^ stable_hash(format!("{traits:?}/{variant:?}")))
     }
 }

@@ -64,7 +64,7 @@ impl Run {
                 failure(Reason::FetchFailed, &format!("cannot be read: {why}"))
             }
             Err(ApiError::Malformed(why)) => {
-                failure(Reason::DigestMismatch, &format!("is not what its hash says: {why}"))
+                failure(Reason::Unsupported, &format!("needs a newer sidecar on this node: {why}"))
             }
             Err(ApiError::Conflict | ApiError::Unavailable) => {
                 self.retry.back_off(now.uptime);

@@ -77,7 +77,7 @@ fn a_bad_revision_fails_the_task_but_an_absent_server_does_not() {
     for (error, first_write) in [
         (ApiError::NotFound, "t1 Failed FetchFailed"),
         (ApiError::Refused("forbidden".into()), "t1 Failed FetchFailed"),
-        (ApiError::Malformed("no version".into()), "t1 Failed DigestMismatch"),
+        (ApiError::Malformed("unknown field".into()), "t1 Skipped Unsupported"),
         (ApiError::Unavailable, "t1 Running"),
     ] {
         let mut world = dispatched();
@@ -259,4 +259,16 @@ fn a_result_waits_out_an_outage_and_is_stored_soon_after_it() {
     assert_eq!(world.wait(3600), INSTALL[..2]);
     world.is_api_down = false;
     assert_eq!(world.wait(20), INSTALL[2..]);
+}
+
+#[test]
+fn a_task_of_a_kind_that_only_a_newer_sidecar_knows_is_left_unclaimed() {
+    let mut world = dispatched();
+    for _ in 0..3 {
+        world.run_to(|request| matches!(request, Request::ReadTask(_)));
+        world.tell(Event::Task(Err(ApiError::Malformed("unknown variant".into()))));
+        world.tick(std::time::Duration::MAX);
+    }
+    assert!(world.trace.is_empty() && world.host.is_empty(), "{:?}", world.trace);
+    assert_eq!(world.settle()[0], "t1 Running");
 }
