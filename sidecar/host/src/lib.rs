@@ -27,7 +27,7 @@ mod state;
 mod systemd;
 mod transaction;
 
-pub use artifact::{Downloads, Holder, Holders, News, Progress, archive_files};
+pub use artifact::{Downloads, Excerpt, Holder, Holders, News, Progress, archive_files};
 pub use config::{Config, Executor};
 pub use failure::Failure;
 pub use health::{Installed, Lapse, Plugins};

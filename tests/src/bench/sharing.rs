@@ -1,6 +1,8 @@
-//! Rolls one file out from a thin origin to all nodes at once, with sharing and without.
+//! Rolls one file out from a thin origin to all nodes at once, with sharing and without, and
+//! times what a holder that lies or dies costs a node on a capped link.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +19,7 @@ use crate::eventually::eventually;
 use crate::kubectl::NAMESPACE;
 use crate::local::{Fleet, Launch, Node, Spec};
 use crate::origin::{Origin, Published};
+use crate::process::Signal;
 
 /// 100 Mbit/s, for all downloads together.
 const ORIGIN_BYTES_PER_SECOND: u32 = 12_500_000;
@@ -27,6 +30,10 @@ const PEERS: usize = 10;
 const WATCH: Duration = Duration::from_secs(5);
 /// A node's peers hold a rollout after this much silence in the minute after its task.
 const SILENCE_SECONDS: f64 = 2.0;
+/// One transfer takes 16 s, so a holder that wasted even a third of it would miss the target.
+const LARGE: usize = 64 << 20;
+const CAP: &str = "--bandwidth-limit=4Mi";
+const DELAY_SECONDS: f64 = 5.0;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "sharing")]
@@ -44,6 +51,83 @@ struct Rollout {
     published: Published,
     seconds: f64,
     copies: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Conduct {
+    Honest,
+    /// About one byte, in the middle.
+    Lies,
+    /// Halfway through.
+    Dies,
+}
+
+pub(super) async fn unsound_holders() -> Result<Vec<Figure>> {
+    let mut fleet = Fleet::private("holders").await?;
+    fleet.add_operator(&Launch::default()).await?;
+    fleet.add_nodes(1, &Launch::default()).await?;
+    fleet.add_nodes(1, &Launch::flags(&[CAP])).await?;
+    let honest = seconds_from_holder(&fleet, Conduct::Honest).await?;
+    let figure = |quantity, seconds| Figure {
+        quantity,
+        refit: Series::new("Refit", [seconds]),
+        baseline: Series::new("an honest holder", [honest]),
+        target: Some(honest + DELAY_SECONDS),
+    };
+    Ok(vec![
+        figure("seconds when the holder lies", seconds_from_holder(&fleet, Conduct::Lies).await?),
+        figure("seconds when it is killed", seconds_from_holder(&fleet, Conduct::Dies).await?),
+    ])
+}
+
+/// From the apply until the second node has installed a file that the first holds.
+async fn seconds_from_holder(fleet: &Fleet, conduct: Conduct) -> Result<f64> {
+    let (holder, asker, origin) = (&fleet.nodes[0], &fleet.nodes[1], Origin::loopback()?);
+    let name = format!("{conduct:?}").to_lowercase();
+    let (published, spec) = random_file(&origin, &name, LARGE);
+    let on = |node: &Node| {
+        let labels = json!({"kubernetes.io/hostname": node.name});
+        spec.clone().with(json!({"nodeSelector": {"matchLabels": labels}}))
+    };
+    fleet.other_release(&format!("{name}-holder")).roll_out(on(holder)).await?;
+    if conduct == Conduct::Lies {
+        let cached = holder.state.join("cache").join(published.digest.replace(':', "-"));
+        let (file, mut byte) = (fs::File::options().read(true).write(true).open(cached)?, [0]);
+        file.read_exact_at(&mut byte, LARGE as u64 / 2)?;
+        file.write_all_at(&[!byte[0]], LARGE as u64 / 2)?;
+    }
+    let from_peers = async || {
+        asker.sidecar.metric("refit_artifact_fetched_bytes_total", &[("source", "Peer")]).await
+    };
+    let (before, start) = (from_peers().await?, Instant::now());
+    fleet.other_release(&format!("{name}-asker")).apply(on(asker)).await?;
+    let is_halfway = async || {
+        let bytes = from_peers().await? - before;
+        ensure!(bytes >= LARGE as f64 / 2.0, "the holder has sent {bytes} bytes");
+        Ok(())
+    };
+    eventually(fleet, "half has come from the holder", PATIENCE, is_halfway).await?;
+    if conduct == Conduct::Dies {
+        holder.sidecar.process.signal(Signal::KILL)?;
+    }
+    let is_installed = async || Ok(fs::metadata(asker.path(&format!("/opt/{name}")))?);
+    eventually(fleet, "the file is installed", PATIENCE, is_installed).await?;
+    let (seconds, requests) = (start.elapsed().as_secs_f64(), origin.requests(&format!("/{name}")));
+    ensure!((requests == 1) == (conduct == Conduct::Honest), "the origin had {requests} requests");
+    Ok(seconds)
+}
+
+/// With a release that installs it in `/opt`.
+fn random_file(origin: &Origin, name: &str, size: usize) -> (Published, Spec) {
+    let mut content = vec![0; size];
+    fastrand::fill(&mut content);
+    let published = origin.publish(&format!("/{name}"), content);
+    let source = json!({"urls": [published.url], "digest": published.digest});
+    let spec = Spec::version("1").all_at_once().with(json!({
+        "artifacts": [{"name": name, "sources": [source]}],
+        "files": [{"path": format!("/opt/{name}"), "from": {"artifact": name}}],
+    }));
+    (published, spec)
 }
 
 pub(super) async fn run(options: &Options) -> Result<Vec<Figure>> {
@@ -91,16 +175,9 @@ async fn roll_out(options: &Options, is_shared: bool) -> Result<Rollout> {
     fleet.add_operator(&launch).await?;
     fleet.add_nodes(options.sharing_nodes.into(), &launch).await?;
 
-    let mut content = vec![0; usize::from(options.sharing_mib) << 20];
-    fastrand::fill(&mut content);
-    let (size, origin) = (content.len() as u64, Origin::loopback()?);
+    let (size, origin) = (u64::from(options.sharing_mib) << 20, Origin::loopback()?);
     origin.limit(ORIGIN_BYTES_PER_SECOND);
-    let published = origin.publish("/tool", content);
-    let source = json!({"urls": [published.url], "digest": published.digest});
-    let spec = Spec::version("1").all_at_once().with(json!({
-        "artifacts": [{"name": "tool", "sources": [source]}],
-        "files": [{"path": "/opt/tool", "from": {"artifact": "tool"}}],
-    }));
+    let (published, spec) = random_file(&origin, "tool", size as usize);
 
     rustix::fs::sync();
     let start = Instant::now();

@@ -154,12 +154,12 @@ async fn a_damaged_copy_is_a_security_event(fleet: &Fleet, origin: &Origin) -> R
     Ok(())
 }
 
-/// The third node's cap, and a file that no socket buffers hold, keep the transfer open.
+/// The third node's cap keeps the transfer open.
 async fn the_second_holder_takes_over_from_a_killed_one(
     fleet: &Fleet,
     origin: &Origin,
 ) -> Result<()> {
-    const SIZE: usize = 20 << 20;
+    const SIZE: usize = 12 << 20;
     let published = origin.publish("/large", random(SIZE));
     install(fleet, 0, "large", &published).await?;
     install(fleet, 1, "large", &published).await?;
@@ -176,7 +176,8 @@ async fn the_second_holder_takes_over_from_a_killed_one(
     };
     let ((), other) = tokio::try_join!(install(fleet, 2, "large", &published), kill_the_sender)?;
     assert!(served(other).await? > before[other]);
-    assert_eq!(fetched(&fleet.nodes[2], "Peer").await?, SIZE, "no byte came twice");
+    let twice = fetched(&fleet.nodes[2], "Peer").await? - SIZE;
+    assert!(twice <= 1 << 20, "{twice} bytes came twice, which is more than a piece");
     assert_eq!(origin.requests("/large"), 1);
     assert_eq!(fleet.node_status(&fleet.nodes[2].name).await?.bad_holders, []);
     Ok(())

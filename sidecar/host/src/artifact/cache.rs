@@ -4,92 +4,62 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader, Seek, Write},
+    io,
     sync::Arc,
     time::SystemTime,
 };
 
 use refit_api::Digest;
 
-use super::hashes::Hashes;
+use super::{
+    chain::STRIDE,
+    partial::{Partial, read_mark},
+};
 use crate::{Failure, root::if_present, site::Site, transaction::check_room};
 
 const FOLDER: &str = "/cache";
 const PARTIAL: &str = ".part";
 const SIGNATURE: &str = ".sig";
-const READ_BUFFER: usize = 256 << 10;
+const MARKS: &str = ".marks";
+/// Small files that stay and go with a download.
+const COMPANIONS: [&str; 2] = [SIGNATURE, MARKS];
 /// The cache takes at most one part in this many of the space that is open to it.
 const SHARE: u64 = 10;
 
-/// One digest's file, and the hashes of what it has so far.
+/// One digest's file, while it is this download's turn.
 pub(super) struct Slot {
     site: Arc<Site>,
     /// Where it is once it is whole.
     path: String,
     /// Whether it is there already.
     has_name: bool,
-    file: File,
-    len: u64,
-    hashes: Hashes,
+    pub(super) content: Partial,
     /// A node downloads one thing at a time, and a cancelled writer ends before the next begins.
     _turn: File,
 }
 
-/// A file that has its digest. It stays readable if the cache drops it.
-pub(super) struct Whole {
-    pub(super) file: File,
-    pub(super) hashes: Hashes,
-}
-
 impl Slot {
     /// Waits for its turn, and takes up whatever the cache has of the digest.
-    pub(super) fn open(site: Arc<Site>, mut hashes: Hashes) -> io::Result<Self> {
-        let path = path_of(hashes.wanted());
+    pub(super) fn open(site: Arc<Site>, digest: Digest) -> io::Result<Self> {
+        let path = path_of(&digest);
         let partial = format!("{path}{PARTIAL}");
         let turn = File::create(site.state.path("/cache.lock"))?;
         turn.lock()?;
         site.state.ensure_folder(FOLDER)?;
         // A sound file keeps its name throughout, since peers may be asking for it.
         let was_whole = site.state.root.stat(&path)?.is_some();
-        let found = site.state.path(if was_whole { &path } else { &partial });
-        let file = File::options().read(true).append(true).create(true).open(found)?;
-        let len = io::copy(&mut BufReader::with_capacity(READ_BUFFER, &file), &mut hashes)?;
-        let mut slot = Self { site, path, has_name: was_whole, file, len, hashes, _turn: turn };
-        // A damaged one is resumed, or else fetched again.
-        if was_whole && !slot.is_whole() {
-            slot.site.state.root.rename(&slot.path, &partial)?;
-            slot.has_name = false;
+        let open = |path: &str| {
+            let path = site.state.path(path);
+            File::options().read(true).write(true).create(true).truncate(false).open(path)
+        };
+        let file = open(if was_whole { &path } else { &partial })?;
+        let content = Partial::take_up(digest, file, open(&format!("{path}{MARKS}"))?)?;
+        let has_name = was_whole && content.is_whole();
+        // A damaged one is mended, or else fetched again.
+        if was_whole && !has_name {
+            site.state.root.rename(&path, &partial)?;
         }
-        Ok(slot)
-    }
-
-    pub(super) fn len(&self) -> u64 {
-        self.len
-    }
-
-    /// Nothing is never a download, also where a release pins the digest of nothing.
-    pub(super) fn is_whole(&self) -> bool {
-        self.len > 0 && self.hashes.are_as_wanted()
-    }
-
-    pub(super) fn hashes(&self) -> &Hashes {
-        &self.hashes
-    }
-
-    pub(super) fn file(&self) -> io::Result<&File> {
-        (&self.file).rewind().map(|()| &self.file)
-    }
-
-    pub(super) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.hashes.update(bytes);
-        self.len += bytes.len() as u64;
-        self.file.write_all(bytes)
-    }
-
-    pub(super) fn clear(&mut self) -> io::Result<()> {
-        self.hashes.reset();
-        self.len = 0;
-        self.file.set_len(0)
+        Ok(Self { site, path, has_name, content, _turn: turn })
     }
 
     /// Makes room for `more` bytes, if need be by dropping everything else.
@@ -103,20 +73,25 @@ impl Slot {
 
     /// Ends the turn, with the file if it is whole, and leaves the cache within its bound.
     ///
-    /// Only a partial file may exceed the bound, or a large download could never be resumed.
-    pub(super) fn close(self) -> io::Result<Option<Whole>> {
+    /// Only a partial file may exceed the bound, or a large download could never be resumed. A
+    /// whole one stays readable if the cache drops it.
+    pub(super) fn close(self) -> io::Result<Option<File>> {
         let (root, bound) = (&self.site.state.root, self.bound()?);
-        let is_whole = self.is_whole();
-        let stays = self.len > 0 && (self.len <= bound || !is_whole);
+        let (file, size) = (self.content.file(), self.content.size());
+        let is_whole = self.content.is_whole();
+        let stays = size > 0 && (size <= bound || !is_whole);
         if !stays {
             remove(&self.site, &self.place())?;
+        } else if size <= STRIDE {
+            // Its only mark is the one that everybody knows.
+            root.remove_file(&format!("{}{MARKS}", self.path))?;
         }
-        self.trim_others(bound.saturating_sub(if stays { self.len } else { 0 }))?;
+        self.trim_others(bound.saturating_sub(if stays { size } else { 0 }))?;
         if stays && is_whole {
-            self.file.set_modified(SystemTime::now())?;
+            file.set_modified(SystemTime::now())?;
             root.rename(&self.place(), &self.path)?;
         }
-        Ok(is_whole.then_some(Whole { file: self.file, hashes: self.hashes }))
+        is_whole.then(|| file.try_clone()).transpose()
     }
 
     fn place(&self) -> String {
@@ -127,7 +102,7 @@ impl Slot {
         let filesystem = self.site.state.root.filesystem("")?;
         let used: u64 = self.others()?.iter().map(|entry| entry.len).sum();
         let open = filesystem.f_bavail.saturating_mul(filesystem.f_frsize).saturating_add(used);
-        Ok(self.site.downloads.cache_bytes.min(open.saturating_add(self.len) / SHARE))
+        Ok(self.site.downloads.cache_bytes.min(open.saturating_add(self.content.size()) / SHARE))
     }
 
     fn trim_others(&self, bound: u64) -> io::Result<()> {
@@ -148,7 +123,8 @@ impl Slot {
     fn others(&self) -> io::Result<Vec<Entry>> {
         let (state, mut entries) = (&self.site.state, Vec::new());
         let paths = state.root.list(FOLDER)?.into_iter().map(|name| format!("{FOLDER}/{name}"));
-        for path in paths.filter(|path| *path != self.place() && !path.ends_with(SIGNATURE)) {
+        let is_companion = |path: &str| COMPANIONS.iter().any(|it| path.ends_with(it));
+        for path in paths.filter(|path| *path != self.place() && !is_companion(path)) {
             if let Some(metadata) = if_present(state.path(&path).metadata())? {
                 entries.push(Entry { used: metadata.modified()?, len: metadata.len(), path });
             }
@@ -168,6 +144,12 @@ pub(super) fn open_whole(site: &Site, digest: &Digest) -> io::Result<Option<File
     Ok(file.filter(|file| file.metadata().is_ok_and(|it| it.len() > 0)))
 }
 
+/// Empty if there is none for that offset.
+pub(super) fn mark(site: &Site, digest: &Digest, offset: u64) -> io::Result<Vec<u8>> {
+    let marks = if_present(File::open(site.state.path(&(path_of(digest) + MARKS))))?;
+    marks.map_or(Ok(Vec::new()), |marks| read_mark(&marks, digest.algorithm(), offset))
+}
+
 pub(super) fn signature(site: &Site, digest: &Digest) -> io::Result<Option<Vec<u8>>> {
     if_present(fs::read(site.state.path(&(path_of(digest) + SIGNATURE))))
 }
@@ -182,8 +164,10 @@ pub(super) fn keep_signature(site: &Site, digest: &Digest, verified: &[u8]) -> i
 }
 
 fn remove(site: &Site, path: &str) -> io::Result<()> {
-    let signature = format!("{}{SIGNATURE}", path.trim_end_matches(PARTIAL));
-    if_present(fs::remove_file(site.state.path(&signature)))?;
+    for companion in COMPANIONS {
+        let companion = format!("{}{companion}", path.trim_end_matches(PARTIAL));
+        if_present(fs::remove_file(site.state.path(&companion)))?;
+    }
     site.state.root.remove_file(path)
 }
 

@@ -7,9 +7,12 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    time::Instant,
 };
 
 use refit_api::{Digest, NodeName};
+
+use super::pace::Pace;
 
 /// Proxies are not here: they come from `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`.
 #[derive(Clone, Debug)]
@@ -32,7 +35,7 @@ pub enum News {
     /// So many more bytes have come from a mirror.
     FromOrigin(u64),
     FromHolder(u64),
-    /// The holder alone supplied a whole file, and it has another digest.
+    /// The holder sent bytes that are not of the file with this digest.
     Lie {
         holder: NodeName,
         digest: Digest,
@@ -43,7 +46,7 @@ pub enum News {
 #[derive(Clone, Default)]
 pub struct Progress {
     bytes: Arc<AtomicU64>,
-    pub(super) bytes_per_second: Option<NonZeroU64>,
+    bytes_per_second: Option<NonZeroU64>,
     listener: Option<Arc<dyn Fn(News) + Send + Sync>>,
 }
 
@@ -61,6 +64,10 @@ impl Progress {
         self.bytes.load(Ordering::Relaxed)
     }
 
+    pub(super) fn throttle(&self) -> Throttle {
+        Throttle(self.bytes_per_second.map(|cap| Pace::new(cap, Instant::now())))
+    }
+
     pub(super) fn tell(&self, news: News) {
         if let News::FromOrigin(bytes) | News::FromHolder(bytes) = news {
             self.bytes.fetch_add(bytes, Ordering::Relaxed);
@@ -68,5 +75,18 @@ impl Progress {
         if let Some(listener) = &self.listener {
             listener(news);
         }
+    }
+}
+
+/// Holds one transfer to the cap, if there is one.
+pub(super) struct Throttle(Option<Pace>);
+
+impl Throttle {
+    /// Waits until the cap allows some of `bytes`, and says how many.
+    pub(super) async fn admit(&mut self, bytes: usize) -> usize {
+        let Some(pace) = &mut self.0 else { return bytes };
+        let piece = pace.piece().min(bytes);
+        tokio::time::sleep_until(pace.admit(piece, Instant::now()).into()).await;
+        piece
     }
 }

@@ -8,7 +8,8 @@ use tokio::sync::OnceCell;
 
 use super::{
     Holders, News, Progress,
-    cache::{self, Slot, Whole},
+    backfill::backfill,
+    cache::{self, Slot},
     hashes::Hashes,
     holders::Contact,
     location::{self, Logins, redacted},
@@ -56,17 +57,16 @@ impl<'a> Fetcher<'a> {
     }
 
     pub(super) async fn fetch(&self, progress: &Progress) -> Result<File, Failure> {
-        let Some(source) = self.signature else {
-            let hashes = Hashes::new(self.digest, std::iter::empty());
-            return Ok(self.download(hashes, progress).await?.file);
-        };
+        let Some(source) = self.signature else { return self.download(progress).await };
         let signer = Signer::parse(&source.public_key)?;
-        let whole = self.download(Hashes::new(self.digest, signer.hashes()), progress).await?;
-        let verified = self.verify(&signer, source, &whole.hashes).await;
+        let file = self.download(progress).await?;
+        let (digest, algorithms) = (self.digest.clone(), Vec::from_iter(signer.hashes()));
+        let (hashes, file) = blocking(move || (Hashes::of(&file, digest, &algorithms), file)).await;
+        let verified = self.verify(&signer, source, &hashes?).await;
         let signature = verified.map_err(|failure| failure.about("signature"))?;
         let (site, digest) = (self.site.clone(), self.digest.clone());
         let kept = blocking(move || cache::keep_signature(&site, &digest, &signature)).await;
-        kept.map(|()| whole.file).map_err(unwritable)
+        kept.map(|()| file).map_err(unwritable)
     }
 
     /// Reads the trust store anew for each artifact, since another plugin may have added to it.
@@ -76,10 +76,10 @@ impl<'a> Fetcher<'a> {
         self.web.get_or_try_init(make).await
     }
 
-    async fn download(&self, hashes: Hashes, progress: &Progress) -> Result<Whole, Failure> {
-        let site = self.site.clone();
-        let slot = blocking(move || Slot::open(site, hashes)).await.map_err(unwritable)?;
-        let is_cached = slot.is_whole();
+    async fn download(&self, progress: &Progress) -> Result<File, Failure> {
+        let (site, digest) = (self.site.clone(), self.digest.clone());
+        let slot = blocking(move || Slot::open(site, digest)).await.map_err(unwritable)?;
+        let is_cached = slot.content.is_whole();
         let (slot, mut search) = (SharedSlot::new(slot.into()), Search::default());
         let _is_over = is_cached
             || self.ask_holders(self.holders.promising(), &slot, progress, &mut search).await
@@ -100,9 +100,7 @@ impl<'a> Fetcher<'a> {
     ) -> bool {
         let digest = self.digest;
         for holder in holders {
-            let transfer = Transfer { mirror: Mirror::Holder(holder), slot, digest, progress };
-            let Err(failure) = transfer.run().await else { return true };
-            // A transfer says so only of a source that supplied every byte.
+            let Err(failure) = backfill(holder, slot, digest, progress).await else { return true };
             if failure.reason == Reason::DigestMismatch {
                 holder.distrust();
                 progress.tell(News::Lie { holder: holder.name().clone(), digest: digest.clone() });
@@ -196,12 +194,12 @@ fn places(site: &Site, typed: &[String], variables: &Variables) -> Result<Vec<Pl
 
 /// Some registries serve a manifest as a blob, and it would be installed as the file.
 fn drop_manifest(slot: &mut Slot) -> Result<(), Failure> {
-    if slot.len() > web::DOCUMENT {
+    if slot.content.size() > web::DOCUMENT {
         return Ok(());
     }
-    let text = io::read_to_string(slot.file()?).unwrap_or_default();
+    let text = io::read_to_string(slot.content.file()).unwrap_or_default();
     registry::refuse_manifest(text.as_bytes()).or_else(|failure| {
-        slot.clear()?;
+        slot.content.clear()?;
         Err(failure)
     })
 }

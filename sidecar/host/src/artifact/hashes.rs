@@ -1,61 +1,54 @@
-//! Pure: every hash that a download is judged by, computed in one pass.
+//! The hashes of a whole download that its signature may be over.
 
-use std::io::{self, Write};
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Seek},
+};
 
 use aws_lc_rs::digest::{self, Algorithm, Context};
 use refit_api::Digest;
 
-#[derive(Clone)]
+const READ_BUFFER: usize = 256 << 10;
+
 pub(super) struct Hashes {
     wanted: Digest,
-    /// The first is for `wanted`.
-    contexts: Vec<Context>,
+    hashes: Vec<digest::Digest>,
 }
 
 impl Hashes {
-    pub(super) fn new(wanted: &Digest, others: impl Iterator<Item = &'static Algorithm>) -> Self {
-        let mut contexts = vec![Context::new(wanted.algorithm().implementation())];
-        for algorithm in others {
-            if contexts.iter().all(|context| context.algorithm() != algorithm) {
-                contexts.push(Context::new(algorithm));
+    /// `file` has the digest `wanted`, so it is read only for the other algorithms.
+    pub(super) fn of(
+        file: &File,
+        wanted: Digest,
+        algorithms: &[&'static Algorithm],
+    ) -> io::Result<Self> {
+        let by = |&algorithm: &&'static Algorithm| {
+            if algorithm != wanted.algorithm().implementation() {
+                return hash(file, algorithm);
             }
-        }
-        Self { wanted: wanted.clone(), contexts }
-    }
-
-    pub(super) fn reset(&mut self) {
-        self.contexts.iter_mut().for_each(|context| *context = Context::new(context.algorithm()));
-    }
-
-    pub(super) fn update(&mut self, bytes: &[u8]) {
-        self.contexts.iter_mut().for_each(|context| context.update(bytes));
+            let known = hex::decode(wanted.hex()).map_err(io::Error::other)?;
+            digest::Digest::import_less_safe(&known, algorithm).map_err(io::Error::other)
+        };
+        let hashes = algorithms.iter().map(by).collect::<io::Result<_>>()?;
+        Ok(Self { wanted, hashes })
     }
 
     pub(super) fn wanted(&self) -> &Digest {
         &self.wanted
     }
 
-    pub(super) fn actual(&self) -> Digest {
-        Digest::new(self.wanted.algorithm(), self.contexts[0].clone().finish())
-    }
-
-    pub(super) fn are_as_wanted(&self) -> bool {
-        self.actual() == self.wanted
-    }
-
     pub(super) fn by(&self, algorithm: &Algorithm) -> Option<digest::Digest> {
-        let context = self.contexts.iter().find(|context| context.algorithm() == algorithm)?;
-        Some(context.clone().finish())
+        self.hashes.iter().find(|hash| hash.algorithm() == algorithm).copied()
     }
 }
 
-impl Write for Hashes {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.update(bytes);
-        Ok(bytes.len())
+fn hash(file: &File, algorithm: &'static Algorithm) -> io::Result<digest::Digest> {
+    let (mut file, mut context) =
+        (BufReader::with_capacity(READ_BUFFER, file), Context::new(algorithm));
+    file.rewind()?;
+    while let len @ 1.. = file.fill_buf()?.len() {
+        context.update(file.buffer());
+        file.consume(len);
     }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+    Ok(context.finish())
 }

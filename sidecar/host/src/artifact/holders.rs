@@ -2,13 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use refit_api::{Digest, NodeName};
-use reqwest::{Client, Response, Url};
+use reqwest::{Client, Url, header};
 use tokio::time::timeout;
 
-use super::{patience::Patience, unavailable, web};
+use super::{Excerpt, partial::Piece, patience::Patience, transfer::parse_range, unavailable, web};
 use crate::{Failure, failure::root_cause};
 
 /// The longest that a task waits for all of its holders together.
@@ -76,25 +75,54 @@ impl Contact {
         *self.standing.lock() = Standing::Lied;
     }
 
-    pub(super) async fn artifact(&self, digest: &Digest, from: u64) -> Result<Response, Failure> {
+    /// Only proven bytes earn patience, so no lie outlasts the holder's share of it.
+    pub(super) fn credit(&self, proven: usize) {
+        self.patience.lock().earn(proven);
+    }
+
+    /// Reads what it gives for the `span` bytes before `end`, or for the file's last ones. What is
+    /// wrong with an answer, be it an endless one, shows when the piece is not proven.
+    pub(super) async fn piece(
+        &self,
+        digest: &Digest,
+        end: Option<u64>,
+        span: u64,
+        piece: &mut Piece,
+    ) -> Result<(), Failure> {
+        let range = match end {
+            Some(end) => format!("bytes={}-{}", end.saturating_sub(span), end - 1),
+            None => format!("bytes=-{span}"),
+        };
         let request = self.holder.client.get(format!("{}{digest}", self.holder.artifacts));
-        self.wait_for(web::starting_at(request, from).send()).await
+        piece.bytes.clear();
+        let read = async {
+            let mut response = request.header(header::RANGE, range).send().await?;
+            if !response.status().is_success() {
+                return Ok(Err(web::refusal(response.status())));
+            }
+            let header = |name| response.headers().get(name)?.to_str().ok();
+            piece.start = header("content-range").and_then(parse_range).map_or(0, |it| it.0);
+            piece.mark =
+                header(Excerpt::MARK).and_then(|it| hex::decode(it).ok()).unwrap_or_default();
+            while piece.bytes.len() as u64 <= span
+                && let Some(chunk) = response.chunk().await?
+            {
+                piece.bytes.extend_from_slice(&chunk);
+            }
+            Ok(Ok(()))
+        };
+        let outcome = self.wait_for(read).await;
+        let mut standing = self.standing.lock();
+        if *standing == Standing::Unheard && !piece.bytes.is_empty() {
+            *standing = Standing::Sent;
+        }
+        outcome?
     }
 
     pub(super) async fn signature(&self, digest: &Digest) -> Result<Vec<u8>, Failure> {
         let url = format!("{}{digest}/signature", self.holder.artifacts);
         let response = self.wait_for(self.holder.client.get(url).send()).await?;
         self.wait_for(async { Ok(web::document(response).await) }).await?
-    }
-
-    pub(super) async fn chunk(&self, response: &mut Response) -> Result<Option<Bytes>, Failure> {
-        let chunk = self.wait_for(response.chunk()).await?;
-        self.patience.lock().earn(chunk.as_ref().map_or(0, Bytes::len));
-        let mut standing = self.standing.lock();
-        if *standing == Standing::Unheard {
-            *standing = Standing::Sent;
-        }
-        Ok(chunk)
     }
 
     fn is_too_slow(&self) -> bool {

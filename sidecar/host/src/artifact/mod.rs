@@ -3,7 +3,9 @@
 //! No decoder sees a byte before the whole download has its digest and its signature.
 
 mod archive;
+mod backfill;
 mod cache;
+mod chain;
 mod downloads;
 mod fetch;
 mod hashes;
@@ -13,11 +15,13 @@ mod listing;
 mod location;
 mod members;
 mod pace;
+mod partial;
 mod patience;
 mod registry;
 mod select;
 mod sharing;
 mod signature;
+mod sparse;
 mod transfer;
 mod trust;
 mod unpack;
@@ -29,6 +33,7 @@ pub use downloads::{Downloads, News, Progress};
 pub use holders::{Holder, Holders};
 pub use members::archive_files;
 use refit_api::{Content, Digest, Message, Reason};
+pub use sharing::Excerpt;
 use tokio_util::sync::CancellationToken;
 
 use self::{fetch::Fetcher, sharing::mirrors_of};

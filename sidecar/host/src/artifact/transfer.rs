@@ -1,10 +1,6 @@
-//! Fills a slot of the cache from one mirror or holder, and picks up where an earlier attempt ended.
+//! Fills a slot of the cache from one mirror, and picks up where an earlier attempt ended.
 
-use std::{
-    io,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{io, ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -15,9 +11,7 @@ use tokio::sync::mpsc;
 use super::{
     News, Progress,
     cache::Slot,
-    holders::Contact,
     limits,
-    pace::Pace,
     registry::Repository,
     unavailable, unwritable,
     web::{self, Get, Web},
@@ -48,7 +42,6 @@ pub(super) async fn on_disk<T: Send + 'static>(
 pub(super) enum Mirror<'a> {
     Web(&'a Web, Get<'a>),
     Registry(Repository<'a>),
-    Holder(&'a Contact),
 }
 
 impl Mirror<'_> {
@@ -57,21 +50,6 @@ impl Mirror<'_> {
         match self {
             Self::Web(web, get) => web.get(Get { from, ..*get }).await,
             Self::Registry(repository) => repository.blob(digest, from).await,
-            Self::Holder(holder) => holder.artifact(digest, from).await,
-        }
-    }
-
-    async fn chunk(&self, response: &mut Response) -> Result<Option<Bytes>, Failure> {
-        match self {
-            Self::Holder(holder) => holder.chunk(response).await,
-            Self::Web(..) | Self::Registry(_) => response.chunk().await.map_err(web::broken),
-        }
-    }
-
-    fn delivery(&self, bytes: usize) -> News {
-        match self {
-            Self::Holder(_) => News::FromHolder(bytes as u64),
-            Self::Web(..) | Self::Registry(_) => News::FromOrigin(bytes as u64),
         }
     }
 }
@@ -96,12 +74,12 @@ enum End {
 impl Transfer<'_> {
     /// Succeeds once the slot has the digest. Goes on for as long as each answer gets further.
     pub(super) async fn run(&self) -> Result<(), Failure> {
-        let (mut furthest, mut has_started_over) = (self.slot.lock().len(), false);
+        let (mut furthest, mut has_started_over) = (self.len(), false);
         for _ in 0..REQUESTS {
             let end = self.request().await?;
-            let (len, actual) = on_disk(self.slot, |it| (it.len(), it.hashes().actual())).await;
+            let len = self.len();
             match end {
-                _ if len > 0 && actual == *self.digest => return Ok(()),
+                _ if self.slot.lock().content.is_whole() => return Ok(()),
                 End::Cut(failure) if len <= furthest => return Err(failure),
                 End::Cut(_) => {
                     furthest = len;
@@ -110,25 +88,38 @@ impl Transfer<'_> {
                 End::Last { .. } if len == 0 => return Err(unavailable("the download is empty")),
                 // The earlier bytes may be another mirror's, damaged, or of an older file.
                 End::OutOfRange | End::Last { resumed: true } if !has_started_over => {
-                    self.clear().await?;
+                    self.drop_head().await?;
                     (furthest, has_started_over) = (0, true);
                 }
                 End::OutOfRange => {
                     return Err(unavailable(format!("it cannot resume after {}", size(len))));
                 }
                 End::Last { .. } => {
-                    self.clear().await?;
-                    let (size, wanted) = (size(len), self.digest);
-                    let message = format!("its {size} have the digest {actual}, not {wanted}");
-                    return Err(Failure::new(Reason::DigestMismatch, message));
+                    let mismatch = self.mismatch();
+                    return self.drop_head().await.and(Err(mismatch));
                 }
             }
         }
         Err(unavailable(format!("cut short {REQUESTS} times, the last after {}", size(furthest))))
     }
 
+    fn len(&self) -> u64 {
+        self.slot.lock().content.head().len()
+    }
+
+    fn mismatch(&self) -> Failure {
+        let content = &self.slot.lock().content;
+        let (size, actual, wanted) =
+            (size(content.head().len()), content.head().digest(), self.digest);
+        let message = match content.tail_start() {
+            Some(_) => format!("its first {size} are not those of {wanted}"),
+            None => format!("its {size} have the digest {actual}, not {wanted}"),
+        };
+        Failure::new(Reason::DigestMismatch, message)
+    }
+
     async fn request(&self) -> Result<End, Failure> {
-        let from = self.slot.lock().len();
+        let from = self.len();
         let response = self.mirror.ask(self.digest, from).await?;
         let range = response.headers().get(header::CONTENT_RANGE);
         let range = range.and_then(|range| parse_range(range.to_str().ok()?));
@@ -141,16 +132,19 @@ impl Transfer<'_> {
             (status, _) => return Err(web::refusal(status)),
         };
         check_size(total.unwrap_or_default())?;
+        // Holders have supplied the rest.
+        let until = self.slot.lock().content.tail_start().unwrap_or(u64::MAX);
+        let total = total.map(|total| total.min(until));
         on_disk(self.slot, move |slot| {
             if start < from {
-                slot.clear().map_err(unwritable)?;
+                slot.content.drop_head().map_err(unwritable)?;
             }
             slot.reserve(total.unwrap_or_default().saturating_sub(start))
         })
         .await?;
 
-        let cut = self.receive(response, start).await?;
-        let len = self.slot.lock().len();
+        let cut = self.receive(response, start..until).await?;
+        let len = self.len();
         let is_short = total.is_some_and(|total| len < total);
         Ok(match cut.or(is_short.then(|| unavailable("the server sent only a part"))) {
             Some(cause) => End::Cut(cause.about(&format!("cut short after {}", size(len)))),
@@ -159,60 +153,63 @@ impl Transfer<'_> {
     }
 
     /// Reads the socket here while another thread hashes and writes. Gives what cut it short.
-    async fn receive(&self, response: Response, start: u64) -> Result<Option<Failure>, Failure> {
+    async fn receive(
+        &self,
+        response: Response,
+        gap: Range<u64>,
+    ) -> Result<Option<Failure>, Failure> {
         let (chunks, mut backlog) = mpsc::channel::<Bytes>(BACKLOG);
         let slot = self.slot.clone();
         let writer = tokio::task::spawn_blocking(move || -> io::Result<()> {
-            let mut slot = slot.lock();
+            let content = &mut slot.lock().content;
             let mut chunks = std::iter::from_fn(|| backlog.blocking_recv());
             // On a full disk, the partial file is part of the trouble.
             chunks
-                .try_for_each(|chunk| slot.append(&chunk))
-                .or_else(|error| slot.clear().and(Err(error)))
+                .try_for_each(|chunk| content.append(&chunk))
+                .or_else(|error| content.clear().and(Err(error)))
         });
-        let cut = self.forward(response, start, chunks).await;
+        let cut = self.forward(response, gap, chunks).await;
         joined(writer).await.map_err(unwritable)?;
         if cut.is_err() {
-            self.clear().await?;
+            self.drop_head().await?;
         }
         cut
     }
 
-    async fn clear(&self) -> Result<(), Failure> {
-        on_disk(self.slot, Slot::clear).await.map_err(unwritable)
+    async fn drop_head(&self) -> Result<(), Failure> {
+        on_disk(self.slot, |slot| slot.content.drop_head()).await.map_err(unwritable)
     }
 
     async fn forward(
         &self,
         mut response: Response,
-        mut len: u64,
+        mut gap: Range<u64>,
         chunks: mpsc::Sender<Bytes>,
     ) -> Result<Option<Failure>, Failure> {
-        let mut pace = self.progress.bytes_per_second.map(|cap| Pace::new(cap, Instant::now()));
-        loop {
-            let mut chunk = match self.mirror.chunk(&mut response).await {
+        let mut throttle = self.progress.throttle();
+        while !gap.is_empty() {
+            let mut chunk = match response.chunk().await {
                 Ok(Some(chunk)) => chunk,
-                end => return Ok(end.err()),
+                end => return Ok(end.err().map(web::broken)),
             };
-            len += chunk.len() as u64;
-            check_size(len)?;
+            chunk.truncate((gap.end - gap.start).try_into().unwrap_or(usize::MAX));
+            gap.start += chunk.len() as u64;
+            check_size(gap.start)?;
             while !chunk.is_empty() {
-                let piece = pace.as_ref().map_or(usize::MAX, Pace::piece).min(chunk.len());
-                if let Some(pace) = &mut pace {
-                    tokio::time::sleep_until(pace.admit(piece, Instant::now()).into()).await;
-                }
+                let piece = throttle.admit(chunk.len()).await;
                 if chunks.send(chunk.split_to(piece)).await.is_err() {
                     // The writer has failed, and says why.
                     return Ok(None);
                 }
-                self.progress.tell(self.mirror.delivery(piece));
+                self.progress.tell(News::FromOrigin(piece as u64));
             }
         }
+        Ok(None)
     }
 }
 
 /// The first byte and the whole length, from `bytes 5-9/10` or `bytes 5-9/*`.
-fn parse_range(content_range: &str) -> Option<(u64, Option<u64>)> {
+pub(super) fn parse_range(content_range: &str) -> Option<(u64, Option<u64>)> {
     let (start, rest) = content_range.strip_prefix("bytes ")?.split_once('-')?;
     Some((start.parse().ok()?, rest.split_once('/')?.1.parse().ok()))
 }

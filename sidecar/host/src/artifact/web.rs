@@ -104,7 +104,7 @@ impl Web {
     }
 }
 
-pub(super) fn starting_at(request: RequestBuilder, from: u64) -> RequestBuilder {
+fn starting_at(request: RequestBuilder, from: u64) -> RequestBuilder {
     if from == 0 { request } else { request.header(header::RANGE, format!("bytes={from}-")) }
 }
 

@@ -1,29 +1,126 @@
 //! Other nodes as sources: sound, cut, silent and lying ones.
 
-use std::sync::Arc;
+use std::{io::Read, sync::Arc};
 
 use parking_lot::Mutex;
 use refit_api::{Digest, Guardrails, Mirrors, Reason, Staging};
-use refit_host::{Config, Failure, Holder, Holders, News, Progress, Request};
+use refit_host::{Config, Excerpt, Failure, Holder, Holders, News, Progress, Request};
 use serde_json::json;
+use tokio::runtime::Handle;
 
 use crate::{
     downloads::request,
-    node::{Node, assert_failure, config, download},
+    node::{Node, PLUGIN, assert_failure, config, download},
     resume::{TOOL, cut, ranged},
-    server::{Server, ok, response},
+    server::{Server, header, ok, response},
 };
 
-const WRONG: &[u8] = b"abcdefghij";
+const SIZE: usize = 3_000_000;
+/// The most that is asked for at first, and at any time.
+const FIRST_PIECE: usize = 64 << 10;
+const PIECE: usize = 1 << 20;
 
-fn serving(content: &'static [u8], most: usize) -> Server {
-    let server = Server::answering(Vec::new());
-    server.handle(move |head| ranged(head, content, most));
-    server
+/// A holder's answer, for a test to spoil.
+struct Answer {
+    start: usize,
+    mark: String,
+    body: Vec<u8>,
+    /// With `None`, the body lasts until the holder hangs up.
+    promised: Option<usize>,
+    hangs_up: bool,
 }
 
-fn whole(content: &'static [u8]) -> Server {
-    serving(content, content.len())
+/// A file of many pieces, and a node that has it.
+struct Swarm {
+    content: Arc<[u8]>,
+    seed: Node,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Tally {
+    liars: Vec<String>,
+    from_holders: usize,
+    from_origin: usize,
+}
+
+impl Tally {
+    fn wasted(&self) -> usize {
+        self.from_holders + self.from_origin - SIZE
+    }
+}
+
+impl Swarm {
+    async fn new() -> Self {
+        let mut content = vec![0; SIZE];
+        fastrand::Rng::with_seed(1).fill(&mut content);
+        let swarm = Self { content: content.into(), seed: Node::new().await };
+        let spec = download(&[swarm.origin().url("/tool")], &swarm.content);
+        swarm.seed.prepare(PLUGIN, &spec).await.unwrap();
+        swarm
+    }
+
+    fn origin(&self) -> Server {
+        let (server, content) = (Server::answering(Vec::new()), self.content.clone());
+        server.handle(move |head| ranged(head, &content, SIZE));
+        server
+    }
+
+    fn holder(&self, spoil: impl Fn(&mut Answer) + Send + 'static) -> Server {
+        let (server, runtime) = (Server::answering(Vec::new()), Handle::current());
+        let (host, digest) = (self.seed.host.clone(), Digest::sha256(&self.content));
+        server.handle(move |head| {
+            let excerpt = runtime.block_on(host.cached(&digest, header(head, "range").unwrap()));
+            let Excerpt { mut file, range, mark, .. } = excerpt.unwrap().unwrap();
+            let (start, end) = range.map(|it| (it.start as usize, it.end as usize)).unwrap();
+            let mut body = vec![0; end - start];
+            file.read_exact(&mut body).unwrap();
+            let mut answer = Answer { start, mark, body, promised: None, hangs_up: true };
+            spoil(&mut answer);
+            let Answer { start, mark, body, promised, hangs_up } = answer;
+            let length =
+                promised.map(|len| format!("Content-Length: {len}\r\n")).unwrap_or_default();
+            let close = if hangs_up { "Connection: close\r\n" } else { "" };
+            let head = format!(
+                "HTTP/1.1 206 Partial Content\r\nContent-Range: bytes {start}-{}/{SIZE}\r\n\
+                 {}: {mark}\r\n{length}{close}\r\n",
+                end - 1,
+                Excerpt::MARK
+            );
+            [head.into_bytes(), body].concat()
+        });
+        server
+    }
+
+    /// It breaks off every answer that has a byte of the first half.
+    fn cut_holder(&self) -> Server {
+        self.holder(|it| it.promised = Some(it.body.len() + usize::from(it.start < SIZE / 2)))
+    }
+
+    async fn fetch(&self, servers: &[&Server], origin: &Server) -> Result<Tally, Failure> {
+        self.fetch_on(&Node::new().await, servers, origin).await
+    }
+
+    async fn fetch_on(
+        &self,
+        node: &Node,
+        servers: &[&Server],
+        origin: &Server,
+    ) -> Result<Tally, Failure> {
+        let tally = Arc::new(Mutex::new(Tally::default()));
+        let shared = tally.clone();
+        let progress = Progress::default().reporting(move |news| match news {
+            News::Lie { holder, .. } => shared.lock().liars.push(holder.to_string()),
+            News::FromHolder(bytes) => shared.lock().from_holders += bytes as usize,
+            News::FromOrigin(bytes) => shared.lock().from_origin += bytes as usize,
+        });
+        let request = request(&download(&[origin.url("/tool")], &self.content));
+        node.host.prepare(Request { holders: holders(servers), ..request }, progress).await?;
+        let cached = node.host.cached(&Digest::sha256(&self.content), "").await.unwrap();
+        let mut found = Vec::new();
+        cached.unwrap().file.read_to_end(&mut found).unwrap();
+        assert!(found == *self.content);
+        Ok(tally.lock().clone())
+    }
 }
 
 fn gone() -> Server {
@@ -40,59 +137,84 @@ fn holders(servers: &[&Server]) -> Holders {
     Holders::new(servers.iter().enumerate().map(holder).collect())
 }
 
-/// Fetches [`TOOL`] on a new node, and gives the holders that it blamed.
-async fn fetch(servers: &[&Server], origin: &Server) -> Result<Vec<String>, Failure> {
-    let (node, blamed) = (Node::new().await, Arc::new(Mutex::new(Vec::new())));
-    let liars = blamed.clone();
-    let progress = Progress::default().reporting(move |news| {
-        if let News::Lie { holder, .. } = news {
-            liars.lock().push(holder.to_string());
-        }
-    });
-    let request = request(&download(&[origin.url("/tool")], TOOL));
-    node.host.prepare(Request { holders: holders(servers), ..request }, progress).await?;
-    Ok(blamed.lock().clone())
-}
-
 #[tokio::test]
 async fn the_next_holder_goes_on_where_one_was_cut_and_the_origin_is_spared() {
-    let (second, origin) = (whole(TOOL), whole(TOOL));
-    let blamed = fetch(&[&gone(), &Server::answering(cut(TOOL)), &second], &origin).await;
-    assert_eq!(blamed, Ok(Vec::new()));
-    assert_eq!(second.sent("range"), ["bytes=6-"]);
-    assert_eq!(origin.requests().len(), 0);
+    let swarm = Swarm::new().await;
+    let (cut, second) = (swarm.cut_holder(), swarm.holder(|_| {}));
+    let tally = swarm.fetch(&[&gone(), &cut, &second], &swarm.origin()).await.unwrap();
+    assert_eq!((tally.liars.len(), tally.from_origin), (0, 0));
+    assert!(tally.wasted() <= 2 * PIECE, "{tally:?}");
+    let end_of_first = |it: &String| it.rsplit_once('-').unwrap().1.to_owned();
+    assert_eq!(
+        second.sent("range").first().map(end_of_first),
+        cut.sent("range").last().map(end_of_first)
+    );
 }
 
 #[tokio::test]
-async fn only_a_holder_that_supplied_every_byte_is_blamed() {
-    let partly_wrong = Server::answering(cut(WRONG));
-    let (honest, origin) = (whole(TOOL), whole(TOOL));
-    assert_eq!(fetch(&[&partly_wrong, &honest], &gone()).await, Ok(Vec::new()));
-    assert_eq!(fetch(&[&partly_wrong], &origin).await, Ok(Vec::new()));
-    for mended_by in [&honest, &origin] {
-        assert_eq!(mended_by.sent("range"), ["bytes=6-", "-"]);
+async fn wrong_bytes_anywhere_cost_one_piece_and_name_the_holder() {
+    fn flip(answer: &mut Answer, offset: usize) {
+        let byte = offset.checked_sub(answer.start).and_then(|at| answer.body.get_mut(at));
+        byte.into_iter().for_each(|byte| *byte ^= 1);
     }
-    let liars = [&whole(WRONG), &serving(WRONG, 4), &whole(b"0123"), &honest];
-    assert_eq!(fetch(&liars, &gone()).await.unwrap(), ["0", "1", "2"]);
+    type Spoil = fn(&mut Answer);
+    let lies: [(&str, Spoil, usize); 9] = [
+        ("the first byte", |it| flip(it, 0), PIECE),
+        ("a byte in the middle", |it| flip(it, SIZE / 2), PIECE),
+        ("the last byte", |it| flip(it, SIZE - 1), FIRST_PIECE),
+        ("every byte", |it| it.body.fill(0), FIRST_PIECE),
+        ("too few bytes", |it| it.body.truncate(9), FIRST_PIECE),
+        ("no bytes", |it| it.body.clear(), 0),
+        ("no end", |it| (it.body, it.hangs_up) = (vec![0; SIZE], false), PIECE),
+        ("the size", |it| it.start += 1 << 30, FIRST_PIECE),
+        ("the mark", |it| it.mark = "00".repeat(32), FIRST_PIECE),
+    ];
+    let swarm = Swarm::new().await;
+    let (honest, origin) = (swarm.holder(|_| {}), swarm.origin());
+    for (index, (lie, spoil, most)) in lies.into_iter().enumerate() {
+        let holders = [&swarm.holder(spoil), &honest];
+        // The origin and another holder take turns at taking over.
+        let tally = swarm.fetch(&holders[..=index % 2], &origin).await.unwrap();
+        assert_eq!(tally.liars, ["0"], "{lie}");
+        assert!(tally.wasted() <= most, "{lie}: {tally:?}");
+    }
 }
 
 #[tokio::test]
-async fn a_holders_lie_is_not_held_against_the_release() {
-    let failure = fetch(&[&whole(WRONG)], &gone()).await.unwrap_err();
-    assert_failure(&failure, Reason::FetchFailed, "404 Not Found; node 0: its 10 bytes have");
+async fn what_holders_and_mirrors_left_at_either_end_outlasts_a_restart() {
+    let (swarm, node) = (Swarm::new().await, Node::new().await);
+    let head = format!("200 OK\r\nContent-Length: {SIZE}");
+    let broken = Server::answering(response(&head, &swarm.content[..PIECE + 1]));
+    swarm.fetch_on(&node, &[&swarm.cut_holder()], &broken).await.unwrap_err();
+    let (node, origin) = (node.restarted().await, swarm.origin());
+    let tally = swarm.fetch_on(&node, &[], &origin).await.unwrap();
+    assert_eq!(origin.sent("range"), [format!("bytes={PIECE}-")]);
+    assert!(tally.from_origin < SIZE / 2, "{tally:?}");
+}
+
+#[tokio::test]
+async fn a_mirrors_wrong_bytes_are_not_held_against_a_holder_nor_the_reverse() {
+    let (swarm, node) = (Swarm::new().await, Node::new().await);
+    let liar = swarm.holder(|it| it.body.fill(0));
+    let failure = swarm.fetch(&[&liar], &gone()).await.unwrap_err();
+    assert_failure(&failure, Reason::FetchFailed, "404 Not Found; node 0: its bytes from offset");
+
+    let wrong = Server::answering(ok(&vec![0; SIZE]));
+    let failure = swarm.fetch(&[&swarm.cut_holder()], &wrong).await.unwrap_err();
+    assert_failure(&failure, Reason::DigestMismatch, "are not those of sha256:");
+
+    swarm.fetch_on(&node, &[], &Server::answering(cut(&vec![0; SIZE]))).await.unwrap_err();
+    let tally = swarm.fetch_on(&node, &[&swarm.holder(|_| {})], &gone()).await.unwrap();
+    assert_eq!((tally.liars.len(), tally.wasted()), (0, 0));
 }
 
 #[tokio::test]
 async fn a_stalled_holder_is_left_for_the_origin_and_asked_again_only_if_that_fails() {
-    let (stalling, origin) = (Server::answering(Vec::new()), gone());
-    stalling.handle(|head| match head.contains("range") {
-        true => ranged(head, TOOL, TOOL.len()),
-        false => b"HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\n012345".to_vec(),
-    });
-    let silent = Server::answering(Vec::new());
-    assert_eq!(fetch(&[&silent, &gone(), &stalling], &origin).await, Ok(Vec::new()));
-    assert_eq!(origin.sent("range"), ["bytes=6-"]);
-    assert_eq!(silent.requests().len(), 1);
+    let (swarm, origin, silent) = (Swarm::new().await, gone(), Server::answering(Vec::new()));
+    let asked = origin.clone();
+    let stalling = swarm.holder(move |it| it.hangs_up = !asked.requests().is_empty());
+    let tally = swarm.fetch(&[&silent, &gone(), &stalling], &origin).await.unwrap();
+    assert_eq!((tally.liars.len(), origin.requests().len(), silent.requests().len()), (0, 1, 1));
 }
 
 #[tokio::test]
@@ -114,7 +236,7 @@ async fn staging_obeys_the_guardrails_and_only_a_whole_file_is_offered_to_peers(
         }))
         .unwrap();
         let staged = node.host.stage(&staging, Holders::default(), Progress::default()).await;
-        (staged.err().map(|it| it.reason), node.host.cached(&digest).await.unwrap().is_some())
+        (staged.err().map(|it| it.reason), node.host.cached(&digest, "").await.unwrap().is_some())
     };
     assert_eq!(stage("/other").await, (Some(Reason::Forbidden), false));
     assert_eq!(stage("/allowed/tool").await, (Some(Reason::FetchFailed), false));

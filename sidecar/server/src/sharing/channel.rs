@@ -1,7 +1,7 @@
 //! HTTPS between nodes, on the TCP port of the heartbeat address.
 //!
-//! Anyone with a key may connect, so all that a connection can cost is bounded here. Each carries
-//! one request, and only a response's body may take longer than a few seconds.
+//! Anyone with a key may connect, so all that a connection can cost is bounded here. It ends with
+//! any answer but a range of a file, and only a response's body may take over a few seconds.
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -9,7 +9,7 @@ use anyhow::Context;
 use axum::{
     Extension, Router,
     extract::Request,
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, HeaderValue, StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     serve::Listener,
@@ -31,7 +31,7 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{debug, info, warn};
 
 const CONNECTIONS: usize = 32;
-/// For the handshake, and again for the request's head.
+/// For the handshake, and again for each request's head.
 const GREETING: Duration = Duration::from_secs(5);
 /// For the request's body and the response's head.
 const HANDLING: Duration = Duration::from_secs(10);
@@ -59,6 +59,8 @@ impl Channel {
         let client = Client::builder()
             .tls_backend_preconfigured(self.0.tls_client(&key))
             .no_proxy()
+            // So that the peer never closes a connection just as it is used again.
+            .pool_idle_timeout(GREETING / 2)
             .redirect(redirect::Policy::none())
             .default_headers(headers);
         Ok((client.build()?, format!("https://{address}/").parse()?))
@@ -67,7 +69,7 @@ impl Channel {
     /// Serves in the background. Peers can do without it, so a port that is taken is only logged.
     pub(crate) fn serve(&self, address: SocketAddr, routes: Router) {
         let tls = TlsAcceptor::from(Arc::new(self.0.tls_server()));
-        tokio::spawn(accept(address, tls, routes.layer(middleware::from_fn(within_deadline))));
+        tokio::spawn(accept(address, tls, routes.layer(middleware::from_fn(within_bounds))));
     }
 }
 
@@ -110,11 +112,16 @@ async fn answer(stream: TcpStream, tls: TlsAcceptor, routes: Router) -> anyhow::
     let service = TowerToHyperService::new(routes.layer(Extension(caller)));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(GREETING);
-    http.keep_alive(false).max_buf_size(BUFFER);
+    http.max_buf_size(BUFFER);
     Ok(http.serve_connection(TokioIo::new(stream), service).await?)
 }
 
-async fn within_deadline(request: Request, next: Next) -> Response {
+async fn within_bounds(request: Request, next: Next) -> Response {
     let response = timeout(HANDLING, next.run(request)).await;
-    response.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response())
+    let mut response = response.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response());
+    // A download is many ranges, and only a caller with a ticket gets one.
+    if response.status() != StatusCode::PARTIAL_CONTENT {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }

@@ -1,9 +1,6 @@
 //! Serves the cache's files by digest, to the nodes that the operator has sent for them.
 
-use std::{
-    io::{self, SeekFrom},
-    sync::Arc,
-};
+use std::{io, ops::Range, sync::Arc};
 
 use axum::{
     Extension, Router,
@@ -16,12 +13,12 @@ use axum::{
 use futures::TryStreamExt;
 use prometheus::IntCounter;
 use refit_api::{Digest, Ticket};
-use refit_host::Host;
+use refit_host::{Excerpt, Host};
 use refit_protocol::{VerifyingKey, verify_ticket};
 use refit_service::ApiClock;
 use tokio::{
     fs::File,
-    io::AsyncSeekExt,
+    io::AsyncReadExt,
     sync::{Semaphore, watch},
 };
 use tokio_util::io::ReaderStream;
@@ -87,25 +84,26 @@ async fn artifact(
     headers: HeaderMap,
 ) -> Result<Response, StatusCode> {
     let place = shelf.room.try_acquire_owned().map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
-    let file = shelf.host.cached(&digest).await.map_err(unreadable)?;
-    let mut file = File::from_std(file.ok_or(StatusCode::NOT_FOUND)?);
-    let len = file.metadata().await.map_err(unreadable)?.len();
-    let response = Response::builder();
-    let (response, from) = match first_byte(&headers) {
-        None => (response, 0),
-        Some(from) if from >= len => return Err(StatusCode::RANGE_NOT_SATISFIABLE),
-        Some(from) => {
-            let response = response.status(StatusCode::PARTIAL_CONTENT);
-            let range = format!("bytes {from}-{}/{len}", len - 1);
-            (response.header(header::CONTENT_RANGE, range), from)
+    let range = headers.get(header::RANGE).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let excerpt = shelf.host.cached(&digest, range).await.map_err(unreadable)?;
+    let Excerpt { file, size, range, mark } = excerpt.ok_or(StatusCode::NOT_FOUND)?;
+    let (response, len) = match range {
+        None => (Response::builder(), size),
+        Some(range) if range.is_empty() => return Err(StatusCode::RANGE_NOT_SATISFIABLE),
+        Some(Range { start, end }) => {
+            let response = Response::builder()
+                .status(StatusCode::PARTIAL_CONTENT)
+                .header(header::CONTENT_RANGE, format!("bytes {start}-{}/{size}", end - 1))
+                .header(Excerpt::MARK, mark);
+            (response, end - start)
         }
     };
-    file.seek(SeekFrom::Start(from)).await.map_err(unreadable)?;
+    let file = File::from_std(file).take(len);
     let chunks = ReaderStream::with_capacity(file, CHUNK).inspect_ok(move |chunk| {
         let _taken_while_the_body_lasts = &place;
         shelf.served.inc_by(chunk.len() as u64);
     });
-    let response = response.header(header::CONTENT_LENGTH, len - from);
+    let response = response.header(header::CONTENT_LENGTH, len);
     response.body(Body::from_stream(chunks)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
@@ -114,12 +112,6 @@ async fn signature(
     Permitted(digest): Permitted,
 ) -> Result<Vec<u8>, StatusCode> {
     shelf.host.cached_signature(&digest).await.map_err(unreadable)?.ok_or(StatusCode::NOT_FOUND)
-}
-
-/// Of `Range: bytes=5-`. HTTP lets a server ignore the other forms, which no sidecar sends.
-fn first_byte(headers: &HeaderMap) -> Option<u64> {
-    let range = headers.get(header::RANGE)?.to_str().ok()?;
-    range.strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok()
 }
 
 fn unreadable(error: io::Error) -> StatusCode {
