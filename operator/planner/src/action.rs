@@ -2,11 +2,14 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::Secret};
+use kube::ResourceExt;
 use refit_api::{
     Liveness, Message, NodeCapabilitySpec, NodeName, PluginName, PluginReleaseStatus, RevisionName,
     Secrets, SyncTask, SyncTaskStatus, TaskName,
 };
 use refit_protocol::NodePublicKey;
+
+use crate::{Key, Kind};
 
 /// The writes to make, and the slow jobs that should be running. Jobs answer with a
 /// [`Report`](crate::Report), and stop when a plan no longer lists them.
@@ -19,6 +22,8 @@ pub struct Plan {
     /// Inventory tasks whose answers have yet to be stored, oldest first, one for each node.
     pub inventories: Vec<TaskName>,
     pub unsupported: Vec<Unsupported>,
+    /// The tasks that no later round needs to read.
+    pub(crate) settled: Vec<TaskName>,
     /// When to plan again, if nothing changes before then.
     pub wake_at: Option<Timestamp>,
 }
@@ -111,6 +116,38 @@ pub enum Action {
 }
 
 impl Action {
+    /// The object that it writes.
+    pub fn target(&self) -> Key {
+        let key = |kind, name: &str| Key(kind, name.into());
+        match self {
+            Self::AddFinalizer { release }
+            | Self::RemoveFinalizer { release, .. }
+            | Self::WriteStatus { release, .. } => key(Kind::Release, release),
+            Self::StoreRevision { revision, .. } => key(Kind::Revision, &revision.name_any()),
+            Self::DeleteRevision(name) => key(Kind::Revision, name),
+            Self::StoreDownloads { secret, .. } => key(Kind::Secret, &secret.name_any()),
+            Self::DeleteDownloads(name) => key(Kind::Secret, name),
+            Self::CreateTask { task, .. } => key(Kind::Task, &task.name_any()),
+            Self::PatchNode { node, .. } => key(Kind::Node, node),
+            Self::WriteTaskStatus { task, .. } | Self::DeleteTask(task) => key(Kind::Task, task),
+            Self::CreateRecord { node, .. }
+            | Self::WriteRecord { node, .. }
+            | Self::WriteLiveness { node, .. }
+            | Self::DeleteRecord(node) => key(Kind::Record, node),
+        }
+    }
+
+    /// The release that cannot go on while the API server refuses it.
+    pub fn needed_by(&self) -> Option<&PluginName> {
+        match self {
+            Self::StoreRevision { release, .. } | Self::StoreDownloads { release, .. } => {
+                Some(release)
+            }
+            Self::CreateTask { task, .. } => task.changes(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn urgency(&self) -> u8 {
         match self {
             Self::AddFinalizer { .. }

@@ -28,6 +28,7 @@ pub(crate) fn plan<'a>(round: &Round<'a>, orders: &mut Orders<'a>) {
     let mut under_way = 0;
     for node in round.nodes.values() {
         dispatch(round, node, orders);
+        remind(round, node, orders);
         let unstored = inventories(node).filter(|task| awaits_storing(round, task));
         let oldest = unstored.min_by_key(|task| task.status.as_ref().map(|it| it.finished_at));
         orders.plan.inventories.extend(oldest.filter(|_| !is_busy).map(SyncTask::id));
@@ -77,6 +78,16 @@ fn dispatch<'a>(round: &Round, node: &NodeView<'a>, orders: &mut Orders<'a>) {
             dispatch.redelivery = task.changes().is_some();
             dispatch.inventory_base = base.cloned();
         }
+    }
+}
+
+/// A claim may outlive both its dispatch and the node's memory of it, as when a NodeCapability is
+/// deleted. Nobody else can end that task, and it would block the node for good.
+fn remind<'a>(round: &Round, node: &NodeView<'a>, orders: &mut Orders<'a>) {
+    let claimed = node.active_task().filter(|task| task.phase() == TaskPhase::Running);
+    if let Some(task) = claimed.filter(|task| node.is_online() && node.dispatch_of(task).is_none())
+    {
+        orders.ring(round, node, task);
     }
 }
 

@@ -8,12 +8,14 @@ use std::{
     time::Duration,
 };
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use refit_api::{Content, Digest, MAX_HOLDERS, NodeClass, Peer, Staging, Supply, SyncTask, Ticket};
 
 use crate::{
     node::{NodeView, Stage},
     round::Round,
+    timers,
 };
 
 /// How many downloads may name one holder first.
@@ -27,16 +29,35 @@ const SLOW_CROSSING: Duration = Duration::from_secs(30);
 /// A digest, in a zone.
 type Place<'a> = (Option<&'a str>, &'a Digest);
 
-#[derive(Default)]
 pub(crate) struct Holders<'a> {
-    by_digest: BTreeMap<&'a Digest, BTreeMap<&'a str, &'a NodeView<'a>>>,
+    by_digest: BTreeMap<&'a Digest, Vec<Candidate<'a>>>,
     /// Nodes that have had their time to stage it, and so most likely hold it.
-    staged: BTreeMap<Place<'a>, Vec<&'a NodeView<'a>>>,
-    load: BTreeMap<&'a str, usize>,
+    staged: BTreeMap<Place<'a>, Vec<Candidate<'a>>>,
+    /// By the node's index.
+    load: Vec<usize>,
     /// How much of a zone's uplink is taken. A crossing takes all of it, and a slow one half.
     crossings: BTreeMap<Place<'a>, u32>,
     /// Loads only rise in a round, so what was refused once is refused at no cost.
     crowded: BTreeSet<Place<'a>>,
+}
+
+/// What a holder is ranked by, close at hand, since every booking looks at every holder.
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    node: &'a NodeView<'a>,
+    index: usize,
+    /// A hash of its name.
+    zone: u64,
+    is_edge: bool,
+    seed: u64,
+}
+
+impl<'a> Candidate<'a> {
+    fn of(node: &'a NodeView<'a>) -> Self {
+        let (zone, is_edge) =
+            (timers::key(node.node.zone()), node.class() == Some(NodeClass::Edge));
+        Self { node, index: node.index, zone, is_edge, seed: node.node.seed }
+    }
 }
 
 const WHOLE_UPLINK: u32 = 2;
@@ -55,18 +76,27 @@ pub(crate) struct Crowded;
 
 /// What a node must download for `content`.
 pub(crate) fn digests<'a>(content: &'a Content, node: &NodeView) -> Vec<&'a Digest> {
-    let builds = content.artifacts.iter().filter_map(|it| it.digest_for(node.system()?.arch));
-    BTreeSet::from_iter(builds).into_iter().collect()
+    BTreeSet::from_iter(builds(content, node)).into_iter().collect()
+}
+
+fn builds<'a>(content: &'a Content, node: &NodeView) -> impl Iterator<Item = &'a Digest> {
+    content.artifacts.iter().filter_map(|it| it.digest_for(node.system()?.arch))
 }
 
 impl<'a> Holders<'a> {
     pub(crate) fn new(round: &Round<'a>) -> Self {
-        let mut all = Self::default();
+        let mut all = Self {
+            by_digest: BTreeMap::new(),
+            staged: BTreeMap::new(),
+            load: vec![0; round.nodes.len()],
+            crossings: BTreeMap::new(),
+            crowded: BTreeSet::new(),
+        };
         let statuses = round.nodes.values().filter_map(NodeView::status);
         let liars: BTreeSet<_> =
             statuses.flat_map(|it| &it.bad_holders).map(|it| (&it.node, &it.digest)).collect();
         for node in round.nodes.values().filter(|node| node.is_online()) {
-            let task = node.active_task();
+            let (task, candidate) = (node.active_task(), Candidate::of(node));
             let has_fetched = |task: &&SyncTask| {
                 task.claimed_at().is_some()
                     || task.status.as_ref().is_some_and(|it| it.awaits_drain)
@@ -81,10 +111,12 @@ impl<'a> Holders<'a> {
                 .into_iter()
                 .flat_map(|it| &it.spec.mirrors)
                 .map(|it| &it.digest);
-            let held: BTreeSet<_> =
-                installed.flat_map(|content| digests(content, node)).chain(fetched).collect();
-            for digest in held.into_iter().filter(|digest| !liars.contains(&(node.name, *digest))) {
-                all.by_digest.entry(digest).or_default().insert(node.name, node);
+            let held = installed.flat_map(|content| builds(content, node)).chain(fetched);
+            for digest in held.filter(|digest| !liars.contains(&(node.name, *digest))) {
+                let holders = all.by_digest.entry(digest).or_default();
+                if holders.last().is_none_or(|last| last.index != node.index) {
+                    holders.push(candidate);
+                }
             }
 
             let fetching =
@@ -107,7 +139,7 @@ impl<'a> Holders<'a> {
                     continue;
                 }
                 for digest in &supply.ticket.digests {
-                    all.staged.entry((node.node.zone(), digest)).or_default().push(node);
+                    all.staged.entry((node.node.zone(), digest)).or_default().push(candidate);
                 }
             }
         }
@@ -133,7 +165,7 @@ impl<'a> Holders<'a> {
         is_slow: bool,
     ) {
         if let Some(holder) = holder {
-            *self.load.entry(holder.name).or_default() += 1;
+            self.load[holder.index] += 1;
         }
         let zone = node.node.zone();
         for digest in digests.iter().filter(|_| holder.is_none_or(|it| it.node.zone() != zone)) {
@@ -141,29 +173,15 @@ impl<'a> Holders<'a> {
         }
     }
 
-    fn load(&self, holder: &NodeView) -> usize {
-        self.load.get(&**holder.name).copied().unwrap_or(0)
-    }
-
     /// The nearest and least loaded first.
-    fn best(
-        &self,
-        node: &NodeView,
-        candidates: impl Iterator<Item = &'a NodeView<'a>>,
-    ) -> Vec<&'a NodeView<'a>> {
-        let mut ranked: Vec<_> = candidates.collect();
+    fn best(&self, node: &NodeView, among: Option<&Vec<Candidate<'a>>>) -> Vec<&'a NodeView<'a>> {
+        let zone = timers::key(node.node.zone());
         // An edge node's uplink is thin, so it serves other zones only as a last resort.
-        ranked.sort_by_cached_key(|it| {
-            let is_far = it.node.zone() != node.node.zone();
-            (
-                is_far,
-                is_far && it.class() == Some(NodeClass::Edge),
-                self.load(it),
-                it.node.seed ^ node.node.seed,
-            )
-        });
-        ranked.truncate(MAX_HOLDERS);
-        ranked
+        let rank = |it: &&Candidate| {
+            let is_far = it.zone != zone;
+            (is_far, is_far && it.is_edge, self.load[it.index], it.seed ^ node.node.seed)
+        };
+        among.into_iter().flatten().k_smallest_by_key(MAX_HOLDERS, rank).map(|it| it.node).collect()
     }
 
     /// Books a download. One node at a time crosses into a zone, from another zone's holder or
@@ -176,12 +194,13 @@ impl<'a> Holders<'a> {
         now: Timestamp,
     ) -> Result<Option<Supply>, Crowded> {
         let holders_of = |digest: &Digest| self.by_digest.get(digest);
-        let is_held =
-            |digest: &Digest| holders_of(digest).is_some_and(|it| it.contains_key(&**node.name));
+        let is_held = |digest: &Digest| {
+            holders_of(digest)
+                .is_some_and(|all| all.binary_search_by_key(&node.index, |it| it.index).is_ok())
+        };
         let missing: Vec<_> = wanted.iter().copied().filter(|digest| !is_held(digest)).collect();
         // A holder of the rarest most likely has the others too.
-        let Some(rarest) =
-            missing.iter().copied().min_by_key(|it| holders_of(it).map(BTreeMap::len))
+        let Some(rarest) = missing.iter().copied().min_by_key(|it| holders_of(it).map(Vec::len))
         else {
             return Ok(None);
         };
@@ -191,18 +210,17 @@ impl<'a> Holders<'a> {
             return Err(Crowded);
         }
 
-        let mut holders =
-            self.best(node, holders_of(rarest).into_iter().flat_map(|it| it.values().copied()));
+        let mut holders = self.best(node, holders_of(rarest));
         let is_far = |holder: Option<&NodeView>| holder.is_none_or(|it| it.node.zone() != zone);
         if purpose == Purpose::Staging && is_far(holders.first().copied()) {
-            let likely = self.best(node, self.staged.get(&place).into_iter().flatten().copied());
+            let likely = self.best(node, self.staged.get(&place));
             holders = likely.into_iter().take(1).chain(holders).take(MAX_HOLDERS).collect();
         }
         let first = holders.first().copied();
         let is_uplink_taken =
             self.crossings.get(&place).is_some_and(|taken| *taken >= WHOLE_UPLINK);
         if may_wait
-            && (first.is_some_and(|it| self.load(it) >= LOAD_LIMIT)
+            && (first.is_some_and(|it| self.load[it.index] >= LOAD_LIMIT)
                 || is_far(first) && is_uplink_taken)
         {
             self.crowded.insert(place);

@@ -6,6 +6,7 @@
 
 mod action;
 mod bulletin;
+mod cache;
 mod chores;
 mod fleet;
 mod forwarded;
@@ -28,6 +29,7 @@ use refit_protocol::OperatorKey;
 
 pub use crate::{
     action::{Action, Drain, Event, Plan, Query, Unsupported},
+    cache::{Cache, Change, Content, Key},
     fleet::{
         Downloads, DrainState, Fleet, Kind, Node, NodeSummary, Object, Reading, Release, Report,
         StoredRevision,

@@ -1,17 +1,19 @@
 //! One node with all that belongs to it: its record, its liveness and its tasks.
 
-use std::collections::BTreeMap;
+use std::{borrow::Borrow, collections::BTreeMap};
 
 use refit_api::{
     Content, Digest, Dispatch, Liveness, NodeCapability, NodeCapabilityStatus, NodeClass, NodeName,
     PluginState, SyncTask, System, TaskPhase,
 };
 
-use crate::{Fleet, Node, Word, liveness, round::Round};
+use crate::{Fleet, Node, Word, fleet::Filed, liveness, round::Round};
 
 pub(crate) type Nodes<'a> = BTreeMap<&'a str, NodeView<'a>>;
 
 pub(crate) struct NodeView<'a> {
+    /// Its place among the round's nodes.
+    pub(crate) index: usize,
     pub(crate) name: &'a NodeName,
     pub(crate) node: &'a Node,
     pub(crate) record: Option<&'a NodeCapability>,
@@ -19,6 +21,7 @@ pub(crate) struct NodeView<'a> {
     pub(crate) liveness: Option<Liveness>,
     /// In order of their sequence numbers.
     pub(crate) tasks: Vec<&'a SyncTask>,
+    pub(crate) history: &'a [Filed],
     /// What it has said through its peers.
     pub(crate) words: Vec<Word>,
 }
@@ -43,11 +46,20 @@ impl Stage {
 }
 
 pub(crate) fn survey(fleet: &Fleet) -> Nodes<'_> {
-    let view = |(name, node)| {
-        let record = fleet.records.get(name);
-        NodeView { name, node, record, liveness: None, tasks: Vec::new(), words: Vec::new() }
+    let (mut record_of, mut history_of) =
+        (in_step(&fleet.records), in_step(&fleet.history.by_node));
+    let view = |(index, (name, node))| NodeView {
+        index,
+        name,
+        node,
+        record: record_of(name),
+        liveness: None,
+        tasks: Vec::new(),
+        history: history_of(name).map_or(&[], Vec::as_slice),
+        words: Vec::new(),
     };
-    let mut nodes: Nodes = fleet.nodes.iter().map(view).map(|view| (&**view.name, view)).collect();
+    let views = fleet.nodes.iter().enumerate().map(view);
+    let mut nodes: Nodes = views.map(|view| (&**view.name, view)).collect();
     for task in fleet.tasks.values() {
         if let Some(node) = nodes.get_mut(&*task.spec.node_name) {
             node.tasks.push(task);
@@ -64,6 +76,17 @@ pub(crate) fn survey(fleet: &Fleet) -> Nodes<'_> {
         node.tasks.sort_by_key(|task| task.spec.sequence);
     }
     nodes
+}
+
+/// Looks up names that come in order, in one pass over the map.
+pub(crate) fn in_step<'a, T>(
+    map: &'a BTreeMap<impl Borrow<str>, T>,
+) -> impl FnMut(&NodeName) -> Option<&'a T> {
+    let mut entries = map.iter().map(|(key, value)| (key.borrow(), value)).peekable();
+    move |name| {
+        while entries.next_if(|(key, _)| *key < &**name).is_some() {}
+        entries.next_if(|(key, _)| *key == &**name).map(|(_, value)| value)
+    }
 }
 
 impl<'a> NodeView<'a> {
@@ -169,13 +192,24 @@ impl<'a> NodeView<'a> {
         at(Stage::Taken).or_else(|| at(Stage::Offered)).or_else(stored_change)
     }
 
+    /// The status names only the last task. So the next waits until that one is seen to have ended,
+    /// or it would look unanswered again.
     pub(crate) fn is_free_for(&self, task: Option<&SyncTask>) -> bool {
-        self.active_task()
+        let is_lagging = |it: &&SyncTask| !it.phase().is_final() && self.stage(it) == Stage::Done;
+        (self.active_task().or_else(|| self.tasks.iter().copied().find(is_lagging)))
             .is_none_or(|active| task.is_some_and(|task| task.nonce() == active.nonce()))
+    }
+
+    /// Whether the history has a later change to the same plugin.
+    pub(crate) fn has_gone_on(&self, task: &SyncTask) -> bool {
+        let mut later = self.history.iter().filter(|it| it.sequence > task.spec.sequence);
+        later.any(|it| it.is_of_the_plugin_of(task))
     }
 
     pub(crate) fn next_sequence(&self) -> u64 {
         let offered = self.record.map_or(0, |record| record.spec.sequence);
-        offered.max(self.tasks.last().map_or(0, |task| task.spec.sequence)).saturating_add(1)
+        let stored = self.tasks.last().map(|task| task.spec.sequence);
+        let filed = self.history.iter().map(|task| task.sequence);
+        filed.chain(stored).fold(offered, u64::max).saturating_add(1)
     }
 }

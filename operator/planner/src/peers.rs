@@ -13,7 +13,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Topology {
     membership: u64,
-    peers: BTreeMap<NodeName, Vec<Peer>>,
+    pub(crate) peers: BTreeMap<NodeName, Vec<Peer>>,
 }
 
 /// What a node's peers need to know of it.
@@ -64,9 +64,5 @@ impl Topology {
                 (name.into(), peers.iter().map(|p| by_name[p].to_peer()).collect())
             })
             .collect();
-    }
-
-    pub(crate) fn peers_of(&self, node: &str) -> &[Peer] {
-        self.peers.get(node).map_or(&[], Vec::as_slice)
     }
 }

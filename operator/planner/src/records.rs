@@ -3,14 +3,14 @@
 use std::slice;
 
 use refit_api::{
-    Dispatch, KeyBinding, Liveness, NodeCapability, NodeCapabilitySpec, NodeName, Staging,
+    Dispatch, KeyBinding, Liveness, NodeCapability, NodeCapabilitySpec, NodeName, Peer, Staging,
     TaskPhase,
 };
 
 use crate::{
     Action, Leader,
     bulletin::Delivery,
-    node::NodeView,
+    node::{NodeView, in_step},
     peers::Topology,
     round::{Orders, Round},
 };
@@ -23,17 +23,16 @@ pub(crate) fn plan(
     orders: &mut Orders,
 ) {
     let operator_key = leader.key.public().to_string();
+    let mut peers_of = in_step(&topology.peers);
     for node in round.nodes.values() {
-        let write = write_spec(round, leader, node, topology, &operator_key, &delivery, orders);
+        let peers = peers_of(node.name).map_or(&[][..], Vec::as_slice);
+        let write = write_spec(round, leader, node, peers, &operator_key, &delivery, orders);
         orders.plan.actions.extend(write);
         if let (Some(record), Some(liveness)) = (node.record, node.liveness) {
             orders.plan.actions.extend(write_liveness(node.name, record, liveness));
         }
     }
-    for (name, record) in &round.fleet.records {
-        if round.nodes.contains_key(&**name) {
-            continue;
-        }
+    for (name, record) in round.departed() {
         if round.timers.lasted(("departed", name), round.settings.node_retention) {
             orders.plan.actions.push(Action::DeleteRecord(name.clone()));
         } else {
@@ -51,15 +50,17 @@ fn write_spec(
     round: &Round,
     leader: &Leader,
     node: &NodeView,
-    topology: &Topology,
+    peers: &[Peer],
     operator_key: &String,
     delivery: &Delivery,
     orders: &Orders,
 ) -> Option<Action> {
     let blank = NodeCapabilitySpec::default();
     let stored = node.record.map_or(&blank, |record| &record.spec);
+    let operator_keys = slice::from_ref(operator_key);
     let rung = orders.doorbells.get(node.name);
     let inbox = match rung {
+        Some((dispatch, _)) if is_rung(node, dispatch, leader) => stored.inbox.clone(),
         Some((dispatch, _)) => {
             let mut dispatch = Dispatch { epoch: leader.epoch, ..dispatch.clone() };
             dispatch
@@ -78,8 +79,6 @@ fn write_spec(
     };
     let new_staging = orders.staging.get(node.name).map_or(&[][..], Vec::as_slice);
     let new_binding = bind_key(round, node, stored.identity.as_ref());
-    let peers = topology.peers_of(node.name);
-    let operator_keys = slice::from_ref(operator_key);
 
     // Requests that are no longer wanted are not worth a write, and go with the next one.
     let urgent = inbox != stored.inbox
@@ -113,6 +112,14 @@ fn write_spec(
         Some(_) => Action::WriteRecord { node: node.name.clone(), spec, urgent },
         None => Action::CreateRecord { node: node.name.clone(), spec },
     })
+}
+
+/// Whether this leader has signed just that already, and the node has found no flaw in it.
+fn is_rung(node: &NodeView, wanted: &Dispatch, leader: &Leader) -> bool {
+    let Some([stored]) = node.record.map(|record| &*record.spec.inbox) else { return false };
+    let signature = stored.signature.clone();
+    *stored == Dispatch { epoch: leader.epoch, signature, ..wanted.clone() }
+        && node.status().is_some_and(|it| it.rejections.iter().all(|it| it.task != stored.task))
 }
 
 /// An entry stays until the node's turn has come, and then goes with a write that is made anyway.

@@ -6,7 +6,8 @@ use refit_api::{Reason, RevisionName, SyncTask, TaskPhase};
 
 use crate::{
     Action, Fleet, chores,
-    node::{NodeView, Stage},
+    fleet::{Filed, is_for_history},
+    node::{NodeView, Stage, in_step},
     queue,
     round::{Orders, Round},
 };
@@ -20,7 +21,9 @@ pub(crate) fn plan(round: &Round, orders: &mut Orders) {
         let node = round.nodes.get(&*task.spec.node_name);
         let end = |phase, reason| Some(queue::set_aside(round, task, phase, reason));
         let action = match (task.phase(), node) {
+            (phase, _) if phase.is_final() && !is_settled(round, task, node) => None,
             (phase, _) if phase.is_final() => {
+                orders.plan.settled.extend(is_for_history(task).then(|| task.id()));
                 is_spent(round, task, node).then(|| Action::DeleteTask(task.id()))
             }
             (TaskPhase::Running, None) => end(TaskPhase::Failed, Reason::NodeDeleted),
@@ -41,27 +44,28 @@ pub(crate) fn plan(round: &Round, orders: &mut Orders) {
         };
         orders.plan.actions.extend(action);
     }
+    prune_history(round, orders);
     let unused = |revision: &&RevisionName| !is_in_use(fleet, revision);
     let revisions = fleet.revisions.keys().filter(unused).cloned().map(Action::DeleteRevision);
     let downloads = fleet.downloads.keys().filter(unused).cloned().map(Action::DeleteDownloads);
     orders.plan.actions.extend(revisions.chain(downloads));
 }
 
-fn is_spent(round: &Round, task: &SyncTask, node: Option<&NodeView>) -> bool {
+/// Whether a finished task has been accounted for by everyone.
+fn is_settled(round: &Round, task: &SyncTask, node: Option<&NodeView>) -> bool {
     let is_needed =
         |node: &NodeView| node.stage(task) != Stage::Done || chores::awaits_storing(round, task);
-    if node.is_some_and(is_needed) || !round.fleet.audited().contains(task.nonce()) {
-        return false;
-    }
+    round.fleet.audited().contains(task.nonce()) && !node.is_some_and(is_needed)
+}
+
+fn is_spent(round: &Round, task: &SyncTask, node: Option<&NodeView>) -> bool {
     let Some(status) = &task.status else { return false };
     // A download that is retried says nothing that its successor does not.
     let is_worth_keeping =
         status.phase == TaskPhase::Failed && status.reason != Some(Reason::FetchFailed);
-    let has_successor = node.into_iter().flat_map(|node| &node.tasks).any(|later| {
-        later.spec.sequence > task.spec.sequence
-            && task.changes().is_some()
-            && later.changes() == task.changes()
-            && later.receipt().is_some()
+    let has_successor = node.filter(|_| task.changes().is_some()).is_some_and(|node| {
+        answered_after(node, task.spec.sequence).any(|later| later.changes() == task.changes())
+            || node.has_gone_on(task)
     });
     let keep = if status.phase == TaskPhase::Failed { KEEP_FAILED } else { KEEP_FINISHED };
     (has_successor && !is_worth_keeping)
@@ -69,11 +73,36 @@ fn is_spent(round: &Round, task: &SyncTask, node: Option<&NodeView>) -> bool {
         || status.finished_at.is_none_or(|finished| round.timers.passed(finished, keep))
 }
 
+fn answered_after<'a>(node: &NodeView<'a>, sequence: u64) -> impl Iterator<Item = &'a SyncTask> {
+    let later = node.tasks.iter().copied().filter(move |task| task.spec.sequence > sequence);
+    later.filter(|task| task.receipt().is_some())
+}
+
+fn prune_history(round: &Round, orders: &mut Orders) {
+    let mut node_of = in_step(round.nodes);
+    for (name, history) in &round.fleet.history.by_node {
+        let node = node_of(name);
+        for (index, task) in history.iter().enumerate() {
+            let is_followed = |next: &Filed| task.is_of_the_same_plugin(next);
+            let is_answered_over = |node: &NodeView| {
+                answered_after(node, task.sequence).any(|later| task.is_of_the_plugin_of(later))
+            };
+            if history.get(index + 1).is_some_and(is_followed)
+                || node.is_some_and(is_answered_over)
+                || task.finished_at.is_none_or(|at| round.timers.passed(at, KEEP_FINISHED))
+            {
+                orders.push(Action::DeleteTask(task.name.clone()));
+            }
+        }
+    }
+}
+
 /// Whether any node has the revision, is getting it, or may return to it.
 fn is_in_use(fleet: &Fleet, revision: &RevisionName) -> bool {
     let is_it = |name: Option<&RevisionName>| name == Some(revision);
     let wanted = fleet.releases.values().any(|release| {
-        is_it(release.revision().ok().map(|it| &it.reference.name))
+        release.is_foreign && revision.starts_with(&*release.name)
+            || is_it(release.revision().ok().map(|it| &it.reference.name))
             || is_it(release.status.revision.as_ref())
             || is_it(release.status.stable_revision.as_ref())
     });

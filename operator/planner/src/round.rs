@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use refit_api::{Dispatch, Guardrails, HealthRequest, NodeName, Staging, SyncTask, TaskName};
+use refit_api::{
+    Dispatch, Guardrails, HealthRequest, NodeCapability, NodeName, Staging, SyncTask, TaskName,
+};
 
 use crate::{
     Action, Fleet, Plan, Settings,
     holders::Holders,
-    node::{NodeView, Nodes},
+    node::{NodeView, Nodes, in_step},
     timers::Timers,
 };
 
@@ -30,6 +32,12 @@ impl<'a> Round<'a> {
     ) -> Self {
         let guardrails = fleet.guardrails().unwrap_or_default();
         Self { fleet, nodes, settings, timers, guardrails, stop_reason: fleet.stop_reason() }
+    }
+
+    /// The records whose Node has been deleted.
+    pub(crate) fn departed(&self) -> impl Iterator<Item = (&'a NodeName, &'a NodeCapability)> {
+        let mut node_of = in_step(self.nodes);
+        self.fleet.records.iter().filter(move |(name, _)| node_of(name).is_none())
     }
 }
 

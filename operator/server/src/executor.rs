@@ -1,55 +1,22 @@
 //! Carries out one action as one API call. It decides nothing.
 
 use kube::{
-    Api, ResourceExt,
+    Api,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use refit_api::{FINALIZER, NodeCapability, NodeCapabilitySpec, PluginName};
-use refit_planner::{Action, Kind};
+use refit_planner::{Action, Cache, Change};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    cache::Cache,
     events::Recorder,
-    watch::{Apis, Change, Key, Watched},
+    watch::{Apis, Watched},
 };
 
 pub(crate) struct Executor {
     pub(crate) apis: Apis,
     pub(crate) recorder: Recorder,
-}
-
-/// The object that an action writes.
-pub(crate) fn target(action: &Action) -> Key {
-    let key = |kind, name: &str| Key(kind, name.into());
-    match action {
-        Action::AddFinalizer { release }
-        | Action::RemoveFinalizer { release, .. }
-        | Action::WriteStatus { release, .. } => key(Kind::Release, release),
-        Action::StoreRevision { revision, .. } => key(Kind::Revision, &revision.name_any()),
-        Action::DeleteRevision(name) => key(Kind::Revision, name),
-        Action::StoreDownloads { secret, .. } => key(Kind::Secret, &secret.name_any()),
-        Action::DeleteDownloads(name) => key(Kind::Secret, name),
-        Action::CreateTask { task, .. } => key(Kind::Task, &task.name_any()),
-        Action::PatchNode { node, .. } => key(Kind::Node, node),
-        Action::WriteTaskStatus { task, .. } | Action::DeleteTask(task) => key(Kind::Task, task),
-        Action::CreateRecord { node, .. }
-        | Action::WriteRecord { node, .. }
-        | Action::WriteLiveness { node, .. }
-        | Action::DeleteRecord(node) => key(Kind::Record, node),
-    }
-}
-
-/// The release that cannot go on while the API server refuses this action.
-pub(crate) fn needed_by(action: &Action) -> Option<&PluginName> {
-    match action {
-        Action::StoreRevision { release, .. } | Action::StoreDownloads { release, .. } => {
-            Some(release)
-        }
-        Action::CreateTask { task, .. } => task.changes(),
-        _ => None,
-    }
 }
 
 impl Executor {
@@ -61,7 +28,7 @@ impl Executor {
         cache: &Cache,
     ) -> kube::Result<Option<Change>> {
         let Apis { releases, nodes, records, tasks, revisions, secrets, .. } = &self.apis;
-        let key = target(&action);
+        let key = action.target();
         let object = Object { name: &key.1, version: cache.version(&key).map(|it| it.to_string()) };
         let metadata = |release: &PluginName| &cache.fleet.releases[release].metadata;
         let other_finalizers = |release| {
@@ -126,7 +93,10 @@ impl Executor {
             }
             // With no precondition: the spec has one writer, and its epoch fences the others.
             Action::WriteRecord { spec, .. } => {
-                object.patch(records, json!([set("/spec", spec)])).await?
+                // Once emptied, field managers are no longer tracked. They would be a third of the
+                // object, and much of the cost of every write to it.
+                let untrack = set("/metadata/managedFields", [json!({})]);
+                object.patch(records, json!([set("/spec", spec), untrack])).await?
             }
             Action::WriteLiveness { liveness, .. } => {
                 let patch = Patch::Merge(json!({"status": {"liveness": liveness}}));
@@ -185,7 +155,9 @@ impl Object<'_> {
 
     async fn delete<K: Watched>(&self, api: &Api<K>) -> kube::Result<Option<Change>> {
         let unchanged = Preconditions { resource_version: self.version.clone(), uid: None };
-        api.delete(self.name, &DeleteParams::default().preconditions(unchanged)).await?;
-        Ok(None)
+        match api.delete(self.name, &DeleteParams::default().preconditions(unchanged)).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
+            result => result.map(|_| None),
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! `refit-operator`: elects a leader, which watches the cluster and carries out the planner's plans.
 
-mod cache;
 mod events;
 mod executor;
 mod jobs;
@@ -8,6 +7,7 @@ mod lease;
 mod metrics;
 mod options;
 mod outbound;
+mod pace;
 mod penalties;
 mod signer;
 mod term;

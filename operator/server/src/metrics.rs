@@ -1,24 +1,26 @@
 //! The operator's metrics. None has a label for each node.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     core::{Collector, Desc},
     exponential_buckets,
     proto::MetricFamily,
 };
 use refit_api::Liveness;
-use refit_planner::{Fleet, Object};
+use refit_planner::{Action, Change, Content, Fleet, Key, Kind, Object};
 use refit_service::register;
-
-use crate::watch::{Change, Content};
 
 pub(crate) struct Metrics {
     leader: IntGauge,
     epoch: IntGauge,
     tasks: IntCounterVec,
     task_duration: HistogramVec,
+    breaker_stop: GaugeVec,
     state: FleetState,
 }
 
@@ -45,7 +47,12 @@ impl Metrics {
             "Time from a task's claim to its receipt.",
         )
         .buckets(exponential_buckets(0.025, 3.0, 10)?);
+        let breaker_stop = Opts::new(
+            "refit_breaker_stop_seconds",
+            "How long dispatches went on after the news that last opened the release's breaker.",
+        );
         Ok(Self {
+            breaker_stop: register(registry, GaugeVec::new(breaker_stop, &["release"]))?,
             leader: gauge("refit_leader", "Whether this replica leads.")?,
             epoch: gauge("refit_leader_epoch", "The epoch of this replica's last term.")?,
             tasks: counter(
@@ -72,8 +79,23 @@ impl Metrics {
         self.state.draw(Some(fleet));
     }
 
+    /// Notes `overrun` for each breaker that `actions` open.
+    pub(crate) fn time_breakers(&self, fleet: &Fleet, actions: &[Action], overrun: Duration) {
+        for action in actions {
+            if let Action::WriteStatus { release, status, .. } = action
+                && status.breaker.is_open()
+                && !fleet.releases[release].status.breaker.is_open()
+            {
+                self.breaker_stop.with_label_values(&[&**release]).set(overrun.as_secs_f64());
+            }
+        }
+    }
+
     /// Counts a task at the moment when it is seen to end.
     pub(crate) fn count(&self, before: &Fleet, change: &Change) {
+        if let (Key(Kind::Release, name), Content::Deleted) = (&change.key, &change.content) {
+            self.breaker_stop.remove_label_values(&[name]).ok();
+        }
         let Content::Object(Object::Task(task)) = &change.content else { return };
         let was_open = before.tasks.get(&task.id()).is_some_and(|old| !old.phase().is_final());
         if !was_open || !task.phase().is_final() {

@@ -3,9 +3,8 @@
 use std::{collections::HashMap, time::Duration};
 
 use refit_api::Message;
+use refit_planner::Key;
 use tokio::time::Instant;
-
-use crate::watch::Key;
 
 const FIRST: Duration = Duration::from_millis(250);
 const LONGEST: Duration = Duration::from_secs(30);

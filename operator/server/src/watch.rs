@@ -1,10 +1,11 @@
 //! The kinds that the operator watches, as one stream of changes.
 
-use std::fmt::Debug;
+use std::{fmt::Debug, sync::Arc};
 
 use futures::{
-    Stream, StreamExt,
-    stream::{BoxStream, select_all},
+    Stream, StreamExt, TryStreamExt,
+    future::ready,
+    stream::{self, BoxStream, select_all},
 };
 use k8s_openapi::api::{
     apps::v1::ControllerRevision,
@@ -12,12 +13,13 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Resource,
-    api::{ApiResource, DynamicObject},
+    api::{ApiResource, DynamicObject, ListParams, WatchEvent, WatchParams},
     core::DeserializeGuard,
     runtime::watcher,
 };
+use parking_lot::Mutex;
 use refit_api::{NodeCapability, PluginRelease, SyncTask};
-use refit_planner::{Kind, NodeSummary, Object};
+use refit_planner::{Change, Content, Key, Kind, NodeSummary, Object};
 use serde::de::DeserializeOwned;
 
 pub(crate) struct Apis {
@@ -29,22 +31,6 @@ pub(crate) struct Apis {
     pub(crate) secrets: Api<Secret>,
     config_maps: Api<ConfigMap>,
     client: Client,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Key(pub(crate) Kind, pub(crate) String);
-
-/// One version of one object, from a watch or from the answer to a write.
-pub(crate) struct Change {
-    pub(crate) key: Key,
-    pub(crate) version: u64,
-    pub(crate) content: Content,
-}
-
-pub(crate) enum Content {
-    Object(Object),
-    Unreadable(String),
-    Deleted,
 }
 
 pub(crate) enum Update {
@@ -69,14 +55,14 @@ impl Apis {
         }
     }
 
-    /// A consistent list of each kind, then its changes. It must be dropped at its first error:
+    /// A list of each kind, then its changes. It must be dropped at its first error:
     /// what follows one is a new list, in which absence would say nothing until it is whole.
     pub(crate) fn watch(&self) -> impl Stream<Item = watcher::Result<Update>> + Unpin + use<> {
         let streams: [_; KINDS] = [
             updates(self.releases.clone()),
             updates(self.nodes.clone()),
             updates(Api::<DeserializeGuard<NodeCapability>>::all(self.client.clone())),
-            updates(Api::<DeserializeGuard<SyncTask>>::all(self.client.clone())),
+            task_updates(Api::all(self.client.clone())),
             updates(self.revisions.clone()),
             updates(self.secrets.clone()),
             updates(self.config_maps.clone()),
@@ -85,6 +71,63 @@ impl Apis {
     }
 }
 
+/// Lists only the tasks that have not succeeded, from the API server's cache, and then watches all.
+/// Reading a large fleet's history from etcd would hold up a new leader for half a minute.
+fn task_updates(
+    api: Api<DeserializeGuard<SyncTask>>,
+) -> BoxStream<'static, watcher::Result<Update>> {
+    let all = async move {
+        let open = ListParams::default().fields("status.phase!=Succeeded").match_any();
+        let list = api.list(&open).await.map_err(watcher::Error::InitialListFailed)?;
+        let listed = list.items.into_iter().map(|task| Update::Changed(task.into_change()));
+        let later = changes_since(api, list.metadata.resource_version.unwrap_or_default());
+        Ok(stream::iter(listed.chain([Update::Listed]).map(Ok)).chain(later))
+    };
+    stream::once(all).try_flatten().boxed()
+}
+
+/// kube's watcher can only go on from a list of its own, with the same selector.
+fn changes_since<K: Watched>(
+    api: Api<K>,
+    version: String,
+) -> impl Stream<Item = watcher::Result<Update>> {
+    let version = Arc::new(Mutex::new(version));
+    let watches = stream::repeat((api, version.clone())).then(|(api, version)| async move {
+        let since = version.lock().clone();
+        api.watch(&WatchParams::default(), &since).await
+    });
+    watches.try_flatten().map_err(watcher::Error::WatchFailed).try_filter_map(move |event| {
+        let change = match event {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => object.into_change(),
+            WatchEvent::Deleted(object) => object.change(Content::Deleted),
+            WatchEvent::Error(status) => return ready(Err(watcher::Error::WatchError(status))),
+            WatchEvent::Bookmark(bookmark) => {
+                *version.lock() = bookmark.metadata.resource_version;
+                return ready(Ok(None));
+            }
+        };
+        *version.lock() = change.version.to_string();
+        ready(Ok(Some(Update::Changed(change))))
+    })
+}
+
+/// A consistent list of the tasks that [`Apis::watch`] leaves out of its own.
+pub(crate) fn succeeded_tasks(
+    api: &Api<SyncTask>,
+) -> impl Stream<Item = watcher::Result<SyncTask>> + use<> {
+    let api = Api::<DeserializeGuard<SyncTask>>::all(api.clone().into_client());
+    watcher(api, watcher::Config::default().fields("status.phase=Succeeded"))
+        .try_take_while(|event| ready(Ok(!matches!(event, watcher::Event::InitDone))))
+        .try_filter_map(|event| {
+            let watcher::Event::InitApply(DeserializeGuard(Ok(mut task))) = event else {
+                return ready(Ok(None));
+            };
+            task.metadata.managed_fields = None;
+            ready(Ok(Some(task)))
+        })
+}
+
+/// A consistent list, then changes.
 fn updates<K: Watched>(api: Api<K>) -> BoxStream<'static, watcher::Result<Update>> {
     let (labels, fields) = K::KIND.selectors();
     let config = watcher::Config {

@@ -1,29 +1,28 @@
-//! Sends a plan's most urgent actions, and backs off from the objects whose writes fail.
+//! Sends a plan's actions, most urgent first, and backs off from the objects whose writes fail.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
-use futures::future::join_all;
+use futures::{StreamExt, future::ready, stream};
 use refit_api::{Message, PluginName};
-use refit_planner::{Action, Report};
+use refit_planner::{Action, Cache, Change, Key, Report};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
-use crate::{
-    cache::Cache,
-    executor::{self, Executor},
-    lease::Fence,
-    penalties::Penalties,
-    watch::{Change, Key},
-};
+use crate::{executor::Executor, lease::Fence, penalties::Penalties};
 
-/// How many writes go out together. The next plan follows their answers, so this also bounds what
-/// can be sent after a receipt that would open a breaker has arrived.
+/// How many writes are in flight together. That many of any plan are sent, so no storm of news
+/// can starve the operator.
 const WRITES_AT_ONCE: usize = 32;
+/// After this long, what is left of a plan is planned again.
+const SHELF_LIFE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Writer {
     pub(crate) executor: Executor,
     pub(crate) fence: Fence,
     pub(crate) penalties: Penalties,
+    /// When a node was last told to do something.
+    pub(crate) dispatched_at: Option<Instant>,
     /// The releases that the planner has been told of a refused write for.
     refused: BTreeMap<PluginName, Message>,
 }
@@ -38,14 +37,20 @@ pub(crate) struct Sent {
 
 impl Writer {
     pub(crate) fn new(executor: Executor, fence: Fence) -> Self {
-        Self { executor, fence, penalties: Penalties::default(), refused: BTreeMap::new() }
+        Self {
+            executor,
+            fence,
+            penalties: Penalties::default(),
+            dispatched_at: None,
+            refused: BTreeMap::new(),
+        }
     }
 
     /// Lets a release show why it is stuck. True if that has changed for any.
     pub(crate) fn tell_refusals(&mut self, actions: &[Action], cache: &mut Cache) -> bool {
-        let refusal = |action| {
-            let release = executor::needed_by(action)?;
-            Some((release.clone(), self.penalties.refusal(&executor::target(action))?.clone()))
+        let refusal = |action: &Action| {
+            let release = action.needed_by()?;
+            Some((release.clone(), self.penalties.refusal(&action.target())?.clone()))
         };
         let now = actions.iter().filter_map(refusal).collect();
         let before = std::mem::replace(&mut self.refused, now);
@@ -56,23 +61,42 @@ impl Writer {
         before != self.refused
     }
 
-    /// `cache` is what the actions were planned on.
-    pub(crate) async fn send(&mut self, actions: Vec<Action>, cache: &Cache) -> Sent {
+    /// `cache` is what the actions were planned on. Once `outdated`, no more are sent. It returns
+    /// with none in flight, so that the next plan can rest on their answers.
+    pub(crate) async fn send(
+        &mut self,
+        actions: Vec<Action>,
+        cache: &Cache,
+        outdated: &CancellationToken,
+    ) -> Sent {
         let (now, mut sent) = (Instant::now(), Sent::default());
         self.penalties.prune(now);
-        let is_due = |action: &Action| {
-            let until = self.penalties.until(&executor::target(action), now);
+        let is_due = |(key, _): &(Key, Action)| {
+            let until = self.penalties.until(key, now);
             sent.again_at = sent.again_at.into_iter().chain(until).min();
             until.is_none()
         };
-        let due: Vec<_> = actions.into_iter().filter(is_due).take(WRITES_AT_ONCE).collect();
-        if due.is_empty() || !self.fence.is_open() {
+        let is_fresh = |index| {
+            index < WRITES_AT_ONCE || !outdated.is_cancelled() && now.elapsed() < SHELF_LIFE
+        };
+        let executor = &self.executor;
+        let due = actions.into_iter().map(|action| (action.target(), action)).filter(is_due);
+        let answers: Vec<_> = stream::iter(due.enumerate())
+            .take_while(|(index, _)| ready(self.fence.is_open() && is_fresh(*index)))
+            .map(|(_, (key, action))| {
+                if matches!(action, Action::WriteRecord { urgent: true, .. }) {
+                    self.dispatched_at = Some(Instant::now());
+                }
+                async move { (key, executor.apply(action, cache).await) }
+            })
+            .buffer_unordered(WRITES_AT_ONCE)
+            .collect()
+            .await;
+        if answers.is_empty() {
             return sent;
         }
 
-        let apply =
-            async |action| (executor::target(&action), self.executor.apply(action, cache).await);
-        for (key, result) in join_all(due.into_iter().map(apply)).await {
+        for (key, result) in answers {
             match result {
                 Ok(Some(change)) if cache.is_news(&change) => sent.written.push(change),
                 // A write that changed nothing must not be planned again at once.

@@ -1,5 +1,7 @@
 //! What the planner is given: the cluster, as far as Refit cares.
 
+mod history;
+mod news;
 mod node;
 mod object;
 mod release;
@@ -15,6 +17,7 @@ use refit_api::{
 use refit_protocol::Id;
 
 pub(crate) use self::{
+    history::{Filed, is_for_history},
     node::{CORDONED, OWNED_LABELS},
     release::Desired,
 };
@@ -26,7 +29,8 @@ pub use self::{
     revision::{Downloads, StoredRevision},
 };
 
-/// Every map must be complete: the planner acts on what is absent, too.
+/// Every map must be complete, since the planner acts on what is absent, too. Only tasks may come
+/// later, within the bounds of [`Fleet::unseen_tasks`].
 #[derive(Clone, Default)]
 pub struct Fleet {
     pub releases: BTreeMap<PluginName, Release>,
@@ -36,6 +40,7 @@ pub struct Fleet {
     pub revisions: BTreeMap<RevisionName, StoredRevision>,
     pub downloads: BTreeMap<RevisionName, Downloads>,
     sources: Sources,
+    pub(crate) history: history::History,
     pub(crate) reports: report::Reports,
 }
 
@@ -62,7 +67,12 @@ impl Fleet {
         ))
     }
 
-    /// The nonces of the tasks that are in the audit trail.
+    /// The nonces of the tasks that have been deleted since the last plan was followed.
+    pub fn deleted_tasks(&self) -> &[String] {
+        &self.reports.deleted
+    }
+
+    /// The nonces of those of `tasks` that are in the audit trail.
     pub fn audited(&self) -> &BTreeSet<String> {
         &self.reports.audited
     }

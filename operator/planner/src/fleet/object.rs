@@ -14,7 +14,7 @@ use refit_api::{NodeCapability, OPERATOR_SECRET, RELEASE_LABEL, SourceData, Sync
 
 use super::{Downloads, Fleet, Node, NodeSummary, Release, StoredRevision};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     Release,
     Node,
@@ -62,7 +62,17 @@ impl Fleet {
                 return self.nodes.insert(name.into(), node.clone()) != Some(node);
             }
             Object::Record(record) => drop(self.records.insert(record.name_any().into(), *record)),
-            Object::Task(task) => drop(self.tasks.insert(task.id(), *task)),
+            Object::Task(task) => {
+                let name = task.id();
+                // Only the metadata of a finished task can change.
+                if self.history.nonce_of(&name) == Some(task.nonce()) {
+                    return false;
+                }
+                if self.tasks.get(&name).is_none_or(|known| known.nonce() != task.nonce()) {
+                    self.remove(Kind::Task, &name);
+                }
+                self.tasks.insert(name, *task);
+            }
             Object::Revision(object) => {
                 let revision = StoredRevision::decode(*object);
                 self.revisions.extend(revision.map(|it| (it.reference.name.clone(), it)));
@@ -96,8 +106,10 @@ impl Fleet {
                 self.reports.inventories.remove(name);
             }
             Kind::Task => {
-                if let Some(task) = self.tasks.remove(name) {
-                    self.reports.forget_task(task.nonce());
+                let nonce = self.tasks.remove(name).map(|task| task.nonce().into());
+                if let Some(nonce) = nonce.or_else(|| self.history.remove(name)) {
+                    self.reports.forget_task(&nonce);
+                    self.reports.deleted.push(nonce);
                 }
             }
             Kind::Secret if self.downloads.remove(name).is_some() => {}

@@ -16,6 +16,8 @@ pub struct Release {
     pub name: PluginName,
     pub metadata: ObjectMeta,
     pub status: PluginReleaseStatus,
+    /// Its status is a newer operator's, and cannot be read. To start afresh could close a breaker.
+    pub is_foreign: bool,
     pub spec: Result<PluginReleaseSpec, InvalidSpec>,
     /// Also an error when a source is missing or a guardrail forbids it.
     pub(crate) desired: Result<Desired, InvalidSpec>,
@@ -48,6 +50,7 @@ impl Release {
     ) -> Self {
         let name = PluginName::from(metadata.name.as_deref().unwrap_or_default());
         let spec = PluginReleaseSpec::parse(&data["spec"]);
+        let status = from_value::<Option<_>>(data["status"].take());
         Self {
             desired: desire(&name, &spec, fleet),
             duties: from_value(data["spec"].take()).unwrap_or_default(),
@@ -56,7 +59,8 @@ impl Release {
                 .as_ref()
                 .map(Controls::from_annotations)
                 .unwrap_or_default(),
-            status: from_value(data["status"].take()).unwrap_or_default(),
+            is_foreign: status.is_err(),
+            status: status.ok().flatten().unwrap_or_default(),
             seed: stable_hash(name.as_bytes()),
             name,
             spec,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use refit_api::{Digest, Message, NodeName, PluginName};
+use refit_api::{Digest, Message, NodeName, PluginName, SyncTask};
 
 use super::Fleet;
 
@@ -19,6 +19,8 @@ pub enum Report {
     Inventory { node: NodeName, hash: Option<Digest>, task: Option<String> },
     /// Every stored snapshot has been reported, so a node that was not has none.
     InventoriesListed,
+    /// Some of the tasks that had succeeded before the watch began.
+    EarlierTasks(Vec<SyncTask>),
     /// These tasks' records have reached the audit trail.
     Audited(Vec<String>),
     /// The API server refused a write that the release needs; with no cause, it took one.
@@ -49,6 +51,7 @@ pub(crate) struct Reports {
     pub(crate) are_inventories_listed: bool,
     pub(crate) absorbed: BTreeSet<String>,
     pub(crate) audited: BTreeSet<String>,
+    pub(super) deleted: Vec<String>,
     pub(crate) refusals: BTreeMap<PluginName, Message>,
 }
 
@@ -74,6 +77,14 @@ impl Fleet {
                 reports.absorbed.extend(task);
             }
             Report::InventoriesListed => reports.are_inventories_listed = true,
+            Report::EarlierTasks(tasks) => {
+                for (name, task) in tasks.into_iter().map(|task| (task.id(), task)) {
+                    // What the watch has shown is newer.
+                    if self.history.nonce_of(&name).is_none() {
+                        self.tasks.entry(name).or_insert(task);
+                    }
+                }
+            }
             Report::Audited(tasks) => reports.audited.extend(tasks),
             Report::Refusal { release, cause } => {
                 reports.refusals.remove(&release);
@@ -82,8 +93,14 @@ impl Fleet {
         }
     }
 
-    /// Drops the answers to jobs that `plan` no longer asks for, which would be stale if it did again.
-    pub fn keep_reports_for(&mut self, plan: &crate::Plan) {
+    /// Call it after each plan. It moves settled tasks to the history, and drops the answers to
+    /// jobs that are no longer asked for, which would be stale if they were again.
+    pub fn follow(&mut self, plan: &crate::Plan) {
+        for task in plan.settled.iter().filter_map(|name| self.tasks.remove(name)) {
+            self.reports.forget_task(task.nonce());
+            self.history.file(&task);
+        }
+        self.reports.deleted.clear();
         self.reports.drains.retain(|task, _| plan.drains.iter().any(|drain| drain.task == *task));
         self.reports.readings.retain(|key, _| plan.queries.iter().any(|query| query.key == *key));
     }

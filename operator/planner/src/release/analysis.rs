@@ -99,13 +99,12 @@ pub(super) fn watch(
     Some(Hold::new(HoldReason::Analysis, message))
 }
 
-/// Names and addresses have only dots to escape, and `[.]` needs no backslash in any quoting.
 fn pattern(variable: &str, state: &State, members: &[Member]) -> Option<String> {
     let (which @ ("UPDATED" | "OTHER"), what @ ("NODES" | "IPS")) = variable.split_once('_')?
     else {
         return None;
     };
-    let mut words: Vec<_> = (members.iter())
+    let words = (members.iter())
         .filter(|it| it.is_eligible() && it.has(state.revision.as_ref()) == (which == "UPDATED"))
         .filter_map(|it| {
             if what == "NODES" {
@@ -113,10 +112,25 @@ fn pattern(variable: &str, state: &State, members: &[Member]) -> Option<String> 
             } else {
                 Some(it.node.node.ip?.to_string())
             }
-        })
-        .map(|word| word.replace('.', "[.]"))
-        .collect();
+        });
+    Some(any_of(words))
+}
+
+/// Names and addresses have only dots to escape, and `[.]` needs no backslash in any quoting.
+fn any_of(words: impl Iterator<Item = String>) -> String {
+    let mut words: Vec<_> = words.map(|word| word.replace('.', "[.]")).collect();
     words.sort();
     // An empty alternative would match every series that lacks the label.
-    Some(if words.is_empty() { "(?:a^)".into() } else { format!("(?:{})", words.join("|")) })
+    if words.is_empty() { "(?:a^)".into() } else { format!("(?:{})", words.join("|")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_addresses_match_only_themselves() {
+        let words = ["node-1.example", "fd00::1", "10.0.0.1"].into_iter().map(String::from);
+        assert_eq!(any_of(words), "(?:10[.]0[.]0[.]1|fd00::1|node-1[.]example)");
+    }
 }

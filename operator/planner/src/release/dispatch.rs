@@ -18,9 +18,6 @@ use super::{
 };
 use crate::{node::Stage, queue, round::Orders};
 
-/// How many tasks one round starts for a release. The next round takes it from there, having seen
-/// whatever went wrong meanwhile.
-pub(super) const BATCH: usize = 64;
 /// A node that reaches the API server claims a rollback well within this.
 const ROLLBACK_UNHEARD: Duration = Duration::from_secs(10);
 
@@ -31,6 +28,12 @@ struct Errand<'m, 'a> {
     goal: &'m Goal<'a>,
     task: Option<&'a SyncTask>,
     stage: Option<Stage>,
+}
+
+/// How many tasks one round starts for a release. The next round takes it from there, having seen
+/// whatever went wrong meanwhile. It grows with the fleet, as the cost of a round does.
+pub(super) fn batch(members: &[Member]) -> usize {
+    (members.len() / 16).max(64)
 }
 
 /// Gives what each node waits for, and adds a hold if nothing is moving because of that.
@@ -62,10 +65,11 @@ pub(super) fn plan<'a>(
         revoke(cx, state, errand, orders);
         let pending = task.filter(|task| task.phase() == TaskPhase::Pending);
         let admitted = admit(cx, errand, &mut gates, &mut slots);
-        let arranged = admitted.and_then(|()| match pending.is_some() || started < BATCH {
-            true => supply::arrange(cx, member, goal, pending, orders),
-            false => Ok(None),
-        });
+        let arranged =
+            admitted.and_then(|()| match pending.is_some() || started < batch(members) {
+                true => supply::arrange(cx, member, goal, pending, orders),
+                false => Ok(None),
+            });
         let (supply, wait) = match arranged {
             Ok(supply) => (supply, None),
             Err(wait) => (None, Some(wait)),
@@ -75,7 +79,7 @@ pub(super) fn plan<'a>(
             slots.fill(member, goal.lane.goes_back());
         }
         let may_start =
-            gates.may_start && started < BATCH && !orders.taken.contains(member.node.name);
+            gates.may_start && started < batch(members) && !orders.taken.contains(member.node.name);
         let mut start = None;
         match (&wait, task, pending) {
             (Some(wait), Some(task), _) => {

@@ -1,7 +1,11 @@
 //! What counts against a revision, and keeping it after its node has recovered or gone.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
-use refit_api::{Evidence, MAX_EVIDENCE, Message, Outcome, Reason, TaskPhase};
+use refit_api::{
+    Attempt, Evidence, MAX_EVIDENCE, Message, NodeName, Outcome, Reason, RevisionName, TaskPhase,
+};
 
 use super::{Context, member::Member, silence::Silence, state::State, steps};
 use crate::Word;
@@ -113,18 +117,24 @@ fn deleted_canaries(cx: &Context, state: &State) -> Vec<Finding> {
     if !steps::is_first(cx, state) {
         return Vec::new();
     }
-    let finding = |node, at: Timestamp| Finding {
-        evidence: Evidence { node, platform: None, reason: Reason::NodeSilent, at },
+    let is_canary = |revision: Option<&RevisionName>, attempt: &Attempt| {
+        state.is_current(revision)
+            && attempt.serial >= ledger.steps_from.max(ledger.attempt_from)
+            && !attempt.excused
+    };
+    let at_work = (cx.round.fleet.tasks.values())
+        .filter(|task| is_canary(task.revision(), &task.spec.attempt))
+        .filter(|task| !cx.round.nodes.contains_key(&*task.spec.node_name))
+        .filter_map(|task| Some((&task.spec.node_name, task.claimed_at()?)));
+    let done = cx.round.departed().filter_map(|(node, record)| {
+        let outcome = record.status.as_ref()?.outcome(&cx.release.name)?;
+        (outcome.claimed && is_canary(outcome.revision.as_ref(), &outcome.attempt))
+            .then_some((node, outcome.finished_at))
+    });
+    let finding = |(node, at): (&NodeName, Timestamp)| Finding {
+        evidence: Evidence { node: node.clone(), platform: None, reason: Reason::NodeSilent, at },
         message: Some("the Node was deleted after it was changed".into()),
         in_steps: true,
     };
-    (cx.round.fleet.tasks.values())
-        .filter(|task| {
-            state.is_current(task.revision())
-                && task.spec.attempt.serial >= ledger.steps_from.max(ledger.attempt_from)
-                && !task.spec.attempt.excused
-                && !cx.round.nodes.contains_key(&*task.spec.node_name)
-        })
-        .filter_map(|task| Some(finding(task.spec.node_name.clone(), task.claimed_at()?)))
-        .collect()
+    BTreeMap::from_iter(at_work.chain(done)).into_iter().map(finding).collect()
 }

@@ -74,12 +74,14 @@ fn early_failure(node: &NodeView, taken: Option<&SyncTask>) -> Option<Outcome> {
 }
 
 /// The one failure that the operator finds, and the node knows nothing of.
-fn undrained(node: &NodeView, plugin: &PluginName) -> Option<Outcome> {
+fn undrained(node: &NodeView, plugin: &PluginName, reported: Option<&Outcome>) -> Option<Outcome> {
     let last = node
         .tasks
         .iter()
-        .rfind(|task| task.changes() == Some(plugin) && task.phase().is_final())?;
-    (last.reason() == Some(Reason::DrainTimeout)).then(|| Outcome::of_any(last)).flatten()
+        .rfind(|task| task.changes() == Some(plugin) && task.phase().is_final())
+        .filter(|task| task.reason() == Some(Reason::DrainTimeout) && !node.has_gone_on(task))?;
+    // It is kept for longer than the success that may have followed it.
+    Outcome::of_any(last).filter(|it| reported.is_none_or(|own| own.finished_at < it.finished_at))
 }
 
 impl<'a> Member<'a> {
@@ -103,7 +105,7 @@ impl<'a> Member<'a> {
             }
         }
         let reported = node.status().and_then(|status| status.outcome(plugin));
-        let outcome = early_failure(node, taken).or_else(|| undrained(node, plugin));
+        let outcome = early_failure(node, taken).or_else(|| undrained(node, plugin, reported));
         let outcome = outcome.map(Cow::Owned).or(reported.map(Cow::Borrowed));
         let is_involved =
             installed.is_some() || outcome.is_some() || taken.is_some() || !unclaimed.is_empty();

@@ -59,7 +59,7 @@ struct Assessment<'a> {
 }
 
 pub(crate) fn plan<'a>(round: &Round<'a>, release: &'a Release, orders: &mut Orders<'a>) {
-    if release.is_deleted() && !release.has_finalizer() {
+    if release.is_foreign || release.is_deleted() && !release.has_finalizer() {
         return;
     }
     if release.desired.is_ok() && !release.has_finalizer() {

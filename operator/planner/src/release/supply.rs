@@ -4,7 +4,7 @@ use refit_api::{Hold, HoldReason, Staging, Supply, SyncTask};
 
 use super::{
     Context,
-    dispatch::BATCH,
+    dispatch::batch,
     gates::{Wait, Waits},
     goal::{Goal, Lane},
     member::Member,
@@ -71,7 +71,9 @@ pub(super) fn stage<'a>(
         let Some(target) = goal.target.filter(|_| is_next) else { continue };
         let version = &target.revision.reference.version;
         let wanted = holders::digests(target.content_for(member.node).1, member.node);
-        if orders.staging.len() >= BATCH || member.node.is_staging(&cx.release.name, &wanted) {
+        if orders.staging.len() >= batch(members)
+            || member.node.is_staging(&cx.release.name, &wanted)
+        {
             continue;
         }
         // Credentials reach a node only sealed in a task.

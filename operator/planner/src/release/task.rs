@@ -63,5 +63,6 @@ pub(super) fn serves(task: &SyncTask, state: &State, member: &Member, goal: &Goa
 /// Whether the node's last task for `goal` expired. The next is made when the node returns.
 pub(super) fn has_expired(cx: &Context, state: &State, member: &Member, goal: &Goal) -> bool {
     let last = member.node.tasks.iter().rfind(|task| task.changes() == Some(&cx.release.name));
-    last.is_some_and(|it| it.reason() == Some(Reason::Expired) && serves(it, state, member, goal))
+    last.filter(|it| it.reason() == Some(Reason::Expired) && !member.node.has_gone_on(it))
+        .is_some_and(|it| serves(it, state, member, goal))
 }

@@ -11,10 +11,11 @@ pub(super) enum Calendar {
 }
 
 pub(super) fn at(windows: &[Window], now: Timestamp) -> Calendar {
-    // From yesterday, whose window may still be open, to this weekday next week.
+    // From yesterday, whose window may still be open, to this weekday in two weeks: a clock change
+    // can take away the one between.
     let openings = windows.iter().flat_map(|window| {
         let today = now.to_zoned(window.time_zone.0.clone()).date();
-        (-1..=7).filter_map(move |days| opening(window, today.checked_add(days.days()).ok()?))
+        (-1..=14).filter_map(move |days| opening(window, today.checked_add(days.days()).ok()?))
     });
     match openings.filter(|(_, end)| *end > now).min() {
         None => Calendar::Always,
@@ -31,7 +32,8 @@ fn opening(window: &Window, date: Date) -> Option<(Timestamp, Timestamp)> {
     }
     let last_date = if window.end > window.start { date } else { date.tomorrow().ok()? };
     let moment = |date: Date, time| window.time_zone.0.to_timestamp(date.to_datetime(time)).ok();
-    moment(date, window.start).zip(moment(last_date, window.end))
+    // A start in the hour that a clock skips moves on by that hour, perhaps past the end.
+    moment(date, window.start).zip(moment(last_date, window.end)).filter(|(start, end)| start < end)
 }
 
 #[cfg(test)]
@@ -76,6 +78,33 @@ mod tests {
         );
         for twice in ["2027-10-31T02:30+02", "2027-10-31T02:30+01"] {
             assert_eq!(at(&windows, time(twice)), OpenUntil(time("2027-10-31T04:00+01")));
+        }
+    }
+
+    #[test]
+    fn a_window_in_any_zone_is_open_when_it_says_so_around_every_kind_of_clock_change() {
+        let zones = ["Europe/Berlin", "Australia/Lord_Howe", "America/Santiago", "Pacific/Apia"];
+        // By an hour, by half of one, at midnight and by a whole day.
+        let jumps = zones.into_iter().flat_map(|name| {
+            let zone: refit_api::Zone = name.parse().unwrap();
+            let jumps = zone.0.following(time("2011-06-01T00:00Z")).take(4);
+            jumps.map(|jump| (name, jump.timestamp())).collect::<Vec<_>>()
+        });
+        let times = ["00:00", "00:30", "02:15", "02:45", "03:00", "23:30"];
+        for ((zone, jump), start) in jumps.flat_map(|it| times.map(|start| (it, start))) {
+            for end in times {
+                let windows =
+                    [from_value(json!({"start": start, "end": end, "timeZone": zone})).unwrap()];
+                for now in (-4..4).map(|half_hours| jump + (30 * half_hours).minutes()) {
+                    let (inside, until) = match at(&windows, now) {
+                        Always => panic!("{windows:?} is ignored at {now}"),
+                        OpenUntil(end) => (end - 1.second(), end),
+                        ClosedUntil(start) => (start, start),
+                    };
+                    assert!(now < until && until < now + 72.hours(), "{windows:?} at {now}");
+                    assert!(matches!(at(&windows, inside), OpenUntil(_)), "{windows:?} at {now}");
+                }
+            }
         }
     }
 }

@@ -171,10 +171,10 @@ fn rollback_also_takes_back_a_revision_that_never_passed() {
 
 #[test]
 fn status_stays_small_and_exact_when_a_whole_fleet_fails() {
-    let mut world = World::new(600);
-    world.apply(direct("broken", 600));
+    let mut world = World::new(5000);
+    world.apply(direct("broken", 5000));
     world.run(MINUTE);
-    assert_eq!((world.status().nodes.failed, world.status().failures.len()), (600, 10));
+    assert_eq!((world.status().nodes.failed, world.status().failures.len()), (5000, 10));
     assert!(json!(world.status()).to_string().len() < 32 * 1024);
 }
 

@@ -30,7 +30,7 @@ fn nodes_that_were_offline_beforehand_queue_and_hold_no_slot() {
 
     ["n1", "n2", "n3"].iter().for_each(|node| world.set_online(node, true));
     world.wait_for(|it| it.status().holds(ConditionKind::Converged));
-    assert_eq!(world.fleet.tasks.len(), 10);
+    assert_eq!(world.fleet.task_count(), 10);
 }
 
 #[test]
@@ -128,5 +128,5 @@ fn two_releases_take_turns_on_a_node() {
     world.run(SECOND);
     assert_eq!(world.tasks_in(TaskPhase::Running).len(), 4);
     world.run(10 * SECOND);
-    assert_eq!(world.tasks_in(TaskPhase::Succeeded).len(), 8);
+    assert_eq!((world.claims.len(), world.tasks_in(TaskPhase::Running).len()), (8, 0));
 }

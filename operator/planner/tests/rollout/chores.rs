@@ -46,12 +46,16 @@ fn a_users_task_expires_at_its_ttl() {
 
 #[test]
 fn an_answered_change_that_is_made_again_is_delivered_and_not_run() {
-    let mut world = World::settled_on(1, spec("1"));
-    let task = world.tasks_in(TaskPhase::Succeeded)[0].clone();
+    let mut world = World::new(1);
+    world.apply(spec("1"));
+    world.wait_for(|it| !it.tasks_in(TaskPhase::Running).is_empty());
+    let task = world.tasks_in(TaskPhase::Running)[0].clone();
+    world.run(HOUR);
     create(&mut world, task);
     world.run(MINUTE);
     assert!(world.fleet.records["n0"].spec.inbox[0].redelivery);
-    assert_eq!((world.tasks_in(TaskPhase::Succeeded).len(), world.claims.len()), (1, 0));
+    assert_eq!((world.fleet.task_count(), world.claims.len()), (1, 1));
+    assert!(world.tasks_in(TaskPhase::Pending).is_empty());
 }
 
 #[test]
@@ -71,4 +75,31 @@ fn inventories_are_fetched_a_few_at_a_time_and_only_when_they_differ() {
             world.fleet.report(Report::Inventory { node, hash: Some(hash.clone()), task });
         }
     }
+}
+
+#[test]
+fn a_node_gets_no_task_until_its_last_is_seen_to_have_ended() {
+    let mut world = World::new(1);
+    verify(&mut world, "first");
+    let stale = world.fleet.tasks["first"].clone();
+    world.run(SECOND);
+    let ended = world.fleet.tasks.insert(stale.id(), stale).unwrap();
+    verify(&mut world, "second");
+    world.run(SECOND);
+    assert_eq!(&*world.fleet.records["n0"].spec.inbox[0].task, "first");
+
+    world.fleet.insert(Object::Task(ended.into()));
+    world.run(SECOND);
+    assert_eq!(world.fleet.tasks["second"].phase(), TaskPhase::Succeeded);
+}
+
+#[test]
+fn a_claimed_task_whose_dispatch_is_lost_is_dispatched_again() {
+    let mut world = World::new(1);
+    world.apply(direct("1", 1));
+    let node = world.first_to_claim("1");
+    world.fleet.records.remove(&node);
+    world.run(MINUTE);
+    assert_eq!(world.version_on(&node), Some("1"));
+    assert!(world.tasks_in(TaskPhase::Running).is_empty());
 }

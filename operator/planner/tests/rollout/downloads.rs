@@ -37,7 +37,7 @@ fn a_dead_url_is_tried_by_one_node_at_a_time_and_within_bounds() {
     let writes = world.writes;
     world.run(20 * HOUR);
     assert_eq!(
-        (world.phase(), world.writes, world.fleet.tasks.len()),
+        (world.phase(), world.writes, world.fleet.task_count()),
         (Phase::Degraded, writes, 5)
     );
 }

@@ -189,3 +189,21 @@ fn the_startup_taint_is_lifted_once_the_required_plugins_are_healthy() {
     world.run(2 * SECOND);
     assert_eq!(world.hosts["new"].object["spec"]["taints"], json!(taints[1..]));
 }
+
+#[test]
+fn an_upgrade_of_the_sidecars_reinstalls_nothing_and_asks_a_node_that_was_too_old_again() {
+    let mut world = World::new(3);
+    world.change("n0", |host| host.fault = Some(Reason::Unsupported));
+    world.apply(spec("1"));
+    world.run(HOUR);
+    world.change("n0", |host| host.fault = None);
+    world.run(HOUR);
+    assert_eq!(world.count_on("1"), 2);
+
+    for record in world.fleet.records.values_mut() {
+        record.status.as_mut().unwrap().sidecar_version = Some("next".into());
+    }
+    world.fail_over();
+    world.run(HOUR);
+    assert_eq!((world.count_on("1"), world.claims.len()), (3, 3));
+}

@@ -83,7 +83,7 @@ fn the_next_steps_nodes_stage_during_a_bake_and_hold_no_slot() {
     world.run(MINUTE);
     let next = staged(&world);
     assert_eq!(
-        (world.hold(), next.len(), world.fleet.tasks.len()),
+        (world.hold(), next.len(), world.fleet.task_count()),
         (Some(HoldReason::Baking), 1, 1)
     );
     world.wait_for(|it| it.claims.len() == 2);

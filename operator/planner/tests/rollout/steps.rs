@@ -173,10 +173,10 @@ fn a_settled_fleet_writes_nothing_and_keeps_nothing_old() {
     let mut world = World::settled_on(8, spec("1"));
     world.apply(spec("2"));
     world.run(HOUR);
-    assert_eq!((world.fleet.tasks.len(), world.fleet.revisions.len()), (8, 1));
+    assert_eq!((world.fleet.task_count(), world.fleet.revisions.len()), (8, 1));
     let writes = world.writes;
     world.run(20 * HOUR);
     assert_eq!(world.writes, writes);
     world.run(4 * HOUR);
-    assert_eq!((world.fleet.tasks.len(), world.phase()), (0, Phase::Healthy));
+    assert_eq!((world.fleet.task_count(), world.phase()), (0, Phase::Healthy));
 }

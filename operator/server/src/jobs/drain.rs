@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client, ResourceExt,
-    api::{EvictParams, ListParams},
+    api::{DeleteParams, EvictParams, ListParams, Preconditions},
 };
 use refit_planner::{Drain, DrainState, Report};
 use tokio::time::sleep;
@@ -83,7 +83,7 @@ impl Evictor {
         let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
         let api = Api::<Pod>::namespaced(self.client.clone(), &namespace);
         let refusal = match pod.metadata.deletion_timestamp {
-            None => api.evict(&name, &EvictParams::default()).await.err(),
+            None => api.evict(&name, &only(&pod)).await.err(),
             Some(_) => None,
         };
         match refusal {
@@ -92,6 +92,13 @@ impl Evictor {
             None => format!("{namespace}/{name} is terminating"),
         }
     }
+}
+
+/// A StatefulSet gives a pod's name to its replacement, which by now may run on another node.
+fn only(pod: &Pod) -> EvictParams {
+    let preconditions = Some(Preconditions { uid: pod.uid(), resource_version: None });
+    let delete_options = Some(DeleteParams { preconditions, ..DeleteParams::default() });
+    EvictParams { delete_options, ..EvictParams::default() }
 }
 
 /// A DaemonSet's pod would come straight back, and a static pod cannot be evicted.
@@ -105,4 +112,19 @@ fn must_leave(pod: &Pod) -> bool {
         .iter()
         .any(|it| it.controller == Some(true) && it.kind == "DaemonSet");
     !has_ended && !is_daemon && !pod.annotations().contains_key("kubernetes.io/config.mirror")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn an_eviction_spares_a_later_pod_of_the_same_name() {
+        let pod = serde_json::from_value(json!({"metadata": {"uid": "first"}})).unwrap();
+        let request = kube::core::Request::new("/pods").evict("db-0", &only(&pod)).unwrap();
+        let body: Value = serde_json::from_slice(request.body()).unwrap();
+        assert_eq!(body["deleteOptions"], json!({"preconditions": {"uid": "first"}}));
+    }
 }

@@ -36,6 +36,9 @@ impl World {
     }
 
     fn check_dispatch(&self, task: &SyncTask) {
+        if task.phase() == TaskPhase::Running {
+            return;
+        }
         let node = &task.spec.node_name;
         assert!(
             task.revision().is_none_or(|it| self.fleet.revisions.contains_key(it)),

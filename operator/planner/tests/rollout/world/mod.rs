@@ -31,8 +31,6 @@ pub(crate) struct World {
     pub(crate) now: Timestamp,
     /// Every claim of an install so far: node and version.
     pub(crate) claims: Vec<(NodeName, String)>,
-    /// When set, each plan is carried out in part and in any order, as by a failing executor.
-    pub(crate) chaos: Option<fastrand::Rng>,
     /// What Prometheus answers, and what it was last asked.
     pub(crate) samples: Result<Vec<f64>, refit_api::Message>,
     pub(crate) last_query: Option<Query>,
@@ -79,7 +77,6 @@ impl World {
             writes: 0,
             now,
             claims: Vec::new(),
-            chaos: None,
             samples: Ok(Vec::new()),
             last_query: None,
             drain: DrainState::Done,
@@ -217,12 +214,8 @@ impl World {
     }
 
     fn operate(&mut self) -> (bool, Option<Timestamp>) {
-        let mut plan = self.planner.plan(&self.fleet, self.now);
+        let plan = self.planner.plan(&self.fleet, self.now);
         let has_acted = self.run_jobs(&plan) || !plan.actions.is_empty();
-        if let Some(rng) = &mut self.chaos {
-            rng.shuffle(&mut plan.actions);
-            plan.actions.truncate(rng.usize(..=plan.actions.len()));
-        }
         for action in plan.actions {
             self.check_before(&action);
             self.carry_out(action);
@@ -232,7 +225,7 @@ impl World {
 
     /// True if any reported.
     fn run_jobs(&mut self, plan: &Plan) -> bool {
-        self.fleet.keep_reports_for(plan);
+        self.fleet.follow(plan);
         let mut reports = Vec::new();
         let ended = self.fleet.tasks.values().filter(|task| task.phase().is_final());
         let unaudited = ended.map(SyncTask::nonce).filter(|it| !self.fleet.audited().contains(*it));

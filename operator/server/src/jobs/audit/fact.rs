@@ -1,11 +1,14 @@
 //! What there is to audit. Each fact is read from stored state, so any leader can derive it again.
 
-use std::hash::{BuildHasher, Hash};
+use std::{
+    hash::{BuildHasher, Hash, RandomState},
+    sync::LazyLock,
+};
 
 use jiff::Timestamp;
 use refit_api::{
     BadHolder, Decision, Digest, Flaw, Forwarded, KeyBinding, Message, NodeCapability, NodeName,
-    Reason, Rejection, SyncTask, TaskName, TaskPhase,
+    Reason, Rejection, SyncTask, TaskName,
 };
 use refit_planner::{Fleet, Plan, Release, Unsupported, Word};
 use refit_protocol::{Id, verify_receipt};
@@ -24,12 +27,11 @@ pub(super) enum Fact<'a> {
     NodeKey(&'a NodeName, &'a NodeCapability, &'a KeyBinding),
     OperatorKey(&'a str),
     Unsupported(&'a Release, &'a Unsupported),
-    Task(&'a SyncTask, &'a Fleet),
+    /// With its node's record.
+    Task(&'a SyncTask, Option<&'a NodeCapability>),
     /// A task as its node has answered it through this carrier. It is the same fact as the task
     /// that the node will store, so whichever is seen first is the one recorded.
     Forwarded(Box<SyncTask>, &'a NodeName, &'a Fleet),
-    /// Nothing to record. It keeps a forwarded receipt in mind after its carrier has dropped it.
-    Running(&'a SyncTask),
     /// With its carrier.
     BadStatement(&'a NodeName, &'a Forwarded, Flaw),
 }
@@ -68,7 +70,7 @@ pub(super) fn all<'a>(fleet: &'a Fleet, plan: &'a Plan) -> impl Iterator<Item = 
     let unsupported = (plan.unsupported.iter())
         .filter_map(|it| Some(Fact::Unsupported(fleet.releases.get(&it.release)?, it)));
     let finished = fleet.tasks.values().filter(|task| task.phase().is_final());
-    let tasks = finished.map(move |task| Fact::Task(task, fleet));
+    let tasks = finished.map(move |task| Fact::Task(task, fleet.records.get(&task.spec.node_name)));
     let forwarded = fleet.forwarded().filter_map(move |(carrier, forwarded)| {
         match fleet.check_forwarded(forwarded)? {
             Ok(Word::Receipt(task)) => Some(Fact::Forwarded(task, carrier, fleet)),
@@ -76,9 +78,14 @@ pub(super) fn all<'a>(fleet: &'a Fleet, plan: &'a Plan) -> impl Iterator<Item = 
             Err(flaw) => Some(Fact::BadStatement(carrier, forwarded, flaw)),
         }
     });
-    let running = fleet.tasks.values().filter(|task| task.phase() == TaskPhase::Running);
     let fleeting = decisions.chain(rejections).chain(bad_holders).chain(forwarded);
-    fleeting.chain(keys).chain(unsupported).chain(tasks).chain(running.map(Fact::Running))
+    fleeting.chain(keys).chain(unsupported).chain(tasks)
+}
+
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
+pub(super) fn fingerprint_of_task(nonce: &str) -> u64 {
+    HASHER.hash_one(Identity::Task { nonce })
 }
 
 impl<'a> Fact<'a> {
@@ -101,7 +108,7 @@ impl<'a> Fact<'a> {
                 let release = release.metadata.uid.as_deref();
                 Identity::Unsupported { release, revision, node, cause }
             }
-            Self::Task(task, _) | Self::Running(task) => Identity::Task { nonce: task.nonce() },
+            Self::Task(task, _) => Identity::Task { nonce: task.nonce() },
             Self::Forwarded(ref task, ..) => Identity::Task { nonce: task.nonce() },
             Self::BadStatement(carrier, Forwarded { node, statement, signature }, _) => {
                 Identity::BadStatement { carrier, node, statement, signature }
@@ -118,16 +125,17 @@ impl<'a> Fact<'a> {
             Self::NodeKey(_, _, binding) => Some(binding.since),
             Self::Task(task, _) => task.status.as_ref()?.finished_at,
             Self::Forwarded(task, ..) => task.status.as_ref()?.finished_at,
-            Self::OperatorKey(_)
-            | Self::Unsupported(..)
-            | Self::Running(_)
-            | Self::BadStatement(..) => None,
+            Self::OperatorKey(_) | Self::Unsupported(..) | Self::BadStatement(..) => None,
         }
     }
 
     /// Quick enough to take of every fact after every plan, but good only within this process.
-    pub(super) fn fingerprint(&self, hasher: &impl BuildHasher) -> u64 {
-        hasher.hash_one(self.identity())
+    pub(super) fn fingerprint(&self) -> u64 {
+        HASHER.hash_one(self.identity())
+    }
+
+    pub(super) fn entry(&self) -> (u64, Mark) {
+        (self.fingerprint(), self.mark())
     }
 
     pub(super) fn mark(&self) -> Mark {
@@ -135,8 +143,9 @@ impl<'a> Fact<'a> {
         Mark(self.time().map_or(0, Timestamp::as_millisecond), u64::from_be_bytes(id.0))
     }
 
-    pub(super) fn has_records(&self) -> bool {
-        !matches!(self, Self::Running(_))
+    /// Whether it is of a task, and so lasts until that is deleted, in view or not.
+    pub(super) fn is_lasting(&self) -> bool {
+        matches!(self, Self::Task(..) | Self::Forwarded(..))
     }
 
     /// The nonce of the task that may be deleted once this fact is in the trail.
@@ -152,17 +161,16 @@ impl<'a> Fact<'a> {
             let id = Digest::of_json(&(self.identity(), subject)).hex()[..32].into();
             Record::new(id, self.time().unwrap_or(now), kind, body)
         };
-        let finished = |task: &SyncTask, carrier, fleet: &Fleet| {
-            let (body, alarms) = describe(task, carrier, fleet.records.get(&task.spec.node_name));
+        let finished = |task, carrier, node| {
+            let (body, alarms) = describe(task, carrier, node);
             let alarms = alarms.into_iter().map(|alarm| record("Security", alarm));
             [record("Task", body)].into_iter().chain(alarms).collect()
         };
         let only = match *self {
-            Self::Task(task, fleet) => return finished(task, None, fleet),
+            Self::Task(task, node) => return finished(task, None, node),
             Self::Forwarded(ref task, carrier, fleet) => {
-                return finished(task, Some(carrier), fleet);
+                return finished(task, Some(carrier), fleet.records.get(&task.spec.node_name));
             }
-            Self::Running(_) => return Vec::new(),
             Self::BadStatement(carrier, Forwarded { node, .. }, flaw) => {
                 let message =
                     format!("{carrier} forwarded a statement that is not {node}'s: {flaw}");

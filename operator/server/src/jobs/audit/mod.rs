@@ -2,6 +2,7 @@
 
 mod bookmark;
 mod cursor;
+mod earlier;
 mod fact;
 mod record;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use jiff::Timestamp;
 use kube::{Api, api::ObjectMeta};
 use parking_lot::Mutex;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
+use refit_api::SyncTask;
 use refit_planner::{Event, Fleet, Plan, Report};
 use refit_service::{ApiClock, backoff, register};
 use serde_json::json;
@@ -28,6 +30,7 @@ use tracing::warn;
 use self::{
     bookmark::Bookmark,
     cursor::Progress,
+    earlier::Earlier,
     record::{Body, Record},
     trail::Trail,
     webhook::Webhook,
@@ -88,8 +91,9 @@ struct Shared {
     audit: Audit,
     fence: Fence,
     reporter: Reporter,
-    /// Set once the cursor has been read.
+    /// Set once the cursor and the earlier tasks have been read.
     trail: OnceLock<Mutex<Trail>>,
+    earlier: Mutex<Earlier>,
     queued: Notify,
     moved: Notify,
 }
@@ -102,12 +106,14 @@ impl Auditor {
             fence: fence.clone(),
             reporter: reporter.clone(),
             trail: OnceLock::new(),
+            earlier: Mutex::default(),
             queued: Notify::new(),
             moved: Notify::new(),
         });
         let bookmark = Bookmark(Api::namespaced(connection.client.clone(), &options.namespace));
+        let job = shared.clone().run(bookmark, Api::all(connection.client.clone()));
         Self {
-            _job: AbortOnDropHandle::new(tokio::spawn(shared.clone().run(bookmark))),
+            _job: AbortOnDropHandle::new(tokio::spawn(job)),
             shared,
             recorder: Recorder::new(connection, &options.identity),
             clock: connection.clock.clone(),
@@ -115,12 +121,12 @@ impl Auditor {
     }
 
     pub(super) fn follow(&self, fleet: &Fleet, plan: &Plan) {
-        let Shared { audit, fence, reporter, trail, queued, moved } = &*self.shared;
+        let Shared { audit, fence, reporter, trail, earlier, queued, moved } = &*self.shared;
         let Some(trail) = trail.get().filter(|_| fence.is_open()) else { return };
         // Held until the records are logged, so that no cursor covers one that is not.
         let mut trail = trail.lock();
         let now = self.clock.now();
-        let review = trail.review(|| fact::all(fleet, plan), now);
+        let review = trail.review(|| fact::all(fleet, plan), fleet.deleted_tasks(), now);
         review.to_log.iter().for_each(|record| self.publish(record, fleet, now));
         audit.backlog.set(review.backlog as i64);
         if review.backlog > 0 {
@@ -131,6 +137,10 @@ impl Auditor {
         }
         if review.has_more || !review.audited.is_empty() {
             reporter.send(Report::Audited(review.audited)).ok();
+        }
+        let portion = if review.has_more { Vec::new() } else { earlier.lock().next_portion() };
+        if !portion.is_empty() {
+            reporter.send(Report::EarlierTasks(portion)).ok();
         }
     }
 
@@ -162,14 +172,15 @@ impl Drop for Auditor {
 }
 
 impl Shared {
-    async fn run(self: Arc<Self>, bookmark: Bookmark) {
-        let stored = bookmark.load().await;
+    async fn run(self: Arc<Self>, bookmark: Bookmark, tasks: Api<SyncTask>) {
+        let (stored, (earlier, marks)) = tokio::join!(bookmark.load(), Earlier::list(&tasks));
+        *self.earlier.lock() = earlier;
         let handed_over = self.audit.handover.lock().clone();
         if handed_over.is_some() {
             self.moved.notify_one();
         }
         let inherited = stored.iter().cloned().chain(handed_over).collect();
-        let trail = Trail::new(self.audit.webhook.is_some(), inherited);
+        let trail = Trail::new(self.audit.webhook.is_some(), inherited, marks);
         let trail = self.trail.get_or_init(|| Mutex::new(trail));
         self.ask_for_review();
         tokio::join!(self.deliver(trail), self.keep_cursor(trail, &bookmark, stored));

@@ -7,12 +7,13 @@ use refit_api::{
     Flaw, Forwarded, KeyBinding, NodeCapability, NodeCapabilitySpec, NodeCapabilityStatus,
     Operation, Reason, Rejection, Statement, SyncTask, SyncTaskSpec, SyncTaskStatus, TaskPhase,
 };
-use refit_planner::{Fleet, Object, Plan};
+use refit_planner::{Fleet, Kind, Object, Plan};
 use refit_protocol::NodeKey;
 use serde_json::{Value, json};
 
 use super::{
-    fact,
+    cursor::{MAX_RUNS, Progress},
+    fact::{self, Fact},
     record::Record,
     trail::{FACTS_AT_ONCE, QUEUE, Review, Trail},
 };
@@ -42,11 +43,16 @@ fn add_node(fleet: &mut Fleet, status: NodeCapabilityStatus) {
     fleet.insert(Object::Record(record.into()));
 }
 
+fn trail_after(last: Option<&Trail>, has_webhook: bool) -> Trail {
+    Trail::new(has_webhook, Vec::from_iter(last.and_then(Trail::progress)), vec![])
+}
+
 /// Reviews until there is no more to take on.
 fn settle(trail: &mut Trail, fleet: &Fleet) -> Review {
     let (plan, mut all) = (Plan::default(), Review::default());
     loop {
-        let review = trail.review(|| fact::all(fleet, &plan), Timestamp::UNIX_EPOCH);
+        let review =
+            trail.review(|| fact::all(fleet, &plan), fleet.deleted_tasks(), Timestamp::UNIX_EPOCH);
         assert!(review.to_log.len() <= 3 * FACTS_AT_ONCE);
         all.to_log.extend(review.to_log);
         all.audited.extend(review.audited);
@@ -66,12 +72,12 @@ fn deliver(trail: &mut Trail) -> Vec<Record> {
 #[test]
 fn a_finished_task_is_logged_and_reported_once() {
     let fleet = fleet([task(0, TaskPhase::Cancelled), task(1, TaskPhase::Running)]);
-    let mut trail = Trail::new(false, vec![]);
+    let mut trail = trail_after(None, false);
     let first = settle(&mut trail, &fleet);
     assert_eq!((first.to_log.len(), first.audited), (1, vec!["uid0".into()]));
     let again = settle(&mut trail, &fleet);
     assert!(again.to_log.is_empty() && again.audited.is_empty() && !again.has_moved);
-    assert_eq!(settle(&mut Trail::new(false, vec![]), &fleet).to_log, first.to_log);
+    assert_eq!(settle(&mut trail_after(None, false), &fleet).to_log, first.to_log);
 }
 
 #[test]
@@ -88,7 +94,7 @@ fn forged_receipts_bad_downloads_and_dropped_dispatches_are_security_events() {
         NodeCapabilityStatus { public_key, rejections: vec![rejection], ..Default::default() };
     add_node(&mut fleet, status);
 
-    let records = settle(&mut Trail::new(false, vec![]), &fleet).to_log;
+    let records = settle(&mut trail_after(None, false), &fleet).to_log;
     assert_eq!(records.iter().map(|record| &record.id).collect::<BTreeSet<_>>().len(), 5);
     let gist = |it: Value| json!([it["task"], it["receipt"], it["subject"], it["reason"]]);
     let expected = json!([
@@ -105,7 +111,7 @@ fn forged_receipts_bad_downloads_and_dropped_dispatches_are_security_events() {
 fn a_dead_webhook_holds_back_deletion_but_not_the_log() {
     let count = 2 * QUEUE;
     let mut fleet = cancelled(count);
-    let mut trail = Trail::new(true, vec![]);
+    let mut trail = trail_after(None, true);
     let outage = settle(&mut trail, &fleet);
     assert_eq!((outage.to_log.len(), outage.backlog, outage.audited.len()), (count, count, 0));
 
@@ -130,15 +136,33 @@ fn a_dead_webhook_holds_back_deletion_but_not_the_log() {
 
 #[test]
 fn the_next_leader_sends_each_destination_only_what_it_lacks() {
-    let mut first = Trail::new(true, vec![]);
+    let mut first = trail_after(None, true);
     settle(&mut first, &cancelled(100));
     let sent = deliver(&mut first);
 
-    let mut next = Trail::new(true, first.progress().into_iter().collect());
+    let mut next = trail_after(Some(&first), true);
     let review = settle(&mut next, &cancelled(101));
     assert_eq!((review.to_log.len(), review.audited.len()), (1, sent.len()));
     let ids: BTreeSet<_> = deliver(&mut next).into_iter().chain(sent).map(|it| it.id).collect();
     assert_eq!(ids.len(), 101);
+}
+
+#[test]
+fn tasks_that_are_out_of_view_stay_in_the_cursor_until_they_are_deleted() {
+    let (all, mut first) = (cancelled(3 * MAX_RUNS), trail_after(None, false));
+    settle(&mut first, &all);
+    settle(&mut first, &Fleet::default());
+
+    let earlier = all.tasks.values().map(|task| Fact::Task(task, None).entry()).collect();
+    let mut next = Trail::new(false, Vec::from_iter(first.progress()), earlier);
+    settle(&mut next, &Fleet::default());
+    let review = settle(&mut next, &all);
+    assert_eq!((review.to_log.len(), review.audited.len()), (0, all.tasks.len()));
+
+    let mut emptied = all.clone();
+    all.tasks.keys().for_each(|name| emptied.remove(Kind::Task, name));
+    settle(&mut next, &emptied);
+    assert_eq!(next.progress(), Some(Progress::default()));
 }
 
 /// Node `n` has claimed a task. Gives the task as it will be stored, and its statement of that.
@@ -162,7 +186,7 @@ fn carry(fleet: &mut Fleet, carrier: &str, forwarded: &[Forwarded]) {
 #[test]
 fn a_forwarded_receipt_is_recorded_once_and_its_task_is_kept_until_it_is_stored() {
     let (mut cut_off, answered, statement) = cut_off(&NodeKey::generate());
-    let mut trail = Trail::new(false, vec![]);
+    let mut trail = trail_after(None, false);
     assert_eq!(settle(&mut trail, &cut_off).to_log, []);
     for carrier in ["p", "q"] {
         carry(&mut cut_off, carrier, std::slice::from_ref(&statement));
@@ -172,7 +196,7 @@ fn a_forwarded_receipt_is_recorded_once_and_its_task_is_kept_until_it_is_stored(
     let gist = ["result", "receipt", "forwardedBy"].map(|field| json!(record)[field].clone());
     assert_eq!(gist, ["Succeeded", "Verified", "p"]);
     assert!(forwarded.audited.is_empty());
-    let successor = Trail::new(false, trail.progress().into_iter().collect());
+    let successor = trail_after(Some(&trail), false);
 
     for carrier in ["p", "q"] {
         carry(&mut cut_off, carrier, &[]);
@@ -183,7 +207,7 @@ fn a_forwarded_receipt_is_recorded_once_and_its_task_is_kept_until_it_is_stored(
         let stored = settle(&mut leader, &cut_off);
         assert_eq!((stored.to_log, stored.audited), (vec![], vec!["uid1".into()]));
     }
-    assert_eq!(settle(&mut Trail::new(false, vec![]), &cut_off).to_log[0].id, record.id);
+    assert_eq!(settle(&mut trail_after(None, false), &cut_off).to_log[0].id, record.id);
 }
 
 #[test]
@@ -191,7 +215,7 @@ fn a_statement_that_its_carrier_reworded_is_a_security_event_and_no_result() {
     let (mut fleet, _, mut forwarded) = cut_off(&NodeKey::generate());
     forwarded.statement = forwarded.statement.replace("Succeeded", "Failed");
     carry(&mut fleet, "p", &[forwarded]);
-    let records = json!(settle(&mut Trail::new(false, vec![]), &fleet).to_log);
+    let records = json!(settle(&mut trail_after(None, false), &fleet).to_log);
     let gist = ["kind", "node", "subject", "reason"].map(|field| records[0][field].clone());
     assert_eq!(gist, ["Security", "p", "Statement", "BadSignature"]);
     assert_eq!(records[1], Value::Null);
@@ -203,7 +227,7 @@ fn a_statement_that_a_new_task_or_a_new_key_has_overtaken_raises_no_alarm() {
     let (mut fleet, answered, forwarded) = cut_off(&key);
     carry(&mut fleet, "p", &[forwarded]);
     let kinds = |fleet: &Fleet| -> Vec<_> {
-        let records = settle(&mut Trail::new(false, vec![]), fleet).to_log;
+        let records = settle(&mut trail_after(None, false), fleet).to_log;
         records.into_iter().map(|record| record.kind).collect()
     };
     fleet.tasks.get_mut(&answered.id()).unwrap().metadata.uid = Some("again".into());

@@ -1,20 +1,17 @@
 //! How far each fact has come on its way to the log and the webhook. It does no I/O.
 
-use std::{
-    collections::{HashMap, HashSet, VecDeque},
-    hash::RandomState,
-};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use jiff::Timestamp;
 
 use super::{
     cursor::{Cursor, MAX_RUNS, Mark, Progress},
-    fact::Fact,
+    fact::{Fact, fingerprint_of_task},
     record::Record,
 };
 
 /// How many facts are turned into records between two plans, since a receipt takes time to verify.
-pub(super) const FACTS_AT_ONCE: usize = 128;
+pub(super) const FACTS_AT_ONCE: usize = 512;
 /// How many facts wait in memory for the webhook. The rest are derived again once there is room.
 pub(super) const QUEUE: usize = 1024;
 /// A task stays until it is delivered and other facts may not, so tasks leave room for those.
@@ -25,7 +22,6 @@ pub(super) struct Trail {
     has_webhook: bool,
     /// What earlier leaders have sent, until the first review has used it.
     inherited: Option<Vec<Progress>>,
-    hasher: RandomState,
     /// By fingerprint.
     entries: HashMap<u64, Entry>,
     reviews: u64,
@@ -39,6 +35,7 @@ struct Entry {
     is_reported: bool,
     /// The last review that saw the fact.
     review: u64,
+    is_lasting: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,21 +59,28 @@ pub(super) struct Review {
 }
 
 impl Trail {
-    pub(super) fn new(has_webhook: bool, inherited: Vec<Progress>) -> Self {
+    /// `earlier` are the tasks that are not yet in view, by fingerprint.
+    pub(super) fn new(
+        has_webhook: bool,
+        inherited: Vec<Progress>,
+        earlier: Vec<(u64, Mark)>,
+    ) -> Self {
+        let entry = |(key, mark)| (key, Entry::new(mark, true, has_webhook));
         Self {
             has_webhook,
             inherited: Some(inherited),
-            hasher: RandomState::new(),
-            entries: HashMap::new(),
+            entries: earlier.into_iter().map(entry).collect(),
             reviews: 0,
             queue: VecDeque::new(),
         }
     }
 
-    /// `facts` gives all that there are now. The caller logs what it is told to before all else.
+    /// `facts` gives all that are in view, and `deleted` has the nonces of the tasks that have gone
+    /// since the last review. The caller logs what it is told to before all else.
     pub(super) fn review<'a, Facts: Iterator<Item = Fact<'a>>>(
         &mut self,
         facts: impl Fn() -> Facts,
+        deleted: &[String],
         now: Timestamp,
     ) -> Review {
         if let Some(inherited) = self.inherited.take() {
@@ -86,13 +90,9 @@ impl Trail {
         let mut review = Review::default();
         let mut allowance = FACTS_AT_ONCE;
         for fact in facts() {
-            let key = fact.fingerprint(&self.hasher);
-            if !fact.has_records() {
-                self.entries.entry(key).and_modify(|entry| entry.review = self.reviews);
-                continue;
-            }
+            let key = fact.fingerprint();
             let entry =
-                self.entries.entry(key).or_insert_with(|| Entry::new(&fact, self.has_webhook));
+                self.entries.entry(key).or_insert_with(|| Entry::of(&fact, self.has_webhook));
             if std::mem::replace(&mut entry.review, self.reviews) == self.reviews {
                 continue;
             }
@@ -123,7 +123,10 @@ impl Trail {
         review.backlog += self.queue.len();
 
         let known = self.entries.len();
-        self.entries.retain(|_, entry| entry.review == self.reviews);
+        for nonce in deleted {
+            self.entries.remove(&fingerprint_of_task(nonce));
+        }
+        self.entries.retain(|_, entry| entry.is_lasting || entry.review == self.reviews);
         // A fact that is gone spoils the checksum of its run, which matters if it had company.
         let has_spoilt_a_run = self.entries.len() < known && known > MAX_RUNS;
         review.has_moved = has_spoilt_a_run || !review.to_log.is_empty();
@@ -131,9 +134,7 @@ impl Trail {
     }
 
     fn inherit<'a>(&mut self, facts: impl Iterator<Item = Fact<'a>>, inherited: &[Progress]) {
-        let entry =
-            |fact: Fact| (fact.fingerprint(&self.hasher), Entry::new(&fact, self.has_webhook));
-        self.entries = facts.filter(Fact::has_records).map(entry).collect();
+        self.entries.extend(facts.map(|it| (it.fingerprint(), Entry::of(&it, self.has_webhook))));
         let mut marks: Vec<_> = self.entries.values().map(|entry| entry.mark).collect();
         marks.sort_unstable();
         let logged: HashSet<_> = inherited.iter().flat_map(|it| it.log.covered(&marks)).collect();
@@ -172,8 +173,12 @@ impl Trail {
 }
 
 impl Entry {
-    fn new(fact: &Fact, has_webhook: bool) -> Self {
+    fn new(mark: Mark, is_lasting: bool, has_webhook: bool) -> Self {
         let delivery = if has_webhook { Delivery::Due } else { Delivery::Done };
-        Self { mark: fact.mark(), is_logged: false, delivery, is_reported: false, review: 0 }
+        Self { mark, is_logged: false, delivery, is_reported: false, review: 0, is_lasting }
+    }
+
+    fn of(fact: &Fact, has_webhook: bool) -> Self {
+        Self::new(fact.mark(), fact.is_lasting(), has_webhook)
     }
 }

@@ -1,0 +1,28 @@
+//! When to plan again. A plan reads the whole fleet, so in a busy one it must not follow each change.
+
+use std::time::Duration;
+
+/// A busy operator spends about one part in this many on planning.
+const DUTY: u32 = 20;
+/// How many changes and open tasks it takes to wait for one more plan's length.
+const WORK_PER_PART: usize = 4;
+
+/// How long after a plan that took `cost` the next one begins, at the earliest. The more nodes are
+/// at work, the more it gains by waiting for them. One node alone is never kept waiting, and bad
+/// news only for long enough that a storm of it leaves time to write.
+pub(crate) fn rest(cost: Duration, work: usize, is_alarmed: bool) -> Duration {
+    let most = if is_alarmed { 1 } else { DUTY - 1 };
+    cost * u32::try_from(work / WORK_PER_PART).map_or(most, |parts| parts.min(most))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_busy_fleet_with_no_bad_news_waits_long() {
+        let cost = Duration::from_millis(10);
+        let rests = [(3, false), (5000, true), (5000, false)];
+        assert_eq!(rests.map(|(work, alarm)| rest(cost, work, alarm).as_millis()), [0, 10, 190]);
+    }
+}
