@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use anyhow::Context;
 use axum::body::{Body, to_bytes};
-use http::{HeaderValue, Request, Response, Uri, header};
+use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::{Config, client::ConfigExt};
 use prometheus::Registry;
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tower::{BoxError, ServiceBuilder, service_fn};
 
 use crate::{
@@ -40,14 +43,25 @@ pub struct Connection {
 impl Connection {
     /// Uses `KUBECONFIG` or else the pod's service account, and never a proxy. It sends nothing yet.
     ///
-    /// A call fails unless it has its whole answer within `deadline`; a watch, its headers.
+    /// A call fails unless it has its whole answer within `deadline`; a watch, its headers. A 429
+    /// is held back for its `Retry-After`, up to `deadline` again, so that no caller retries sooner.
     pub async fn open(
         user_agent: &'static str,
         deadline: Duration,
         registry: &Registry,
     ) -> anyhow::Result<Self> {
-        let mut config =
+        let config =
             Config::infer().await.context("no API server: set KUBECONFIG, or run in a pod")?;
+        Self::to(config, user_agent, deadline, registry)
+    }
+
+    /// Like [`Self::open`], with the server and the credentials of `config`.
+    pub fn to(
+        mut config: Config,
+        user_agent: &'static str,
+        deadline: Duration,
+        registry: &Registry,
+    ) -> anyhow::Result<Self> {
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(user_agent)));
         let tls = config
             .rustls_https_connector_with_connector(tcp())
@@ -90,6 +104,12 @@ fn is_watch(uri: &Uri) -> bool {
     uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"))
 }
 
+/// The API server gives whole seconds, and more of them the longer it has been overloaded.
+fn retry_after(response: &Response<Body>) -> Option<Duration> {
+    let seconds = response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    (response.status() == StatusCode::TOO_MANY_REQUESTS).then(|| Duration::from_secs(seconds))
+}
+
 /// Reads the body here, because a deadline on the headers alone would let a call hang.
 async fn complete(
     call: Call,
@@ -107,6 +127,9 @@ async fn complete(
     match timeout(deadline, whole).await {
         Ok(Ok(response)) => {
             call.answered(response.status(), response.headers());
+            if let Some(pause) = retry_after(&response) {
+                sleep(pause.min(deadline)).await;
+            }
             Ok(response)
         }
         Ok(Err(error)) => {

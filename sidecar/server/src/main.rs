@@ -1,23 +1,15 @@
-//! `refit-sidecar`: wires the task machine, the host and the heartbeats to the API server.
+//! `refit-sidecar`: one sidecar, on the host that it runs on.
 
-mod api;
-mod driver;
-mod forwarding;
-mod membership;
-mod mesh;
-mod metrics;
-mod options;
-mod sharing;
-mod start;
-mod store;
+mod memory;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use refit_sidecar::{Options, serve};
 
 fn main() -> ExitCode {
     refit_host::run_shim_if_asked();
-    let options = options::Options::parse();
+    let options = Options::parse();
     options.logs.init();
     match run(options) {
         Ok(()) => ExitCode::SUCCESS,
@@ -28,10 +20,11 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(options: options::Options) -> anyhow::Result<()> {
+fn run(options: Options) -> anyhow::Result<()> {
     // One thread is enough for one watch, and each more would cost memory on every node.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(start::serve(options));
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = memory::keep_low(&mut runtime).enable_all().build()?;
+    let result = runtime.block_on(serve(options));
     runtime.shutdown_background();
     result
 }

@@ -21,7 +21,7 @@ const EDGE_BANDWIDTH: ByteSize = ByteSize::mib(1);
 /// It finds the API server through KUBECONFIG, or else its pod's service account.
 #[derive(Debug, clap::Parser)]
 #[command(version)]
-pub(crate) struct Options {
+pub struct Options {
     /// The namespace that Refit is installed in
     #[arg(long, env = "REFIT_NAMESPACE")]
     pub(crate) namespace: String,
@@ -67,7 +67,7 @@ pub(crate) struct Options {
     #[command(flatten)]
     pub(crate) mesh: mesh::Options,
     #[command(flatten)]
-    pub(crate) logs: LogOptions,
+    pub logs: LogOptions,
 }
 
 #[derive(Clone, Copy, Debug, clap::Args)]

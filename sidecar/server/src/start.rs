@@ -2,32 +2,36 @@
 
 use std::{sync::Arc, time::Duration};
 
-use refit_host::Host;
+use axum::Router;
+use refit_protocol::NodeKey;
 use refit_service::{Admin, Connection, shutdown_token};
 use refit_tasks::Identity;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
+    Host, Options,
     api::NodeApi,
     driver::{self, Parts},
     forwarding::Forwarding,
     membership::Membership,
     mesh::{self, Mesh},
     metrics::Metrics,
-    options::Options,
     sharing::{Channel, Sharing},
     store::Store,
 };
 
+const USER_AGENT: &str = "refit-sidecar";
 const API_DEADLINE: Duration = Duration::from_secs(10);
 
-pub(crate) async fn serve(options: Options) -> anyhow::Result<()> {
+/// Runs this process's sidecar, until a signal stops it.
+pub async fn serve(options: Options) -> anyhow::Result<()> {
     let stop = shutdown_token()?;
     let admin = Admin::default();
-    let connection = Connection::open("refit-sidecar", API_DEADLINE, &admin.registry).await?;
+    let connection = Connection::open(USER_AGENT, API_DEADLINE, &admin.registry).await?;
     // This locks the state folder, so it comes before anything else that writes there.
-    let host = Host::open(options.host()).await?;
+    let host = refit_host::Host::open(options.host()).await?;
     let result = async {
-        driver::run(assemble(&options, &admin, connection, host.clone()).await?, stop).await;
+        driver::run(listen(&options, &admin, connection, host.clone()).await?, stop).await;
         Ok(())
     }
     .await;
@@ -35,25 +39,58 @@ pub(crate) async fn serve(options: Options) -> anyhow::Result<()> {
     result
 }
 
-async fn assemble(
+/// A sidecar that listens on no port, so that a process can hold thousands. It has no heartbeats
+/// and shares nothing. It runs until it is dropped.
+pub fn serve_alone<H: Host>(
+    options: &Options,
+    api_server: kube::Config,
+    host: H,
+) -> anyhow::Result<impl Future<Output = ()> + Send + use<H>> {
+    let admin = Admin::default();
+    let connection = Connection::to(api_server, USER_AGENT, API_DEADLINE, &admin.registry)?;
+    let key = Arc::new(mesh::load_or_create_key(&options.state_dir)?);
+    let mesh = Mesh::unplugged(&options.mesh, &options.node_name, options.node_ip, key.clone());
+    let (parts, _) = assemble(options, &admin, connection, host, key, mesh, None)?;
+    Ok(driver::run(parts, CancellationToken::new()))
+}
+
+/// Opens the ports for heartbeats, peers and probes.
+async fn listen(
     options: &Options,
     admin: &Admin,
     connection: Connection,
-    host: Host,
-) -> anyhow::Result<Parts> {
+    host: refit_host::Host,
+) -> anyhow::Result<Parts<refit_host::Host>> {
     let Options { node_name, node_ip, state_dir, .. } = options;
     let key = Arc::new(mesh::load_or_create_key(state_dir)?);
     let mesh = Mesh::start(&options.mesh, node_name, *node_ip, key.clone(), &admin.registry)?;
     let channel = options.sharing.then(|| Channel::new(key.clone()));
-    let (sharing, routes) =
-        Sharing::start(options, channel.clone(), &host, connection.clock.clone(), &admin.registry)?;
-    let (forwarding, statements) = Forwarding::new(channel.clone());
-    if let Some(channel) = &channel {
-        channel.serve(mesh.address(), routes.merge(statements));
+    let (parts, statements) =
+        assemble(options, admin, connection, host, key, mesh, channel.clone())?;
+    let clock = parts.connection.clock.clone();
+    let artifacts = parts.sharing.serve(options, &parts.host, clock, &admin.registry)?;
+    if let Some(channel) = channel {
+        channel.serve(parts.mesh.address(), artifacts.merge(statements));
     }
-    let probe = host.probe().clone();
     let (version, executor) = (env!("CARGO_PKG_VERSION"), options.executor());
-    tracing::info!(node = node_name, version, ?executor, class = %probe.class, "starting");
+    tracing::info!(node = node_name, version, ?executor, class = %parts.identity.class, "starting");
+    admin.serve(options.http_address(), parts.mesh.routes()).await?;
+    Ok(parts)
+}
+
+/// Also gives the routes that take statements on the channel.
+fn assemble<H: Host>(
+    options: &Options,
+    admin: &Admin,
+    connection: Connection,
+    host: H,
+    key: Arc<NodeKey>,
+    mesh: Mesh,
+    channel: Option<Channel>,
+) -> anyhow::Result<(Parts<H>, Router)> {
+    let Options { node_name, state_dir, .. } = options;
+    let (forwarding, statements) = Forwarding::new(channel.clone());
+    let probe = host.probe().clone();
     let parts = Parts {
         identity: Identity {
             node: node_name.as_str().into(),
@@ -64,7 +101,7 @@ async fn assemble(
             address: mesh.address().to_string(),
         },
         settings: options.settings(),
-        sharing,
+        sharing: Sharing::new(options, channel, &admin.registry)?,
         forwarding,
         api: NodeApi::new(&connection, &options.namespace, node_name),
         connection,
@@ -75,6 +112,5 @@ async fn assemble(
         metrics: Metrics::new(&admin.registry)?,
         registered: admin.readiness.gate("registration in the node's NodeCapability"),
     };
-    admin.serve(options.http_address(), parts.mesh.routes()).await?;
-    Ok(parts)
+    Ok((parts, statements))
 }

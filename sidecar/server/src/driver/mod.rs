@@ -12,7 +12,7 @@ use futures::{
 use jiff::Unit;
 use kube::runtime::watcher;
 use refit_api::{Digest, NodeCapability, REBOOT_ALLOWANCE};
-use refit_host::{Host, Lapse, Plugins, Prepared, Progress};
+use refit_host::{Lapse, Plugins, Progress};
 use refit_service::{Connection, Gate};
 use refit_tasks::{
     Agent, Event, Identity, Installed, Now, OnHost, Ready, Record, Refusal, Settings,
@@ -21,9 +21,10 @@ use tokio::{
     sync::{oneshot, watch},
     time::{Instant, sleep_until, timeout},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
+    Host,
     api::{NodeApi, describe},
     forwarding::{Forwarding, Offer},
     membership::Membership,
@@ -36,14 +37,14 @@ use crate::{
 /// How long a stop waits to say so in the node's status. Peers have had their goodbye by then.
 const STOP_DEADLINE: Duration = Duration::from_secs(2);
 
-pub(crate) struct Parts {
+pub(crate) struct Parts<H> {
     pub(crate) identity: Identity,
     pub(crate) settings: Settings,
     pub(crate) sharing: Sharing,
     pub(crate) forwarding: Forwarding,
     pub(crate) connection: Connection,
     pub(crate) api: NodeApi,
-    pub(crate) host: Host,
+    pub(crate) host: H,
     pub(crate) mesh: Mesh,
     pub(crate) membership: Membership,
     pub(crate) record: Store<Record>,
@@ -52,26 +53,26 @@ pub(crate) struct Parts {
 }
 
 /// What to tell the task machine, and for an install what to keep for the host.
-type Preparation = Result<(Ready, Option<Prepared>), refit_host::Failure>;
+type Preparation<H> = Result<(Ready, Option<<H as Host>::Prepared>), refit_host::Failure>;
 
-struct Driver {
-    parts: Parts,
+struct Driver<H: Host> {
+    parts: Parts<H>,
     agent: Agent,
     started: Instant,
     plugins: watch::Receiver<Plugins>,
     answers: FuturesUnordered<BoxFuture<'static, Event>>,
     /// Apart from `answers`, since dropping it is what cancels a download.
-    preparing: Option<BoxFuture<'static, Preparation>>,
+    preparing: Option<BoxFuture<'static, Preparation<H>>>,
     collecting: Option<BoxFuture<'static, Digest>>,
     progress: Progress,
-    prepared: Option<Prepared>,
+    prepared: Option<H::Prepared>,
     cancel_install: CancellationToken,
     /// For the offer that is being handled.
     refuse: Option<oneshot::Sender<Refusal>>,
 }
 
 /// Runs until `stop`, and then announces the stop.
-pub(crate) async fn run(parts: Parts, stop: CancellationToken) {
+pub(crate) async fn run(parts: Parts<impl Host>, stop: CancellationToken) {
     let mut driver = Driver::new(parts);
     driver.serve(stop).await;
     // A goodbye would end the absence that was announced for the reboot.
@@ -83,8 +84,8 @@ pub(crate) async fn run(parts: Parts, stop: CancellationToken) {
     }
 }
 
-impl Driver {
-    fn new(parts: Parts) -> Self {
+impl<H: Host> Driver<H> {
+    fn new(parts: Parts<H>) -> Self {
         let mut plugins = parts.host.plugins();
         let host = on_host(&plugins.borrow());
         plugins.mark_changed();
@@ -115,7 +116,8 @@ impl Driver {
         let mut rebooting = self.parts.host.rebooting();
         // A resumed change may have asked for its reboot already.
         rebooting.mark_changed();
-        tokio::spawn(api.clone().probe_while_unreachable(reachable.clone()));
+        let probe = api.clone().probe_while_unreachable(reachable.clone());
+        let _probing = AbortOnDropHandle::new(tokio::spawn(probe));
         self.handle(Event::Peers(self.parts.membership.last_peers())).await;
         loop {
             let deadline = self.agent.deadline().map(|uptime| sleep_until(self.started + uptime));

@@ -2,14 +2,15 @@
 
 use futures::FutureExt;
 use refit_api::{PluginName, SyncTaskStatus};
-use refit_host::{Host, Progress};
+use refit_host::Progress;
 use refit_tasks::{Answer, Applied, Event, Failure, Milestone, Order, Ready, Request};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use super::{Driver, Preparation};
+use crate::Host;
 
-impl Driver {
+impl<H: Host> Driver<H> {
     /// Only a save is waited for.
     pub(super) async fn start(&mut self, request: Request) {
         let (api, host) = (self.parts.api.clone(), self.parts.host.clone());
@@ -64,8 +65,8 @@ impl Driver {
                     secrets,
                 };
                 self.prepare(progress.clone(), async move {
-                    let prepared = host.prepare(request, progress).await?;
-                    Ok((Ready::Change(prepared.disruption()), Some(prepared)))
+                    let (prepared, disruption) = host.prepare(request, progress).await?;
+                    Ok((Ready::Change(disruption), Some(prepared)))
                 });
             }
             Request::PrepareRemoval(plugin) => self.prepare(Progress::default(), async move {
@@ -123,12 +124,12 @@ impl Driver {
     fn prepare(
         &mut self,
         progress: Progress,
-        preparation: impl Future<Output = Preparation> + Send + 'static,
+        preparation: impl Future<Output = Preparation<H>> + Send + 'static,
     ) {
         (self.progress, self.preparing) = (progress, Some(preparation.boxed()));
     }
 
-    pub(super) fn keep_prepared(&mut self, preparation: Preparation) -> Event {
+    pub(super) fn keep_prepared(&mut self, preparation: Preparation<H>) -> Event {
         self.preparing = None;
         Event::Prepared(preparation.map_err(failure).map(|(ready, prepared)| {
             self.prepared = prepared;
@@ -172,7 +173,7 @@ impl Driver {
     }
 }
 
-async fn verify(host: Host, plugins: Vec<PluginName>) -> Vec<(PluginName, Applied)> {
+async fn verify(host: impl Host, plugins: Vec<PluginName>) -> Vec<(PluginName, Applied)> {
     let mut repairs = Vec::new();
     for plugin in plugins {
         let repair = host.verify(plugin.clone()).await.map_err(failure);

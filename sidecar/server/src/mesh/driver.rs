@@ -25,7 +25,8 @@ pub(super) struct Driver {
     pub bulletin: watch::Sender<Option<Verified<Notice>>>,
     pub stale: Notify,
     state: Mutex<State>,
-    socket: UdpSocket,
+    /// With none, every packet is lost.
+    socket: Option<UdpSocket>,
     origin: Instant,
     deadline_moved: Notify,
 }
@@ -38,25 +39,31 @@ impl Driver {
             )
         })?;
         socket.set_nonblocking(true)?;
-        let driver = Arc::new(Self {
-            address: socket.local_addr()?,
-            suspicions: watch::Sender::default(),
-            bulletin: watch::Sender::default(),
-            stale: Notify::new(),
-            state: Mutex::new(state),
-            socket,
-            origin: Instant::now(),
-            deadline_moved: Notify::new(),
-        });
+        let unplugged = Self::unplugged(socket.local_addr()?, state);
+        let driver = Arc::new(Self { socket: Some(socket.try_clone()?), ..unplugged });
 
         let running = driver.clone();
         thread::Builder::new().name("heartbeat".into()).spawn(move || {
             let runtime = runtime::Builder::new_current_thread().enable_all().build();
-            if let Err(error) = runtime.and_then(|runtime| runtime.block_on(running.run())) {
+            if let Err(error) = runtime.and_then(|runtime| runtime.block_on(running.run(socket))) {
                 error!("heartbeats have stopped; restart the sidecar: {error}");
             }
         })?;
         Ok(driver)
+    }
+
+    /// With no socket and no thread.
+    pub(super) fn unplugged(address: SocketAddr, state: State) -> Self {
+        Self {
+            address,
+            suspicions: watch::Sender::default(),
+            bulletin: watch::Sender::default(),
+            stale: Notify::new(),
+            state: Mutex::new(state),
+            socket: None,
+            origin: Instant::now(),
+            deadline_moved: Notify::new(),
+        }
     }
 
     pub(super) fn read<T>(&self, read: impl FnOnce(&State, Time) -> T) -> T {
@@ -71,9 +78,9 @@ impl Driver {
     }
 
     /// Runs until the goodbye.
-    async fn run(&self) -> io::Result<()> {
-        let socket = tokio::net::UdpSocket::from_std(self.socket.try_clone()?)?;
-        while let Some(deadline) = self.read(|state, _| state.detector.poll_timeout()) {
+    async fn run(&self, socket: UdpSocket) -> io::Result<()> {
+        let socket = tokio::net::UdpSocket::from_std(socket)?;
+        while let Some(deadline) = self.read(|state, _| state.mesh.detector.poll_timeout()) {
             tokio::select! {
                 _ = socket.peek_sender() => {}
                 () = sleep_until((self.origin + deadline).into()) => {}
@@ -89,15 +96,16 @@ impl Driver {
         let (mut state, now) = self.lock();
         change(&mut state, now);
         self.receive(&mut state, now);
-        state.detector.handle_timeout(now);
+        state.mesh.detector.handle_timeout(now);
         self.flush(&mut state);
     }
 
     fn receive(&self, state: &mut State, now: Time) {
+        let Some(socket) = &self.socket else { return };
         // One byte more than allowed, so that a longer packet is not mistaken for its start.
         let mut buffer = [0; MAX_PACKET + 1];
         for _ in 0..BATCH {
-            match self.socket.recv_from(&mut buffer) {
+            match socket.recv_from(&mut buffer) {
                 Ok((length, source)) => state.receive(now, source, &buffer[..length]),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error) => debug!("cannot receive a heartbeat: {error}"),
@@ -106,18 +114,18 @@ impl Driver {
     }
 
     fn flush(&self, state: &mut State) {
-        while let Some(Transmit { to, packet }) = state.detector.poll_transmit() {
+        while let Some(Transmit { to, packet }) = state.mesh.detector.poll_transmit() {
             // A packet that cannot leave is a lost packet, which the protocol allows for.
-            if let Err(error) = self.socket.send_to(&packet, to) {
+            if let Some(Err(error)) = self.socket.as_ref().map(|it| it.send_to(&packet, to)) {
                 debug!(%to, "cannot send a heartbeat: {error}");
             }
         }
-        while let Some(Event { peer, change }) = state.detector.poll_event() {
+        while let Some(Event { peer, change }) = state.mesh.detector.poll_event() {
             info!(peer, ?change, "a peer's standing changed");
         }
-        publish(&self.suspicions, state.suspicions());
-        publish(&self.bulletin, state.gossip.bulletin().cloned());
-        if state.gossip.poll_stale() {
+        publish(&self.suspicions, state.mesh.suspicions());
+        publish(&self.bulletin, state.mesh.gossip.bulletin().cloned());
+        if state.mesh.gossip.poll_stale() {
             self.stale.notify_one();
         }
     }

@@ -9,7 +9,7 @@ use refit_heartbeat::{Peer, Report, Time};
 use refit_protocol::{Id, StateDigest};
 use serde::Serialize;
 
-use super::state::{State, suspicion};
+use super::state::State;
 
 #[derive(Serialize)]
 pub(super) struct Health {
@@ -73,7 +73,7 @@ struct Totals {
 
 impl Health {
     pub(super) fn of(state: &State, now: Time) -> Self {
-        let detector = &state.detector;
+        let detector = &state.mesh.detector;
         let latencies: Vec<_> = detector.reachable(now).filter_map(latency_ms).collect();
         let total_latency = latencies.iter().fold(0.0, |total, latency| total + latency);
         Self {
@@ -90,10 +90,10 @@ impl Health {
 
 impl Local {
     fn of(state: &State, now: Time) -> Self {
-        let (report, digest) = (state.detector.report(now), state.detector.digest());
+        let (report, digest) = (state.mesh.detector.report(now), state.mesh.detector.digest());
         let node = Node::new(state, &state.name, Some(report), Some(digest));
         let generation = |plugin: &PluginName| {
-            let generation = state.gossip.generations()?.0.get(&Id::of(plugin.as_bytes()))?;
+            let generation = state.mesh.gossip.generations()?.0.get(&Id::of(plugin.as_bytes()))?;
             Some((plugin.clone(), *generation))
         };
         Self {
@@ -112,7 +112,7 @@ impl Remote {
             last_seen: peer.last_heard().and_then(wall_time),
             ..Node::new(state, peer.name(), peer.report(), peer.digest())
         };
-        let suspicion = suspicion(peer).map(|it| it.level);
+        let suspicion = peer.status_entry().map(|it| it.level);
         Self { node, address: peer.address(), latency_ms: latency_ms(peer), suspicion }
     }
 }

@@ -50,7 +50,7 @@ const FAMILIES: &[Family] = &[
         help: "1 for each peer that this node suspects.",
         labels: &["peer", "level"],
         read: |state, _| {
-            let suspicions = state.suspicions().into_iter();
+            let suspicions = state.mesh.suspicions().into_iter();
             suspicions
                 .map(|it| (vec![it.node.to_string(), format!("{:?}", it.level)], 1.0))
                 .collect()
@@ -66,32 +66,32 @@ const FAMILIES: &[Family] = &[
         name: "refit_heartbeat_close_watch",
         help: "Whether this node is under close watch.",
         labels: &[],
-        read: |state, now| single(state.detector.report(now).close_watch.into()),
+        read: |state, now| single(state.mesh.detector.report(now).close_watch.into()),
     },
     Family {
         name: "refit_heartbeat_sent_total",
         help: "Packets sent.",
         labels: &[],
-        read: |state, _| single(state.detector.traffic().sent),
+        read: |state, _| single(state.mesh.detector.traffic().sent),
     },
     Family {
         name: "refit_heartbeat_sent_bytes_total",
         help: "Bytes sent, without IP and UDP headers.",
         labels: &[],
-        read: |state, _| single(state.detector.traffic().sent_bytes),
+        read: |state, _| single(state.mesh.detector.traffic().sent_bytes),
     },
     Family {
         name: "refit_heartbeat_accepted_total",
         help: "Packets accepted.",
         labels: &[],
-        read: |state, _| single(state.detector.traffic().accepted),
+        read: |state, _| single(state.mesh.detector.traffic().accepted),
     },
     Family {
         name: "refit_heartbeat_dropped_total",
         help: "Packets dropped. A few are Unproven or Stranger whenever a node starts.",
         labels: &["reason"],
         read: |state, _| {
-            let traffic = state.detector.traffic();
+            let traffic = state.mesh.detector.traffic();
             Dropped::ALL.map(|it| (vec![format!("{it:?}")], traffic.dropped(it) as f64)).into()
         },
     },
@@ -99,19 +99,19 @@ const FAMILIES: &[Family] = &[
         name: "refit_heartbeat_bulletin_epoch",
         help: "The leader epoch of this node's bulletin.",
         labels: &[],
-        read: |state, _| single(state.detector.digest().epoch),
+        read: |state, _| single(state.mesh.detector.digest().epoch),
     },
     Family {
         name: "refit_heartbeat_bulletin_version",
         help: "The version of this node's bulletin, within its epoch.",
         labels: &[],
-        read: |state, _| single(state.detector.digest().version),
+        read: |state, _| single(state.mesh.detector.digest().version),
     },
     Family {
         name: "refit_heartbeat_bulletins_refused_total",
         help: "Bulletins that no trusted operator key had signed.",
         labels: &[],
-        read: |state, _| single(state.gossip.refused()),
+        read: |state, _| single(state.mesh.gossip.refused()),
     },
 ];
 
@@ -120,7 +120,7 @@ fn single(value: u64) -> Samples {
 }
 
 fn per_peer(state: &State, read: impl Fn(&Peer) -> Option<f64>) -> Samples {
-    let peers = state.detector.peers().iter();
+    let peers = state.mesh.detector.peers().iter();
     peers.filter_map(|peer| Some((vec![peer.name().into()], read(peer)?))).collect()
 }
 

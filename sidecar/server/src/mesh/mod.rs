@@ -64,6 +64,17 @@ impl Mesh {
         Ok(Self(driver))
     }
 
+    /// A mesh that sends and hears nothing, as if UDP were blocked.
+    pub(crate) fn unplugged(
+        options: &Options,
+        node_name: &str,
+        node_ip: IpAddr,
+        key: Arc<NodeKey>,
+    ) -> Self {
+        let address = SocketAddr::new(node_ip, options.gossip_port);
+        Self(Driver::unplugged(address, State::new(node_name, key, Settings::default())).into())
+    }
+
     /// The address that peers should send to.
     pub(crate) fn address(&self) -> SocketAddr {
         self.0.address
@@ -96,13 +107,14 @@ impl Mesh {
 
     /// Asks the peers to count no silence for this long.
     pub(crate) fn away_for(&self, span: Duration) {
-        self.0
-            .change(|state, now| state.detector.announce(now, Announcement::AwayUntil(now + span)));
+        self.0.change(|state, now| {
+            state.mesh.detector.announce(now, Announcement::AwayUntil(now + span))
+        });
     }
 
     /// Says goodbye to the peers, and stops.
     pub(crate) fn leave(&self) {
-        self.0.change(|state, now| state.detector.leave(now));
+        self.0.change(|state, now| state.mesh.detector.leave(now));
     }
 
     /// What belongs in `status.suspicions`, sorted by node. It signals only real changes.
@@ -128,6 +140,6 @@ impl Mesh {
     }
 
     fn announce(&self, announcement: Announcement) {
-        self.0.change(|state, now| state.detector.announce(now, announcement));
+        self.0.change(|state, now| state.mesh.detector.announce(now, announcement));
     }
 }

@@ -31,18 +31,14 @@ pub(crate) struct Sharing {
 }
 
 impl Sharing {
-    /// Also gives the routes to serve on the channel. With no channel, it only counts downloads.
-    pub(crate) fn start(
+    /// With no channel, it only counts downloads.
+    pub(crate) fn new(
         options: &Options,
         channel: Option<Channel>,
-        host: &Host,
-        clock: ApiClock,
         registry: &Registry,
-    ) -> prometheus::Result<(Self, Router)> {
+    ) -> prometheus::Result<Self> {
         let fetched = opts!("refit_artifact_fetched_bytes_total", "Artifacts' bytes downloaded.");
         let fetched = register(registry, IntCounterVec::new(fetched, &["source"]))?;
-        let served = opts!("refit_artifact_served_bytes_total", "Artifacts' bytes sent to peers.");
-        let served = register(registry, IntCounter::with_opts(served))?;
         let (report_lie, lies) = mpsc::unbounded_channel();
         let sources = Sources {
             channel,
@@ -52,13 +48,26 @@ impl Sharing {
             lies: report_lie,
         };
         let (agenda, operator_keys) = (watch::Sender::default(), watch::Sender::default());
+        Ok(Self { sources, lies, operator_keys, agenda })
+    }
+
+    /// Starts to stage into the host's cache, and gives the routes that serve it on the channel.
+    pub(crate) fn serve(
+        &self,
+        options: &Options,
+        host: &Host,
+        clock: ApiClock,
+        registry: &Registry,
+    ) -> prometheus::Result<Router> {
+        let Self { sources, operator_keys, agenda, .. } = self;
+        let served = opts!("refit_artifact_served_bytes_total", "Artifacts' bytes sent to peers.");
+        let served = register(registry, IntCounter::with_opts(served))?;
         if sources.channel.is_some() {
             let guardrails = options.settings().guardrails;
             let stager = Stager { host: host.clone(), sources: sources.clone(), guardrails };
             tokio::spawn(stager.run(agenda.subscribe()));
         }
-        let routes = Shelf::routes(host.clone(), clock, operator_keys.subscribe(), served);
-        Ok((Self { sources, lies, operator_keys, agenda }, routes))
+        Ok(Shelf::routes(host.clone(), clock, operator_keys.subscribe(), served))
     }
 
     pub(crate) fn observe(&self, spec: &NodeCapabilitySpec) {
