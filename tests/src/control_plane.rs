@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use axum::http::Request;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use kube::Config;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::json;
 
 use crate::audit::{self, AuditLog};
@@ -28,8 +31,15 @@ const START_TIMEOUT: Duration = Duration::from_secs(180);
 pub enum Network {
     /// On a loopback address of its own.
     Loopback,
-    /// On port 6443 of `ip`, in the named network namespace or else the calling thread's.
-    Namespace { name: Option<String>, ip: IpAddr },
+    /// On port 6443 of an address in the calling thread's network namespace.
+    Namespace(IpAddr),
+}
+
+/// Whether the API server logs each write, which slows it down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audit {
+    On,
+    Off,
 }
 
 /// A running control plane. Dropping it kills its processes and leaves its folder.
@@ -37,7 +47,7 @@ pub enum Network {
 pub struct ControlPlane {
     dir: PathBuf,
     address: SocketAddr,
-    netns: Option<String>,
+    store: String,
     controllers: Vec<Process>,
     api_server: Process,
     etcd: Process,
@@ -46,15 +56,19 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Starts a control plane with its files in `dir`, and waits until it is ready.
     pub async fn start(dir: impl AsRef<Path>, network: Network) -> Result<Self> {
+        Self::start_with(dir, network, Audit::On).await
+    }
+
+    pub async fn start_with(dir: impl AsRef<Path>, network: Network, audit: Audit) -> Result<Self> {
         let dir = std::path::absolute(dir)?;
         fs::create_dir_all(&dir)?;
         // The folder holds an administrator's token.
         fs::set_permissions(&dir, fs::Permissions::from_mode(0o700))?;
 
         let private = Subnet::random().host(1);
-        let (netns, address) = match network {
-            Network::Loopback => (None, free_port(private, 6443)?),
-            Network::Namespace { name, ip } => (name, SocketAddr::new(ip, 6443)),
+        let address = match network {
+            Network::Loopback => free_port(private, 6443)?,
+            Network::Namespace(ip) => SocketAddr::new(ip, 6443),
         };
         let token = secret()?;
         pki::write(&dir, &[address.ip(), SERVICE_IP])?;
@@ -63,11 +77,11 @@ impl ControlPlane {
 
         let store = format!("http://{}", free_port(private, 2379)?);
         let peer = format!("http://{}", free_port(private, 2380)?);
-        let spawn = |cmd: Cmd, name| cmd.netns(netns.as_deref()).spawn(&log(&dir, name));
+        let spawn = |cmd: Cmd, name| cmd.spawn(&log(&dir, name));
         let etcd = spawn(etcd(&dir, &store, &peer)?, "etcd")?;
-        let api_server = spawn(api_server(&dir, &store, address)?, "kube-apiserver")?;
+        let api_server = spawn(api_server(&dir, &store, address, audit)?, "kube-apiserver")?;
 
-        let plane = Self { dir, address, netns, controllers: Vec::new(), api_server, etcd };
+        let plane = Self { dir, address, store, controllers: Vec::new(), api_server, etcd };
         plane.write_kubeconfig(&plane.kubeconfig(), &plane.url(), &token)?;
         plane.ready().await?;
         Ok(plane)
@@ -81,6 +95,10 @@ impl ControlPlane {
         format!("https://{}", self.address)
     }
 
+    pub fn etcd_url(&self) -> &str {
+        &self.store
+    }
+
     /// An administrator's kubeconfig, which refers to no other file.
     pub fn kubeconfig(&self) -> PathBuf {
         self.dir.join("kubeconfig")
@@ -88,7 +106,7 @@ impl ControlPlane {
 
     /// kubectl and Helm, as an administrator.
     pub fn kubectl(&self) -> Kubectl {
-        Kubectl::new(self.kubeconfig(), self.netns.clone())
+        Kubectl::new(self.kubeconfig())
     }
 
     pub fn audit(&self) -> AuditLog {
@@ -98,6 +116,14 @@ impl ControlPlane {
     /// The certificate of the authority behind the API server's own, as PEM.
     pub fn authority(&self) -> Result<Vec<u8>> {
         Ok(fs::read(self.dir.join("ca.crt"))?)
+    }
+
+    /// A client's settings for presenting `token`, with no file.
+    pub fn access(&self, token: String) -> Result<Config> {
+        let mut config = Config::new(self.url().parse()?);
+        config.root_cert = Some(vec![CertificateDer::from_pem_slice(&self.authority()?)?.to_vec()]);
+        config.auth_info.token = Some(token.into());
+        Ok(config)
     }
 
     /// Writes a kubeconfig that presents `token` to `server`: [`Self::url`] or a proxy for it.
@@ -125,7 +151,7 @@ impl ControlPlane {
             .flag("flex-volume-plugin-dir", self.dir.join("volume-plugins"));
         let scheduler = Cmd::new(tool("kube-scheduler")?);
         for (cmd, name) in [(manager, "kube-controller-manager"), (scheduler, "kube-scheduler")] {
-            let cmd = (cmd.netns(self.netns.as_deref()))
+            let cmd = cmd
                 .flag("kubeconfig", self.kubeconfig())
                 .args(["--leader-elect=false", "--secure-port=0"]);
             self.controllers.push(cmd.spawn(&log(&self.dir, name))?);
@@ -149,9 +175,18 @@ impl ControlPlane {
         [&mut self.etcd, &mut self.api_server].into_iter().chain(&mut self.controllers)
     }
 
+    /// Of etcd and of the API server.
+    pub fn pids(&self) -> [u32; 2] {
+        [self.etcd.pid(), self.api_server.pid()]
+    }
+
     async fn ready(&self) -> Result<()> {
-        let kubectl = self.kubectl();
-        let probe = async || kubectl.run(["get", "--raw", "/readyz"]).map(drop);
+        // Polling with kubectl would cost as much processor time as the start itself.
+        let client = self.kubectl().client().await?;
+        let probe = async || {
+            client.request_text(Request::get("/readyz").body(Vec::new())?).await?;
+            Ok(())
+        };
         eventually(self, "the API server is ready", START_TIMEOUT, probe).await
     }
 }
@@ -181,15 +216,17 @@ fn secret() -> Result<String> {
 fn etcd(dir: &Path, url: &str, peer: &str) -> Result<Cmd> {
     Ok(Cmd::new(tool("etcd")?)
         .flag("data-dir", dir.join("etcd"))
+        // 5,000 nodes can outgrow the usual 2 GiB between two compactions.
+        .flag("quota-backend-bytes", (8_u64 << 30).to_string())
         .flag("listen-client-urls", url)
         .flag("advertise-client-urls", url)
         .flag("listen-peer-urls", peer))
 }
 
-fn api_server(dir: &Path, etcd: &str, address: SocketAddr) -> Result<Cmd> {
+fn api_server(dir: &Path, etcd: &str, address: SocketAddr, audit: Audit) -> Result<Cmd> {
     // Kubernetes refuses a loopback address as a Service's endpoint.
     let endpoints = if address.ip().is_loopback() { "none" } else { "lease" };
-    Ok(Cmd::new(tool("kube-apiserver")?)
+    let cmd = Cmd::new(tool("kube-apiserver")?)
         .flag("etcd-servers", etcd)
         .flag("bind-address", address.ip().to_string())
         .flag("advertise-address", address.ip().to_string())
@@ -204,7 +241,10 @@ fn api_server(dir: &Path, etcd: &str, address: SocketAddr) -> Result<Cmd> {
         .flag("service-cluster-ip-range", SERVICE_RANGE)
         .flag("authorization-mode", "Node,RBAC")
         .flag("allow-privileged", "true")
-        .flag("kubelet-preferred-address-types", "InternalIP")
-        .flag("audit-policy-file", dir.join("audit-policy.json"))
-        .flag("audit-log-path", dir.join("audit.log")))
+        .flag("kubelet-preferred-address-types", "InternalIP");
+    Ok(match audit {
+        Audit::On => (cmd.flag("audit-policy-file", dir.join("audit-policy.json")))
+            .flag("audit-log-path", dir.join("audit.log")),
+        Audit::Off => cmd,
+    })
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 pub(super) struct Figure {
     pub(super) quantity: &'static str,
     pub(super) refit: Series,
+    #[serde(skip_serializing_if = "Series::is_empty")]
     pub(super) baseline: Series,
     /// The most that Refit's median should be.
     pub(super) target: Option<f64>,
@@ -21,7 +22,23 @@ pub(super) struct Series {
     samples: Vec<f64>,
 }
 
+impl Figure {
+    /// One sample of something that no baseline does.
+    pub(super) fn alone(quantity: &'static str, value: f64) -> Self {
+        let (refit, baseline) = (Series::new("Refit", [value]), Series::new("", []));
+        Self { quantity, refit, baseline, target: None }
+    }
+
+    pub(super) fn at_most(self, target: f64) -> Self {
+        Self { target: Some(target), ..self }
+    }
+}
+
 impl Series {
+    fn is_empty(&self) -> bool {
+        self.samples.is_empty()
+    }
+
     /// With an even number of samples, the median is the worse of the middle two.
     pub(super) fn new(name: &'static str, samples: impl IntoIterator<Item = f64>) -> Self {
         let samples: Vec<f64> = samples.into_iter().collect();
@@ -39,7 +56,10 @@ impl fmt::Display for Series {
 
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:<46}{}   {}", self.quantity, self.refit, self.baseline)?;
+        write!(f, "{:<46}{}", self.quantity, self.refit)?;
+        if !self.baseline.is_empty() {
+            write!(f, "   {}", self.baseline)?;
+        }
         let Some(target) = self.target else { return Ok(()) };
         let verdict = if self.refit.median <= target { "met" } else { "MISSED" };
         write!(f, "   target {target:.2}: {verdict}")

@@ -1,16 +1,24 @@
 //! Measures Refit beside a baseline that does the same job, on one cluster of real kubelets.
 
+mod archives;
 mod bad_version;
+mod by_hand;
 mod cli;
 mod daemon_set;
+mod drain;
+mod edits;
 mod figure;
 mod file_change;
+pub mod fleet;
+mod idle;
+mod inventory;
 mod large_artifact;
+mod report;
+mod rig;
 mod serf;
 mod sharing;
+mod sidecar_metrics;
 mod silence;
-
-use std::fs;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -18,8 +26,8 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use self::figure::Figure;
+use self::report::Report;
 use crate::kubelet::{Cluster, OPERATOR_ON_FIRST_NODE};
-use crate::paths::dev;
 
 /// How often a timed benchmark runs. The median is reported.
 const RUNS: usize = 3;
@@ -28,10 +36,30 @@ const RUNS: usize = 3;
 pub enum Benchmark {
     /// Install 1 GiB on a local node, beside curl, sha256sum, tar and sync
     LargeArtifact,
+    /// Install a small and a large program from each archive format, beside the same tools
+    Formats,
+    /// Install, upgrade and remove 5,000 and 50,000 small files, beside the same tools and rm
+    SmallFiles,
+    /// Set 1 and 64 keys in a small and a large file of each format, beside sed and sync
+    Edits,
+    /// Take the inventory of a node with few and with many packages, beside dpkg-query
+    Inventory,
+    /// Change a node that has few and many pods to evict, beside kubectl drain
+    Drain,
+    /// Scrape a sidecar with one plugin and with 50, beside its /healthz
+    SidecarMetrics,
+    /// Measure sidecars at rest after a rollout, beside Serf
+    Idle,
     /// Time each command of kubectl refit, on a small and a large fleet, beside kubectl get
     Cli,
     /// Roll out a file from an origin of 100 Mbit/s to local nodes, beside the same with no sharing
     Sharing,
+    /// Fetch 64 MiB at 4 MiB/s from a holder that lies or is killed, beside an honest one
+    UnsoundHolders,
+    /// Roll out to thousands of sidecars with hosts in memory, beside a bare client's writes
+    Fleet,
+    /// See whether release after release leaves anything behind in etcd
+    ManyReleases,
     /// Change one host file, one node at a time, beside a DaemonSet
     OneByOne,
     /// The same on all nodes at once
@@ -54,6 +82,8 @@ pub struct Options {
     large_fleet: usize,
     #[command(flatten)]
     sharing: sharing::Options,
+    #[command(flatten)]
+    fleet: fleet::Options,
 }
 
 /// Prints each figure as it is measured, and writes them all to `.dev/bench.json`.
@@ -70,19 +100,15 @@ pub async fn run(options: &Options) -> Result<()> {
     };
 
     let chosen = options.only.as_ref().map_or(Benchmark::value_variants(), std::slice::from_ref);
-    let mut benchmarks = serde_json::Map::new();
+    let mut report =
+        Report::open(json!({"profile": profile, "cores": cores, "nodes": options.nodes}))?;
     for benchmark in chosen {
         let about = benchmark.to_possible_value().unwrap_or_default();
-        println!("\n{}: {}", about.get_name(), about.get_help().cloned().unwrap_or_default());
-        let figures = benchmark.run(options, started.get_or_try_init(start)).await?;
-        figures.iter().for_each(|figure| println!("  {figure}"));
-        benchmarks.insert(about.get_name().to_owned(), json!(figures));
+        report.begin(about.get_name(), &about.get_help().cloned().unwrap_or_default().to_string());
+        let figures = benchmark.run(options, &mut report, started.get_or_try_init(start)).await?;
+        figures.into_iter().try_for_each(|figure| report.add(figure))?;
     }
-
-    let path = dev().join("bench.json");
-    let report = json!({"profile": profile, "cores": cores, "nodes": options.nodes, "benchmarks": benchmarks});
-    fs::write(&path, format!("{report:#}\n"))?;
-    println!("\nEvery sample is in {}", path.display());
+    println!("\nEvery sample is in {}", report.path.display());
     Ok(())
 }
 
@@ -90,12 +116,24 @@ impl Benchmark {
     async fn run<'a>(
         self,
         options: &Options,
+        report: &mut Report,
         cluster: impl Future<Output = Result<&'a Cluster>>,
     ) -> Result<Vec<Figure>> {
         match self {
             Self::LargeArtifact => large_artifact::run().await,
+            Self::Formats => archives::formats().await,
+            Self::SmallFiles => archives::small_files().await,
+            Self::Edits => edits::run().await,
+            Self::Inventory => inventory::run().await,
+            Self::Drain => drain::run().await,
+            Self::SidecarMetrics => sidecar_metrics::run().await,
+            Self::Idle => idle::run().await,
             Self::Cli => cli::run(options.large_fleet).await,
+            Self::UnsoundHolders => sharing::unsound_holders().await,
             Self::Sharing => sharing::run(&options.sharing).await,
+            // It takes minutes, so it reports as it goes.
+            Self::Fleet => fleet::run(&options.fleet, report).await.map(|()| Vec::new()),
+            Self::ManyReleases => fleet::many_releases().await,
             Self::OneByOne => file_change::one_by_one(cluster.await?).await,
             Self::AllAtOnce => file_change::all_at_once(cluster.await?).await,
             Self::BadVersion => bad_version::run(cluster.await?).await,

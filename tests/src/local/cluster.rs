@@ -14,7 +14,7 @@ use refit_api::SyncTask;
 use serde_json::{Value, json};
 
 use super::{Node, PATIENCE, Server};
-use crate::control_plane::{ControlPlane, Network, log, logs};
+use crate::control_plane::{Audit, ControlPlane, Network, log, logs};
 use crate::eventually::eventually;
 use crate::kubectl::{Kubectl, NAMESPACE};
 use crate::loopback::{Subnet, free_port, free_udp_port};
@@ -87,8 +87,12 @@ pub struct Cluster {
 impl Cluster {
     /// Starts a cluster in `dir`, a new or empty folder.
     pub async fn start(dir: &Path, subnet: Subnet) -> Result<Self> {
+        Self::start_with(dir, subnet, Audit::On).await
+    }
+
+    pub async fn start_with(dir: &Path, subnet: Subnet, audit: Audit) -> Result<Self> {
         let teardown = Teardown::arm(dir)?;
-        let plane = ControlPlane::start(dir, Network::Loopback).await?;
+        let plane = ControlPlane::start_with(dir, Network::Loopback, audit).await?;
         plane.kubectl().install_chart(&[])?;
         admission_in_force(&plane.kubectl()).await?;
         Ok(Self { plane, subnet, next_node: FIRST_NODE.into(), teardown })
@@ -249,7 +253,7 @@ pub fn removal_task(name: &str, node: &str) -> Value {
 }
 
 /// A token of one of the chart's accounts. Bound to a node, it names that node as a pod's would.
-async fn token(client: &Client, account: &str, node: Option<&str>) -> Result<String> {
+pub(crate) async fn token(client: &Client, account: &str, node: Option<&str>) -> Result<String> {
     let bound = node.map(|name| json!({"apiVersion": "v1", "kind": "Node", "name": name}));
     let request: TokenRequest = serde_json::from_value(json!({
         "spec": {"audiences": [], "expirationSeconds": TOKEN_SECONDS, "boundObjectRef": bound},
@@ -259,7 +263,7 @@ async fn token(client: &Client, account: &str, node: Option<&str>) -> Result<Str
     Ok(answer.status.context("the API server issued no token")?.token)
 }
 
-fn node_object(name: &str, ip: IpAddr, extra_labels: &Value) -> Result<NodeObject> {
+pub(crate) fn node_object(name: &str, ip: IpAddr, extra_labels: &Value) -> Result<NodeObject> {
     let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
     let mut labels = extra_labels.clone();
     if name.len() <= MAX_LABEL {

@@ -14,6 +14,7 @@ mod trail;
 use std::time::Duration;
 
 pub use cluster::{Cluster, Launch, MAX_NODES, removal_task};
+pub(crate) use cluster::{node_object, token};
 pub use fleet::{FLEET_LABEL, Fleet};
 pub use history::History;
 pub use node::{Node, Server, Snapshot, page};

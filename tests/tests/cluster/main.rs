@@ -20,6 +20,8 @@ mod gitops;
 mod heartbeats;
 mod inventory;
 mod leadership;
+mod limits;
+mod manifests;
 mod nodes;
 mod outage;
 mod private_artifacts;
@@ -29,8 +31,10 @@ mod schema;
 mod sharing;
 mod standing;
 mod story;
+mod swarm;
 mod sync;
 mod trust;
+mod upgrade;
 
 /// Asserts that a request was refused, and with these words.
 #[track_caller]
