@@ -26,15 +26,11 @@ const REFIT_QUIET: Duration = Duration::from_secs(11);
 const WRITES_TARGET: f64 = 6.0;
 
 pub(super) async fn one_by_one(cluster: &Cluster) -> Result<Vec<Figure>> {
-    let changes = Changes::measure(cluster, 1).await?;
-    let mut time = changes.time();
-    time.target = Some(time.baseline.median / 10.0);
-    Ok([time].into_iter().chain(changes.writes()).collect())
+    Ok(Changes::measure(cluster, 1).await?.figures(20.0))
 }
 
 pub(super) async fn all_at_once(cluster: &Cluster) -> Result<Vec<Figure>> {
-    let changes = Changes::measure(cluster, cluster.nodes().len()).await?;
-    Ok([changes.time()].into_iter().chain(changes.writes()).collect())
+    Ok(Changes::measure(cluster, cluster.nodes().len()).await?.figures(10.0))
 }
 
 struct Changes {
@@ -88,8 +84,11 @@ impl Changes {
         Ok(changes)
     }
 
-    fn time(&self) -> Figure {
-        self.figure("seconds until the status says done", |change| change.time.as_secs_f64())
+    fn figures(&self, speed_up: f64) -> Vec<Figure> {
+        let mut time =
+            self.figure("seconds until the status says done", |it| it.time.as_secs_f64());
+        time.target = Some(time.baseline.median / speed_up);
+        [time].into_iter().chain(self.writes()).collect()
     }
 
     fn writes(&self) -> [Figure; 5] {

@@ -1,6 +1,7 @@
-//! The baseline for failure detection: Serf with its LAN defaults, encrypted, an agent on each node.
+//! The baseline for heartbeats: Serf with its LAN defaults, encrypted, an agent on each node.
 
 use std::fs;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -12,31 +13,20 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// Cuts the last node off, and measures until the first other agent declares it failed.
 pub(super) async fn time_to_failure(cluster: &Cluster, round: usize) -> Result<Duration> {
-    let serf = require("/usr/bin/serf", "serf")?;
-    let key = Cmd::new(serf).arg("keygen").run()?;
-    let nodes = cluster.nodes();
-    let mut agents = Vec::new();
+    let (nodes, key, mut agents) = (cluster.nodes(), key()?, Vec::new());
     for node in nodes {
-        let agent = (node.link().cmd(serf).arg("agent"))
-            .flag("node", node.name())
-            .flag("bind", node.link().ip().to_string())
-            .flag("encrypt", key.trim())
-            .flag("retry-join", nodes[0].link().ip().to_string())
-            .flag("retry-interval", "1s");
+        let (link, first) = (node.link(), nodes[0].link().ip());
+        let agent = agent(link.cmd(program()?), node.name(), link.ip(), first, &key);
         agents.push(cluster.spawn(&format!("serf-{round}-{}", node.name()), &agent)?);
     }
-    let all_joined = async || {
-        let knows_all = |agent| nodes.iter().all(|node| has_seen(agent, "Join", node));
-        ensure!(agents.iter().all(knows_all), "some do not know each other yet");
-        Ok(())
-    };
-    cluster.until("all Serf agents have joined", all_joined).await?;
+    let names: Vec<_> = nodes.iter().map(Node::name).collect();
+    cluster.until("all Serf agents have joined", async || have_joined(&agents, &names)).await?;
 
     let (victim, observers) = (&nodes[nodes.len() - 1], &agents[..nodes.len() - 1]);
     let start = Instant::now();
     victim.link().cut()?;
     // Polled finely, so that the wait adds nothing to Serf's time.
-    while !observers.iter().any(|agent| has_seen(agent, "Failed", victim)) {
+    while !observers.iter().any(|agent| has_seen(agent, "Failed", victim.name())) {
         ensure!(start.elapsed() < PATIENCE, "Serf noticed nothing:\n{}", observers[0].tail(20));
         tokio::time::sleep(POLL).await;
     }
@@ -45,7 +35,29 @@ pub(super) async fn time_to_failure(cluster: &Cluster, round: usize) -> Result<D
     Ok(time)
 }
 
-fn has_seen(agent: &Process, event: &str, node: &Node) -> bool {
-    let line = format!("EventMember{event}: {} ", node.name());
+pub(super) fn program() -> Result<&'static str> {
+    require("/usr/bin/serf", "serf")
+}
+
+pub(super) fn key() -> Result<String> {
+    Ok(Cmd::new(program()?).arg("keygen").run()?.trim().into())
+}
+
+pub(super) fn agent(serf: Cmd, name: &str, ip: IpAddr, first: IpAddr, key: &str) -> Cmd {
+    (serf.arg("agent").flag("node", name))
+        .flag("bind", ip.to_string())
+        .flag("encrypt", key)
+        .flag("retry-join", first.to_string())
+        .flag("retry-interval", "1s")
+}
+
+pub(super) fn have_joined(agents: &[Process], names: &[&str]) -> Result<()> {
+    let knows_all = |agent| names.iter().all(|name| has_seen(agent, "Join", name));
+    ensure!(agents.iter().all(knows_all), "some do not know each other yet");
+    Ok(())
+}
+
+fn has_seen(agent: &Process, event: &str, node: &str) -> bool {
+    let line = format!("EventMember{event}: {node} ");
     fs::read_to_string(agent.log()).is_ok_and(|log| log.contains(&line))
 }

@@ -1,0 +1,97 @@
+//! Installs a program from each archive format, and trees of many small files.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+
+use super::figure::Figure;
+use super::large_artifact::peak_mib;
+use super::rig::{Rig, UNPACKED, beside};
+use super::{RUNS, by_hand};
+use crate::archive::{Member, tar_gz};
+use crate::paths::{scratch, tool};
+use crate::process::Cmd;
+
+const FORMATS: [&str; 6] = ["tar", "tar.gz", "tar.zst", "tar.xz", "tar.bz2", "zip"];
+const PROGRAM_KIB: [usize; 2] = [64, 16 << 10];
+const FILES: [usize; 2] = [5_000, 50_000];
+
+pub(super) async fn formats() -> Result<Vec<Figure>> {
+    let (rig, real) = (Rig::start().await?, fs::read(tool("kubectl")?)?);
+    let mut figures = Vec::new();
+    for (kib, format) in PROGRAM_KIB.into_iter().flat_map(|kib| FORMATS.map(|it| (kib, it))) {
+        let mut runs = Vec::new();
+        for run in 0..RUNS {
+            // Other bytes each time, so that the node's cache is of no use.
+            let program = &real[run..][..kib << 10];
+            let archive = rig.origin.publish(&format!("/program.{format}"), pack(program, format)?);
+            let by_hand = by_hand::unpack(&archive, scratch("by-hand")?.path()).await?;
+            runs.push((rig.unpack(&archive).await?, by_hand));
+            let installed = fs::read(rig.node().path(UNPACKED).join("program"))?;
+            ensure!(installed == program, "another program came out of the {format}");
+            rig.remove().await?;
+        }
+        figures.push(beside(format!("seconds for {kib} KiB as {format}"), by_hand::NAME, &runs));
+    }
+    Ok(figures)
+}
+
+/// With the real tools, at their default levels.
+fn pack(program: &[u8], format: &str) -> Result<Vec<u8>> {
+    let folder = scratch("pack")?;
+    let [file, archive] = ["program", &format!("it.{format}")].map(|it| folder.path().join(it));
+    fs::write(&file, program)?;
+    let pack = match format {
+        "zip" => Cmd::new("zip").arg("--junk-paths").arg(&archive).arg(&file),
+        _ => (Cmd::new("tar").args(["--create", "--auto-compress"]).flag("file", &archive))
+            .flag("directory", folder.path())
+            .arg("program"),
+    };
+    pack.run()?;
+    Ok(fs::read(archive)?)
+}
+
+pub(super) async fn small_files() -> Result<Vec<Figure>> {
+    let (rig, mut figures) = (Rig::start().await?, Vec::new());
+    let idle = peak_mib(rig.node())?;
+    for count in FILES {
+        let [mut installs, mut upgrades, mut removals] = [const { Vec::new() }; 3];
+        for run in 0..RUNS {
+            let folder = scratch("by-hand")?;
+            for (version, runs) in [(2 * run, &mut installs), (2 * run + 1, &mut upgrades)] {
+                let archive = rig.origin.publish("/tree.tar.gz", tree(count, version)?);
+                let by_hand = by_hand::unpack(&archive, folder.path()).await?;
+                runs.push((rig.unpack(&archive).await?, by_hand));
+                let last = rig.node().read(&format!("{UNPACKED}/{}", name(count - 1)));
+                ensure!(last == Some(content(count - 1, version)), "the last file is {last:?}");
+            }
+            removals.push((rig.remove().await?, by_hand::remove(folder.path()).await?));
+            ensure!(!rig.node().path(UNPACKED).exists(), "{UNPACKED} is left");
+        }
+        for (verb, runs) in [("install", installs), ("upgrade", upgrades), ("remove", removals)] {
+            figures.push(beside(format!("seconds to {verb} {count} files"), by_hand::NAME, &runs));
+        }
+        let peak = peak_mib(rig.node())?;
+        figures.push(beside(
+            "  MiB resident in the sidecar, at most".into(),
+            "before",
+            &[(peak, idle)],
+        ));
+    }
+    Ok(figures)
+}
+
+/// Every file differs between two versions, which is the most that an upgrade can have to do.
+fn tree(count: usize, version: usize) -> Result<Vec<u8>> {
+    let files: Vec<_> = (0..count).map(|number| (name(number), content(number, version))).collect();
+    let members = files.iter().map(|(name, content)| (&**name, 0o644, content.as_bytes()));
+    tar_gz(&members.collect::<Vec<Member>>())
+}
+
+fn name(number: usize) -> String {
+    format!("lib/package-{}/module-{}/file-{number}.js", number / 500, number / 50)
+}
+
+fn content(number: usize, version: usize) -> String {
+    format!("// file {number}, version {version}\n").repeat(1 + number % 60)
+}
