@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::World;
 
 impl World {
-    pub(super) fn edit_release(&mut self, name: &str, edit: impl FnOnce(&mut DynamicObject)) {
+    pub(crate) fn edit_release(&mut self, name: &str, edit: impl FnOnce(&mut DynamicObject)) {
         let release = self.releases.get_mut(name).unwrap();
         edit(release);
         let metadata = &mut release.metadata;
