@@ -607,7 +607,7 @@ spec:
                       description: The operator's marks on it.
                       properties:
                         basis:
-                          description: A hash of the URLs, the credentials, and the node's key and capabilities. When it changes, a refusal is tried again.
+                          description: A hash of the URLs, the credentials, and the node's key, capabilities and sidecar version. When it changes, a refusal is tried again.
                           maxLength: 64
                           type: string
                         excused:
@@ -848,6 +848,10 @@ spec:
                   type: object
                 maxItems: 8
                 type: array
+              sidecarVersion:
+                description: The version of Refit that the sidecar runs.
+                maxLength: 64
+                type: string
               stopped:
                 description: Whether the sidecar has announced that it is stopping.
                 type: boolean

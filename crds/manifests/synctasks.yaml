@@ -47,7 +47,7 @@ spec:
                 description: The operator's marks, which the node repeats in its outcome.
                 properties:
                   basis:
-                    description: A hash of the URLs, the credentials, and the node's key and capabilities. When it changes, a refusal is tried again.
+                    description: A hash of the URLs, the credentials, and the node's key, capabilities and sidecar version. When it changes, a refusal is tried again.
                     maxLength: 64
                     type: string
                   excused:
@@ -318,13 +318,6 @@ spec:
                   inventory:
                     description: The answer to an Inventory task.
                     properties:
-                      base:
-                        description: The hash of the inventory that a Diff starts from.
-                        maxLength: 400
-                        type: string
-                        x-kubernetes-validations:
-                        - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
-                          rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                       data:
                         description: 'The diff or the inventory: compressed JSON, in base64.'
                         maxLength: 900000
@@ -337,7 +330,7 @@ spec:
                         - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
                           rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                       kind:
-                        description: NoChange, a Diff from the base, or the Full inventory.
+                        description: NoChange, a Diff from the inventoryBase of the dispatch, or the Full inventory.
                         enum:
                         - NoChange
                         - Diff
