@@ -3,23 +3,23 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::time::sleep;
 
 use super::figure::Figure;
 use super::rig::{Rig, beside, unpacking};
 use super::serf;
+use super::usage::{cpu_seconds, mebibytes};
 use crate::archive::tar_gz;
 use crate::local::Launch;
 use crate::paths::{scratch, tool};
-use crate::process::{Cmd, Process};
+use crate::process::Cmd;
 
 /// So that each has all the peers that a node can have.
 const NODES: usize = 7;
 /// A node sends fast beats until a minute after its task.
 const SETTLING: Duration = Duration::from_secs(65);
 const WINDOW: Duration = Duration::from_secs(30);
-const TICKS_PER_SECOND: f64 = 100.0;
 const ANONYMOUS_MIB: f64 = 3.3;
 const PERCENT_OF_A_CORE: f64 = 0.1;
 
@@ -40,9 +40,9 @@ pub(super) async fn run() -> Result<Vec<Figure>> {
     let names: Vec<_> = nodes.iter().map(|node| &*node.name).collect();
     rig.fleet.until("Serf has joined", async || serf::have_joined(&agents, &names)).await?;
 
-    let measure = |of: fn(&Process) -> Result<f64>| -> Result<Vec<(f64, f64)>> {
+    let measure = |of: fn(u32) -> Result<f64>| -> Result<Vec<(f64, f64)>> {
         let pairs = nodes.iter().zip(&agents);
-        pairs.map(|(node, agent)| Ok((of(&node.sidecar.process)?, of(agent)?))).collect()
+        pairs.map(|(node, agent)| Ok((of(node.sidecar.process.pid())?, of(agent.pid())?))).collect()
     };
     sleep(SETTLING).await;
     // The mean of all nodes, since one alone uses too few ticks to count.
@@ -53,7 +53,7 @@ pub(super) async fn run() -> Result<Vec<Figure>> {
     sleep(WINDOW).await;
     let after = total(measure(cpu_seconds)?);
     let cpu = vec![(percent(after.0 - before.0), percent(after.1 - before.1))];
-    let memory = measure(|process| mib(process, "RssAnon"))?;
+    let memory = measure(|pid| mebibytes(pid, "RssAnon"))?;
     let figure = |quantity: &str, runs, target| Figure {
         target: Some(target),
         ..beside(quantity.into(), "Serf", runs)
@@ -62,19 +62,4 @@ pub(super) async fn run() -> Result<Vec<Figure>> {
         figure("MiB of anonymous memory", &memory, ANONYMOUS_MIB),
         figure("percent of a core", &cpu, PERCENT_OF_A_CORE),
     ])
-}
-
-/// One of the sizes in the process's status file.
-pub(super) fn mib(process: &Process, field: &str) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.pid()))?;
-    let size = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
-    Ok(size.with_context(|| format!("the kernel reports no {field}"))?.parse::<f64>()? / 1024.0)
-}
-
-/// Of all its threads, ended ones too.
-fn cpu_seconds(process: &Process) -> Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", process.pid()))?;
-    let after_name = stat.rsplit(") ").next().unwrap_or_default();
-    let user_and_system = after_name.split(' ').skip(11).take(2).map(str::parse::<f64>);
-    Ok(user_and_system.sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
 }

@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 
 use super::figure::Figure;
 use super::rig::{Rig, UNPACKED, beside};
-use super::{RUNS, by_hand, idle};
+use super::usage::mebibytes;
+use super::{RUNS, by_hand};
 use crate::archive::tar;
 use crate::local::Node;
 use crate::paths::scratch;
@@ -44,5 +45,5 @@ fn archive() -> Result<Vec<u8>> {
 }
 
 pub(super) fn peak_mib(node: &Node) -> Result<f64> {
-    idle::mib(&node.sidecar.process, "VmHWM")
+    mebibytes(node.sidecar.process.pid(), "VmHWM")
 }

@@ -1,4 +1,4 @@
-//! Measures Refit beside a baseline that does the same job, on one cluster of real kubelets.
+//! Measures Refit beside a baseline that does the same job.
 
 mod archives;
 mod bad_version;
@@ -19,6 +19,7 @@ mod serf;
 mod sharing;
 mod sidecar_metrics;
 mod silence;
+mod usage;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -90,7 +91,7 @@ pub struct Options {
 pub async fn run(options: &Options) -> Result<()> {
     let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
     let cores = std::thread::available_parallelism()?;
-    println!("{} real nodes on {cores} cores, {profile} build", options.nodes);
+    println!("{cores} cores, {profile} build; a cluster of real kubelets has {}", options.nodes);
     // Started on first use, so that what needs no kubelets has the machine to itself.
     let started = OnceCell::new();
     let start = async || {
@@ -101,7 +102,7 @@ pub async fn run(options: &Options) -> Result<()> {
 
     let chosen = options.only.as_ref().map_or(Benchmark::value_variants(), std::slice::from_ref);
     let mut report =
-        Report::open(json!({"profile": profile, "cores": cores, "nodes": options.nodes}))?;
+        Report::open(json!({"profile": profile, "cores": cores, "kubelets": options.nodes}))?;
     for benchmark in chosen {
         let about = benchmark.to_possible_value().unwrap_or_default();
         report.begin(about.get_name(), &about.get_help().cloned().unwrap_or_default().to_string());

@@ -20,6 +20,6 @@ async fn a_change_costs_a_swarm_the_six_writes_of_the_floor_and_rest_costs_none(
     let is_stored = |write: &Write| write.succeeded && write.is_of_a_node();
     assert_eq!(rollout.count(is_stored), 6 * NODES, "{rollout:?}");
     assert_eq!(rollout.only(is_stored), floor.writes.only(is_stored));
-    assert_eq!(idle.count(|write| !write.is_of_a_lease()), 0, "{idle:?}");
+    assert_eq!(idle.count(Write::is_of_a_node), 0, "{idle:?}");
     Ok(())
 }

@@ -8,7 +8,7 @@
 //! and what they deliver is discarded.
 //!
 //! In three ways it asks less than a rollout, so it errs against Refit. It does not read the task
-//! and the revision, as each sidecar does. Its connections are open beforehand. And in a node's
+//! and the revision, as each sidecar does. Its connections are opened beforehand. And in a node's
 //! spec and status only a counter differs, so that the fleet can go on afterwards.
 
 use std::time::{Duration, Instant};
@@ -126,7 +126,10 @@ impl Node {
 
         let mut spec = record.spec.clone();
         spec.sequence += pass;
-        let set_spec = json!([{"op": "add", "path": "/spec", "value": spec}]);
+        let set_spec = json!([
+            {"op": "add", "path": "/spec", "value": spec},
+            {"op": "add", "path": "/metadata/managedFields", "value": [{}]},
+        ]);
         let set_spec = Patch::<()>::Json(serde_json::from_value(set_spec)?);
         send(operator, records.patch(&node, &patch, &set_spec)?).await?;
 

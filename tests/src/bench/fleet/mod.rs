@@ -16,13 +16,16 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use refit_api::MAX_DECISIONS;
+use tokio::time::sleep;
 
-use self::meters::mebibytes;
 pub use self::meters::{Write, Writes};
 pub use self::rig::{Cost, Rig};
 use super::figure::{Figure, Series};
 use super::report::Report;
+use super::usage::mebibytes;
 
+/// The operator's last write for a change comes this long after the others.
+const AUDIT_CURSOR_DELAY: Duration = Duration::from_secs(10);
 const IDLE: Duration = Duration::from_secs(5);
 /// In a smaller fleet, a rollout's fixed costs outweigh those of its nodes.
 const LARGE: usize = 500;
@@ -121,9 +124,7 @@ async fn rollout(rig: &mut Rig, report: &mut Report) -> Result<Cost> {
 }
 
 async fn at_rest(rig: &Rig, report: &mut Report) -> Result<()> {
-    let idle = rig.idle(IDLE).await?.count(|write| !write.is_of_a_lease());
-    report
-        .add(Figure::alone("writes in 5 idle seconds, but for Leases", idle as f64).at_most(0.0))?;
+    let resting = sleep(AUDIT_CURSOR_DELAY);
     let memory = |field| mebibytes(rig.operator.process.pid(), field);
     report.add(Figure::alone("operator's resident MiB", memory("VmRSS")?).at_most(200.0))?;
     report.add(Figure::alone("the same at its peak", memory("VmHWM")?).at_most(200.0))?;
@@ -131,7 +132,11 @@ async fn at_rest(rig: &Rig, report: &mut Report) -> Result<()> {
     rig.operator.page("/metrics").await?;
     report.add(Figure::alone("ms to scrape its /metrics", start.elapsed().as_secs_f64() * 1e3))?;
     let stored = rig.kibibytes_per_node_and_plugin().await?;
-    report.add(Figure::alone("KiB in etcd per node and plugin", stored).at_most(8.0))
+    report.add(Figure::alone("KiB in etcd per node and plugin", stored).at_most(8.0))?;
+
+    resting.await;
+    let idle = rig.idle(IDLE).await?.count(|write| !write.is_of_a_lease());
+    report.add(Figure::alone("writes in 5 idle seconds, but for Leases", idle as f64).at_most(0.0))
 }
 
 async fn beside_floor(rig: &mut Rig, rollout: &Cost, report: &mut Report) -> Result<()> {

@@ -10,8 +10,9 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::memory_host::Tally;
-use super::meters::{ApiMetrics, Writes, cpu_seconds, stored_bytes};
+use super::meters::{ApiMetrics, Writes, stored_bytes};
 use super::swarm::Swarm;
+use crate::bench::usage::cpu_seconds;
 use crate::control_plane::Audit;
 use crate::eventually::{Diagnose, eventually};
 use crate::local::{Cluster, Launch, PATIENCE, Server, Spec};
