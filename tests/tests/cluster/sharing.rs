@@ -159,7 +159,7 @@ async fn the_second_holder_takes_over_from_a_killed_one(
     fleet: &Fleet,
     origin: &Origin,
 ) -> Result<()> {
-    const SIZE: usize = 12 << 20;
+    const SIZE: usize = 20 << 20;
     let published = origin.publish("/large", random(SIZE));
     install(fleet, 0, "large", &published).await?;
     install(fleet, 1, "large", &published).await?;
