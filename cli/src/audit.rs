@@ -9,7 +9,7 @@ use refit_api::{
     Message, NodeCapability, NodeName, Operation, PluginName, Reason, RevisionName, SyncTask,
     TaskName, TaskPhase,
 };
-use refit_protocol::verify_receipt;
+use refit_protocol::Authenticity;
 use serde::Serialize;
 
 use crate::{
@@ -50,19 +50,9 @@ struct Record {
     diff: Vec<String>,
     /// The node had run the task before, and only repeated its first answer.
     duplicate: bool,
-    receipt: Proof,
+    receipt: Authenticity,
     /// Why the receipt is Invalid.
     flaw: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-enum Proof {
-    Verified,
-    Invalid,
-    /// The operator ended the task, so the node never answered it.
-    Absent,
-    /// The node's record is gone, and its key with it.
-    NoKey,
 }
 
 pub(crate) async fn run(cluster: &Cluster, options: &Options) -> Result<Audit> {
@@ -86,14 +76,7 @@ pub(crate) async fn run(cluster: &Cluster, options: &Options) -> Result<Audit> {
 
 impl Record {
     fn new(node: Option<&NodeCapability>, task: SyncTask) -> Self {
-        // Only a node can make a task succeed, so a success with no receipt is a forgery.
-        let is_unanswered = task.receipt().is_none() && task.phase() != TaskPhase::Succeeded;
-        let (proof, flaw) = match node.map(|node| verify_receipt(&task, node)) {
-            _ if is_unanswered => (Proof::Absent, None),
-            None => (Proof::NoKey, None),
-            Some(Ok(())) => (Proof::Verified, None),
-            Some(Err(flaw)) => (Proof::Invalid, Some(flaw.to_string())),
-        };
+        let (proof, flaw) = Authenticity::of(&task, node);
         let (name, spec, status) = (task.id(), task.spec, task.status.unwrap_or_default());
         let receipt = status.receipt.unwrap_or_default();
         Self {
@@ -111,7 +94,7 @@ impl Record {
             diff: receipt.changes,
             duplicate: receipt.duplicate,
             receipt: proof,
-            flaw,
+            flaw: flaw.map(|it| it.to_string()),
         }
     }
 }
@@ -123,9 +106,9 @@ impl Report for Audit {
             let repeat = if it.duplicate { "(duplicate)" } else { "" };
             let result = if it.result == TaskPhase::Failed { Tone::Bad } else { Tone::Plain };
             let proof = match it.receipt {
-                Proof::Verified => Tone::Good,
-                Proof::Invalid => Tone::Bad,
-                Proof::Absent | Proof::NoKey => Tone::Faint,
+                Authenticity::Verified => Tone::Good,
+                Authenticity::Invalid => Tone::Bad,
+                Authenticity::Absent | Authenticity::Unknown => Tone::Faint,
             };
             [
                 Line::from(time(it.finished_at)),
@@ -174,15 +157,15 @@ mod tests {
         let mut signed = ended(&task, TaskPhase::Failed);
         key.sign_receipt("", &mut signed);
         for (node, task, proof) in [
-            (Some(&node), ended(&signed, TaskPhase::Succeeded), Proof::Invalid),
-            (Some(&node), ended(&task, TaskPhase::Succeeded), Proof::Invalid),
-            (Some(&node), ended(&task, TaskPhase::Cancelled), Proof::Absent),
-            (None, signed.clone(), Proof::NoKey),
-            (Some(&node), signed, Proof::Verified),
+            (Some(&node), ended(&signed, TaskPhase::Succeeded), Authenticity::Invalid),
+            (Some(&node), ended(&task, TaskPhase::Succeeded), Authenticity::Invalid),
+            (Some(&node), ended(&task, TaskPhase::Cancelled), Authenticity::Absent),
+            (None, signed.clone(), Authenticity::Unknown),
+            (Some(&node), signed, Authenticity::Verified),
         ] {
             let audit = Audit { items: vec![Record::new(node, task)] };
             assert_eq!(audit.items[0].receipt, proof);
-            assert_eq!(audit.verdict().is_err(), proof == Proof::Invalid);
+            assert_eq!(audit.verdict().is_err(), proof == Authenticity::Invalid);
         }
     }
 }

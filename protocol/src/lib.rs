@@ -1,5 +1,6 @@
 //! Keys and signed messages, for the operator and the sidecars.
 
+mod authenticity;
 mod bulletin;
 mod channel;
 mod envelope;
@@ -10,6 +11,7 @@ mod seal;
 mod sharing;
 mod signed;
 
+pub use authenticity::Authenticity;
 pub use bulletin::{Generations, Notice, StateDigest};
 pub use channel::key_of_peer;
 pub use envelope::{ReceiptForm, verify_dispatch, verify_receipt};

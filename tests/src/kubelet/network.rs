@@ -124,11 +124,6 @@ impl Link {
         self.own.nft(&format!("add rule inet faults input iifname eth0 {packets} drop"))
     }
 
-    /// Undoes every [`Self::block_incoming`].
-    pub fn unblock(&self) -> Result<()> {
-        self.own.nft("flush chain inet faults input")
-    }
-
     pub(super) fn pod_range(&self) -> String {
         format!("10.88.{}.0/24", self.number)
     }

@@ -11,12 +11,12 @@ use refit_api::{
     Reason, Rejection, SyncTask, TaskName,
 };
 use refit_planner::{Fleet, Plan, Release, Unsupported, Word};
-use refit_protocol::{Id, verify_receipt};
+use refit_protocol::{Authenticity, Id};
 use serde::Serialize;
 
 use super::{
     cursor::Mark,
-    record::{Authenticity, Body, Record, Subject},
+    record::{Body, Record, Subject},
 };
 
 pub(super) enum Fact<'a> {
@@ -220,23 +220,11 @@ fn describe(
     let message = task.status.as_ref().and_then(|status| status.message.clone());
     let mut alarms = Vec::new();
 
-    // A record that was made after the task has another identity than the one that signed.
-    let signer = record.filter(|record| {
-        let finished_at = task.status.as_ref().and_then(|status| status.finished_at);
-        let made = [&record.metadata, &task.metadata].map(|it| &it.creation_timestamp);
-        made[0] <= made[1] || made[0].as_ref().map(|it| it.0) <= finished_at
-    });
-    let receipt = task.receipt();
-    let authenticity = match receipt.map(|_| signer.map(|signer| verify_receipt(task, signer))) {
-        None => Authenticity::Absent,
-        Some(None) => Authenticity::Unknown,
-        Some(Some(Ok(()))) => Authenticity::Verified,
-        Some(Some(Err(flaw))) => {
-            let message = format!("the receipt of task {name} is not {node}'s: {flaw}");
-            alarms.push(alarm(node, Some(&name), Subject::Receipt, flaw, message));
-            Authenticity::Invalid
-        }
-    };
+    let (receipt, (authenticity, flaw)) = (task.receipt(), Authenticity::of(task, record));
+    if let Some(flaw) = flaw {
+        let message = format!("the receipt of task {name} is not {node}'s: {flaw}");
+        alarms.push(alarm(node, Some(&name), Subject::Receipt, flaw, message));
+    }
     if let Some(reason) = task.reason().filter(|reason| reason.is_security_event()) {
         let message = format!("task {name} on {node}: {}", message.clone().unwrap_or_default());
         alarms.push(alarm(node, Some(&name), Subject::Artifact, reason, message));

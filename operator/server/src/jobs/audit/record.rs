@@ -5,6 +5,7 @@ use refit_api::{
     InventoryKind, Message, NodeName, Operation, PluginName, Reason, RevisionName, TaskName,
     TaskPhase,
 };
+use refit_protocol::Authenticity;
 use serde::Serialize;
 
 const SCHEMA: &str = "refit.dev/audit/v1";
@@ -68,17 +69,6 @@ pub(super) enum Body {
         revision: RevisionName,
         message: Message,
     },
-}
-
-/// Whether a task's result is what its node signed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub(super) enum Authenticity {
-    Verified,
-    Invalid,
-    /// The operator ended the task.
-    Absent,
-    /// The node's record, and with it the key, is gone.
-    Unknown,
 }
 
 /// What a security event found fault with.
