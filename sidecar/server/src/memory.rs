@@ -1,0 +1,29 @@
+//! Gives memory back to the node when work is over. By itself, glibc keeps most of what was freed.
+
+use std::time::Duration;
+
+use tokio::runtime::Builder;
+
+/// All heavy work is done on blocking threads, so it is over when one has had none for this long.
+const REST: Duration = Duration::from_secs(1);
+
+/// It must come before the first thread is started.
+pub(crate) fn keep_low(runtime: &mut Builder) -> &mut Builder {
+    // Each thread would get an arena of its own, whose free end no trim reaches.
+    glibc::mallopt(glibc::M_ARENA_MAX, 1);
+    runtime.thread_keep_alive(REST).on_thread_stop(|| {
+        glibc::malloc_trim(0);
+    })
+}
+
+#[expect(unsafe_code, reason = "both take only numbers, and lock what they change")]
+mod glibc {
+    use std::ffi::c_int;
+
+    pub(super) const M_ARENA_MAX: c_int = -8;
+
+    unsafe extern "C" {
+        pub(super) safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
+        pub(super) safe fn malloc_trim(spare_bytes: usize) -> c_int;
+    }
+}
