@@ -65,9 +65,7 @@ pub fn apply(
         _ => without.clone(),
     };
     let mut document = Document::parse(format, start.as_deref())?;
-    for assignment in set {
-        Slot::of(assignment).assign(&mut document, &assignment.value)?;
-    }
+    slot::assign(&mut document, set)?;
     let text = document.text();
     Ok(Edited { undo: Undo { format, slots, without, with: text.clone() }, text })
 }

@@ -8,7 +8,7 @@ use crate::{
     EditError,
     document::Document,
     meaning::{self, Step},
-    outline::Shape,
+    outline::{Node, Shape},
     slot,
     syntax::{flow, toml},
     text::{self, Splice},
@@ -35,6 +35,48 @@ pub(crate) fn set(
         Ok(()) if document.meaning == intended => Ok(()),
         Ok(()) | Err(EditError::Syntax { .. }) => Err(entangled),
         Err(error) => Err(error),
+    }
+}
+
+/// Sets several values with one reading of the file, if each takes a single step and together they
+/// mean exactly what was intended. Otherwise it changes nothing, and says so.
+pub(crate) fn set_together(document: &mut Document, values: &[(Vec<Step>, Value)]) -> bool {
+    let due = || values.iter().filter(|(path, value)| document.get(path) != Some(value));
+    let (mut members, mut splices) = (Vec::new(), Vec::new());
+    for (path, value) in due() {
+        match single_step(document, path, value) {
+            // Two values cannot both make the parent that they lack.
+            Some((member, step)) if !members.contains(&member) => {
+                members.push(member);
+                splices.extend(step);
+            }
+            _ => return false,
+        }
+    }
+    if splices.is_empty() {
+        return true;
+    }
+    let mut intended = document.meaning.clone();
+    due().for_each(|(path, value)| meaning::put(&mut intended, path, Some(value)));
+    let spliced = document.spliced(splices);
+    spliced.ok().filter(|new| new.meaning == intended).map(|new| *document = new).is_some()
+}
+
+/// Replaces a plain value, or adds to a collection that has members. It names the member written.
+fn single_step<'a>(
+    document: &Document,
+    path: &'a [Step],
+    value: &Value,
+) -> Option<(&'a [Step], Vec<Splice>)> {
+    document.check_unambiguous(path).ok()?;
+    let (nearest, missing) = path.split_at(document.outline.along(path).count());
+    let node = document.outline.get(nearest)?;
+    match missing {
+        [] if node.shape == Shape::Atom => Some((path, replacement(document, path, value))),
+        [_, ..] if !node.children.is_empty() => {
+            Some((&path[..=nearest.len()], insertion(document, nearest, missing, value)))
+        }
+        _ => None,
     }
 }
 
@@ -89,37 +131,47 @@ fn differences(old: &Value, new: &Value) -> usize {
 }
 
 fn replace(document: &mut Document, path: &[Step], value: &Value) -> Result<(), EditError> {
-    let (text, syntax) = (&document.body, document.syntax);
-    let splices = match document.place(path) {
-        Some(place) if place.parent.shape == Shape::Flow => {
-            flow::replace(syntax, text, place.parent, &place.child.node, value)
-        }
-        Some(place) if !place.child.node.is_in_one_piece() => {
-            *document = document.spliced(syntax.remove(text, place))?;
-            return insert(document, path, value);
-        }
-        Some(place) => syntax.replace(text, place, value),
-        None => flow::replace(syntax, text, &document.outline, &document.outline, value),
-    };
-    *document = document.spliced(splices)?;
+    if let Some(place) = document.place(path)
+        && place.parent.shape != Shape::Flow
+        && !place.child.node.is_in_one_piece()
+    {
+        *document = document.spliced(document.syntax.remove(&document.body, place))?;
+        return insert(document, path, value);
+    }
+    *document = document.spliced(replacement(document, path, value))?;
     Ok(())
 }
 
-fn insert(document: &mut Document, path: &[Step], value: &Value) -> Result<(), EditError> {
+fn replacement(document: &Document, path: &[Step], value: &Value) -> Vec<Splice> {
     let (text, syntax) = (&document.body, document.syntax);
-    let (above, missing) = path.split_at(document.outline.along(path).count());
-    let (Some(parent), [step, rest @ ..]) = (document.outline.get(above), missing) else {
-        return Ok(());
-    };
-    let splices = match parent.shape {
-        Shape::Flow if flow::is_blank(text, parent) => {
-            return replace(document, above, &meaning::nested(missing, value));
+    match document.place(path) {
+        Some(place) if place.parent.shape == Shape::Flow => {
+            flow::replace(syntax, text, place.parent, &place.child.node, value)
         }
+        Some(place) => syntax.replace(text, place, value),
+        None => flow::replace(syntax, text, &document.outline, &document.outline, value),
+    }
+}
+
+fn insert(document: &mut Document, path: &[Step], value: &Value) -> Result<(), EditError> {
+    let (above, missing) = path.split_at(document.outline.along(path).count());
+    let is_blank = |node: &Node| node.shape == Shape::Flow && flow::is_blank(&document.body, node);
+    if !missing.is_empty() && document.outline.get(above).is_some_and(is_blank) {
+        return replace(document, above, &meaning::nested(missing, value));
+    }
+    *document = document.spliced(insertion(document, above, missing, value))?;
+    Ok(())
+}
+
+fn insertion(document: &Document, above: &[Step], missing: &[Step], value: &Value) -> Vec<Splice> {
+    let (text, syntax) = (&document.body, document.syntax);
+    let (Some(parent), [step, rest @ ..]) = (document.outline.get(above), missing) else {
+        return Vec::new();
+    };
+    match parent.shape {
         Shape::Flow => flow::insert(syntax, text, parent, step, &meaning::nested(rest, value)),
         _ => syntax.insert(text, &document.outline, above, step, &meaning::nested(rest, value)),
-    };
-    *document = document.spliced(splices)?;
-    Ok(())
+    }
 }
 
 fn remove(document: &mut Document, path: &[Step]) -> Result<(), EditError> {

@@ -32,14 +32,14 @@ impl Slot {
         wanted.is_ok_and(|wanted| found == Some(&wanted))
     }
 
-    pub(crate) fn assign(&self, document: &mut Document, value: &Value) -> Result<(), EditError> {
+    /// Where the value goes, and what it will mean there.
+    fn aim(&self, document: &Document, value: &Value) -> Result<(Vec<Step>, Value), EditError> {
         let refusal = |cause| EditError::Value { key: self.to_string(), cause };
         let value = document.syntax.admit(&self.key, value).map_err(refusal)?;
         if !self.selects(&value) {
             return Err(refusal("the value lacks the fields of match"));
         }
-        let path = self.path(document)?;
-        rewrite::set(document, &path, Some(&value))
+        Ok((self.path(document)?, value))
     }
 
     /// Gives the slot what it has in `original`, and takes away the parents made for it that
@@ -98,6 +98,19 @@ impl Slot {
 
     fn selects(&self, entry: &Value) -> bool {
         self.entry.iter().all(|(field, wanted)| entry[field] == *wanted.as_str())
+    }
+}
+
+/// Each change reads the whole file again, so as many as can be are made together. Halving the rest
+/// ends at single assignments, which may take several steps and get their own errors.
+pub(crate) fn assign(document: &mut Document, set: &[Assignment]) -> Result<(), EditError> {
+    let aims = set.iter().map(|it| Slot::of(it).aim(document, &it.value));
+    match (aims.collect::<Result<Vec<_>, _>>(), set.len()) {
+        (aims, ..=1) => {
+            aims?.iter().try_for_each(|(path, value)| rewrite::set(document, path, Some(value)))
+        }
+        (Ok(aims), _) if rewrite::set_together(document, &aims) => Ok(()),
+        (_, all) => set.chunks(all.div_ceil(2)).try_for_each(|half| assign(document, half)),
     }
 }
 
