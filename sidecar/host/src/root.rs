@@ -1,8 +1,8 @@
 //! A folder that no operation can leave.
 //!
 //! Only [`Root::resolve`] follows symbolic links, and it holds them inside. Everything else takes a
-//! resolved path and walks it one descriptor at a time, so a link that appears later leads nowhere.
-//! Unlike `openat2`, this works on every kernel, and gives each file one name to be owned under.
+//! resolved path and passes through no link, so one that appears later leads nowhere, and each file
+//! has one name to be owned under.
 
 use std::{
     collections::BTreeSet,
@@ -13,7 +13,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{self, Access, AtFlags, FileType, Gid, Mode, OFlags, Stat, StatVfs, Uid},
+    fs::{self, Access, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Stat, StatVfs, Uid},
     io::Errno,
 };
 use serde::{Deserialize, Serialize};
@@ -275,7 +275,14 @@ impl Root {
         result.map_err(|error| self.blame(path, error.into()))
     }
 
+    /// In one call from Linux 5.6 on. The slow way serves older kernels, and has the last word.
     fn walk(&self, folder: &str) -> Result<OwnedFd, Errno> {
+        let confined = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+        fs::openat2(&self.top, format!(".{folder}"), PASSAGE, Mode::empty(), confined)
+            .or_else(|_| self.walk_stepwise(folder))
+    }
+
+    fn walk_stepwise(&self, folder: &str) -> Result<OwnedFd, Errno> {
         let top = rustix::io::fcntl_dupfd_cloexec(&self.top, 0)?;
         folder.split('/').skip(1).try_fold(top, |at, name| {
             fs::openat(at, downward(name)?, PASSAGE | OFlags::NOFOLLOW, Mode::empty())
@@ -312,5 +319,17 @@ mod tests {
             assert!(root.create(path).is_err(), "{path}");
         }
         assert!(!outside.path().join("file").exists());
+    }
+
+    #[test]
+    fn a_kernel_without_openat2_reaches_the_same_folders() {
+        let top = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(top.path().join("a/b")).unwrap();
+        std::os::unix::fs::symlink("a", top.path().join("link")).unwrap();
+        let root = Root::open(top.path(), "").unwrap();
+        let inode = |folder: Result<OwnedFd, Errno>| folder.and_then(fs::fstat).map(|it| it.st_ino);
+        for folder in ["", "/a", "/a/b", "/a/missing", "/link", "/link/b", "/.."] {
+            assert_eq!(inode(root.walk(folder)), inode(root.walk_stepwise(folder)), "{folder}");
+        }
     }
 }

@@ -7,7 +7,7 @@ mod revision;
 use std::{
     collections::BTreeMap,
     fs::{self, File, TryLockError},
-    io::{self, BufReader, BufWriter, Write},
+    io::{self, BufWriter, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -139,9 +139,11 @@ impl State {
     }
 
     pub(crate) fn read<T: DeserializeOwned>(&self, path: &str) -> io::Result<Option<T>> {
-        let Some(file) = if_present(self.root.open_file(path))? else { return Ok(None) };
-        let value = serde_json::from_reader(BufReader::new(file));
-        value.map(Some).map_err(|error| self.root.blame(path, error.into()))
+        let Some(mut file) = if_present(self.root.open_file(path))? else { return Ok(None) };
+        // Several times as fast as parsing from the file, which goes byte by byte.
+        let mut json = Vec::new();
+        let value = file.read_to_end(&mut json).and_then(|_| Ok(serde_json::from_slice(&json)?));
+        value.map(Some).map_err(|error| self.root.blame(path, error))
     }
 
     /// Every plugin that has a folder, installed or not.
