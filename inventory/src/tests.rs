@@ -146,3 +146,26 @@ fn collector_output_must_be_shallow_json() {
     let deep = "[".repeat(40) + &"]".repeat(40);
     assert!(parse_collector_output(deep.as_bytes()).unwrap_err().contains("nested"));
 }
+
+#[test]
+fn a_mangled_answer_never_stores_anything_but_what_its_hash_names() {
+    let (old, mut new) = (Inventory::default(), Inventory::default());
+    install(&mut new, "a", "1");
+    new.plugins.insert("b".into(), json!({"c": [0.5, null]}));
+    let (stored, full) = (snapshot(&old, 0), answer(&new, None, None).unwrap());
+    let check = |kind, data| {
+        let answer = InventoryAnswer { kind, data, ..full.clone() };
+        if let Verdict::Store(next) = judge_at(Some(&stored), &answer, 1) {
+            assert_eq!(next.inventory, new);
+        }
+    };
+    refit_mangle::text(&[&full.data], |data| check(InventoryKind::Full, data.into()));
+    let documents = [json!(new), json!(diff::Diff::between(&old, &new))].map(|it| it.to_string());
+    refit_mangle::bytes(&documents, |document| {
+        let Ok(value) = parse_collector_output(document) else { return };
+        let data = packing::to_text(&value).unwrap();
+        assert_eq!(packing::from_text(&data), Ok(value));
+        check(InventoryKind::Diff, data.clone());
+        check(InventoryKind::Full, data);
+    });
+}

@@ -117,4 +117,26 @@ mod tests {
         });
         assert_eq!(json!(inventory.packages), expected);
     }
+
+    #[test]
+    fn a_mangled_list_gives_at_most_one_package_for_each_line() {
+        let samples = [
+            "Package: a\nStatus: install ok installed\nSource: b (1)\nVersion: 1:2\n c: d\n\nPackage: e\n",
+            "P:a\nV:1-r0\nA:x86_64\no:b\n\nP:c\n",
+            "a\tx86_64\t1:2-3\tb-2-3.src.rpm\n",
+        ];
+        let folder = tempfile::tempdir().unwrap();
+        let root = Root::open(folder.path(), "").unwrap();
+        refit_mangle::bytes(&samples, |list| {
+            for path in [DPKG_STATUS, APK_DATABASE].map(|path| folder.path().join(&path[1..])) {
+                std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+                std::fs::write(path, list).unwrap();
+            }
+            let mut inventory = Inventory::default();
+            dpkg(&root, &mut inventory).unwrap();
+            apk(&root, &mut inventory).unwrap();
+            add_rpms(&String::from_utf8_lossy(list), &mut inventory);
+            assert!(inventory.packages.len() <= list.split(|byte| *byte == b'\n').count());
+        });
+    }
 }

@@ -196,4 +196,20 @@ mod tests {
         pack.0.write_all_at(&[8], CHUNK as u64).unwrap();
         assert!(pack.copy(blobs[1], io::sink()).unwrap_err().to_string().contains("damaged"));
     }
+
+    #[test]
+    fn a_mangled_pack_gives_what_was_stored_or_nothing() {
+        let pack = Pack(tempfile::tempfile().unwrap());
+        let mut writer = PackWriter::new(&pack.0);
+        let blob = writer.add(&b"content"[..]).unwrap();
+        writer.seal(&blob).unwrap();
+        let mut sample = vec![0; pack.0.metadata().unwrap().len() as usize];
+        pack.0.read_exact_at(&mut sample, 0).unwrap();
+        refit_mangle::bytes(&[sample], |bytes| {
+            pack.0.write_all_at(bytes, 0).and(pack.0.set_len(bytes.len() as u64)).unwrap();
+            let mut read = Vec::new();
+            let result = pack.index().and_then(|blob| pack.copy(blob, &mut read));
+            assert!(result.is_err() || read == b"content");
+        });
+    }
 }

@@ -166,4 +166,19 @@ mod tests {
         );
         assert_lines(spec(json!({"cpu": 2})), &["CPUQuota=200%"]);
     }
+
+    #[test]
+    fn no_text_leaves_its_quotes_or_its_line() {
+        refit_mangle::text(&["a\"\nUser=root %h ${A} \\"], |word| {
+            let line = command_line(&["a".into(), word.into()]);
+            let inside = line.strip_prefix(r#""a" ""#).and_then(|it| it.strip_suffix('"')).unwrap();
+            let bare = [r"\\", r#"\""#, "%%", "$$"]
+                .iter()
+                .fold(inside.to_owned(), |it, pair| it.replace(pair, ""));
+            assert!(
+                !bare.contains(|c: char| c.is_control() || "\"%$".contains(c))
+                    && !bare.ends_with('\\')
+            );
+        });
+    }
 }
