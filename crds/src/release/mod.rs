@@ -5,6 +5,7 @@ mod gates;
 mod health;
 mod host;
 mod ledger;
+mod portable;
 mod rollout;
 mod status;
 mod validate;

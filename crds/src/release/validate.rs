@@ -5,7 +5,7 @@ use std::{
     path::{Component, Path},
 };
 
-use super::{EditFormat, Format, PluginReleaseSpec};
+use super::{EditFormat, Format, PluginReleaseSpec, portable};
 use crate::Span;
 
 /// A spec that cannot be rolled out, and the field to blame.
@@ -34,8 +34,9 @@ impl InvalidSpec {
 impl PluginReleaseSpec {
     /// Reads a spec as it is stored, and checks it.
     pub fn parse(stored: &serde_json::Value) -> Result<Self, InvalidSpec> {
-        let spec: Self = serde_path_to_error::deserialize(stored)
-            .map_err(|error| InvalidSpec::new(error.path(), error.inner()))?;
+        portable::check(stored)?;
+        let spec: Self = crate::read_whole(stored)
+            .map_err(|error| InvalidSpec::new(error.field, error.cause))?;
         spec.check_content()?;
         for (i, variant) in spec.variants.iter().enumerate() {
             spec.with_variant(variant).check_content().map_err(|error| error.in_variant(i))?;
@@ -149,7 +150,7 @@ impl PluginReleaseSpec {
         for (name, value) in &self.sysctls {
             let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
                 && name.split(['.', '/']).all(|part| !part.is_empty() && !part.starts_with('-'));
-            if !is_name || value.contains(['\n', '\r', '\0']) {
+            if !is_name || value.contains(['\n', '\r']) {
                 let cause = "must be a name such as net.core.somaxconn, with a value on one line";
                 return Err(InvalidSpec::new(format!("sysctls.{name}"), cause));
             }
@@ -214,9 +215,6 @@ impl PluginReleaseSpec {
             if command.first().is_none_or(|program| program.trim().is_empty()) {
                 return Err(InvalidSpec::new(field, "must start with a program"));
             }
-            if command.iter().any(|argument| argument.contains('\0')) {
-                return Err(InvalidSpec::new(field, "must not contain a NUL character"));
-            }
         }
         Ok(())
     }
@@ -234,7 +232,7 @@ impl PluginReleaseSpec {
 }
 
 fn stays_inside(path: &str) -> bool {
-    !path.contains('\0') && Path::new(path).components().all(|part| part != Component::ParentDir)
+    Path::new(path).components().all(|part| part != Component::ParentDir)
 }
 
 #[cfg(test)]

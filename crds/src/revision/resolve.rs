@@ -43,12 +43,14 @@ struct Resolver<'a> {
     sources: &'a Sources,
     mirrors: BTreeMap<Digest, Mirrors>,
     secrets: Secrets,
+    /// Counted as they come, since one ConfigMap can be named by every file of every variant.
+    file_bytes: usize,
 }
 
 impl PluginReleaseSpec {
     pub fn resolve(&self, sources: &Sources) -> Result<Resolved, InvalidSpec> {
-        let mut resolver =
-            Resolver { sources, mirrors: BTreeMap::new(), secrets: Secrets::default() };
+        let (mirrors, secrets) = Default::default();
+        let mut resolver = Resolver { sources, mirrors, secrets, file_bytes: 0 };
         let mut content = resolver.content(self)?;
         for (i, variant) in self.variants.iter().enumerate() {
             let whole =
@@ -56,17 +58,8 @@ impl PluginReleaseSpec {
             content.variants.push(PinnedVariant { when: variant.when.clone(), content: whole });
         }
         let Resolver { mirrors, secrets, .. } = resolver;
-        for (what, size, limit) in [
-            ("content", serde_json::json!(content).to_string().len(), MAX_CONTENT_BYTES),
-            ("secrets", serde_json::json!(secrets).to_string().len(), MAX_SECRET_BYTES),
-        ] {
-            if size > limit {
-                let cause = format!(
-                    "the {what} comes to {size} bytes, and the limit is {limit}; use an artifact"
-                );
-                return Err(InvalidSpec::new("files", cause));
-            }
-        }
+        check_size("content", serde_json::json!(content).to_string().len(), MAX_CONTENT_BYTES)?;
+        check_size("secret data", serde_json::json!(secrets).to_string().len(), MAX_SECRET_BYTES)?;
         Ok(Resolved { content, mirrors: mirrors.into_values().collect(), secrets })
     }
 
@@ -96,6 +89,12 @@ impl Resolver<'_> {
             let body = self
                 .body(file)
                 .map_err(|cause| InvalidSpec::new(format!("files[{i}].from"), cause))?;
+            self.file_bytes += match &body {
+                Body::Text(text) => text.len(),
+                Body::Bytes(bytes) => bytes.0.len(),
+                _ => 0,
+            };
+            check_size("content", self.file_bytes, MAX_CONTENT_BYTES)?;
             files.push(PinnedFile {
                 path: absolute(&file.path),
                 body,
@@ -178,6 +177,16 @@ impl Resolver<'_> {
         }
         Ok(())
     }
+}
+
+fn check_size(what: &str, size: usize, limit: usize) -> Result<(), InvalidSpec> {
+    if size <= limit {
+        return Ok(());
+    }
+    let cause = format!(
+        "the {what} comes to at least {size} bytes, and the limit is {limit}; use an artifact"
+    );
+    Err(InvalidSpec::new("files", cause))
 }
 
 fn find<'a>(
