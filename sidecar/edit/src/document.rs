@@ -36,8 +36,9 @@ impl Document {
         let text = unmarked.unwrap_or(text);
         let lacks_last_break = !text.is_empty() && !text.ends_with('\n');
         let body = text.to_owned() + if lacks_last_break { text::newline(text) } else { "" };
-        let meaning = syntax.meaning(text)?;
+        // The outline goes first, since it refuses what would take too much to understand.
         let outline = syntax.outline(&body)?;
+        let meaning = syntax.meaning(text)?;
         Ok(Self { syntax, body, meaning, outline, has_mark: unmarked.is_some(), lacks_last_break })
     }
 

@@ -9,6 +9,8 @@ pub enum EditError {
         MAX_BYTES >> 20
     )]
     TooLarge,
+    #[error("line {line}: {cause}; use a drop-in file, or replace the whole file")]
+    Excessive { line: usize, cause: String },
     #[error("line {line}: not valid {format}: {cause}; repair the file, or correct the format")]
     Syntax { format: &'static str, line: usize, cause: String },
     #[error("line {line}: {key} is {found}, where {needed} is needed; correct the key")]

@@ -27,10 +27,10 @@ pub(crate) fn newline(text: &str) -> &'static str {
 pub(crate) fn spliced(text: &str, mut splices: Vec<Splice>) -> String {
     splices.sort_by_key(|splice| (splice.range.start, splice.range.end));
     let mut result = String::with_capacity(text.len());
-    let mut done = 0;
+    let (mut done, newline) = (0, newline(text));
     for splice in splices {
         result += &text[done..splice.range.start.max(done)];
-        result += &splice.text.replace('\n', newline(text));
+        result += &splice.text.replace('\n', newline);
         done = splice.range.end.max(done);
     }
     result + &text[done..]

@@ -3,15 +3,20 @@
 //! The parser is a port of libyaml, as Kubernetes' is, so it takes the same files. Its events
 //! leave out dashes and colons, so a cursor follows the text beside them.
 
+use std::collections::HashMap;
+
 use libyaml_safer::{Event, EventData, Parser};
 
 use super::invalid;
 use crate::{
-    EditError,
+    EditError, MAX_BYTES,
     meaning::Step,
     outline::{Child, Node, Shape},
     text,
 };
+
+/// The parser takes time in the square of the depth.
+const MAX_DEPTH: usize = 64;
 
 pub(super) fn read(text: &str) -> Result<Node, EditError> {
     // The parser panics on a tag that a comma ends, as in `[!a, b]`. As a word it has the same span.
@@ -19,7 +24,8 @@ pub(super) fn read(text: &str) -> Result<Node, EditError> {
     let masked: String = text.split_inclusive([' ', '\n']).map(mask).collect();
     let mut parser = Parser::new();
     parser.set_input(masked.as_bytes());
-    let mut reader = Reader { text, parser, cursor: 0 };
+    let mut reader =
+        Reader { text, parser, cursor: 0, depth: 0, anchors: HashMap::new(), copied: 0 };
     let root = reader.root()?;
     Ok(root.unwrap_or(Node { shape: Shape::Block, ..Node::atom(0..0) }))
 }
@@ -29,6 +35,11 @@ struct Reader<'a> {
     parser: Parser<&'a [u8]>,
     /// The end of what has been read.
     cursor: usize,
+    depth: usize,
+    /// How many bytes an alias of each anchor stands for.
+    anchors: HashMap<String, usize>,
+    /// How many bytes all the aliases so far stand for.
+    copied: usize,
 }
 
 impl Reader<'_> {
@@ -54,7 +65,31 @@ impl Reader<'_> {
         }
     }
 
+    /// Holds the node to the limits on depth and on what aliases copy.
     fn node(&mut self, event: &Event) -> Result<Node, EditError> {
+        let refuse =
+            |cause| EditError::Excessive { line: event.start_mark.line as usize + 1, cause };
+        if let EventData::Alias { anchor } = &event.data {
+            self.copied = self.copied.saturating_add(*self.anchors.get(anchor).unwrap_or(&0));
+        }
+        if self.copied > MAX_BYTES {
+            return Err(refuse(format!("its aliases stand for more than {} MiB", MAX_BYTES >> 20)));
+        }
+        if self.depth > MAX_DEPTH {
+            return Err(refuse(format!("it is nested more than {MAX_DEPTH} deep")));
+        }
+        let (anchor, copied_before) = (properties(event).and_then(|it| it.0), self.copied);
+        // An alias inside its own anchor has no end.
+        self.anchors.extend(anchor.map(|name| (name.into(), usize::MAX)));
+        self.depth += 1;
+        let node = self.locate(event)?;
+        self.depth -= 1;
+        let size = node.span.len() + self.copied - copied_before;
+        self.anchors.extend(anchor.map(|name| (name.into(), size)));
+        Ok(node)
+    }
+
+    fn locate(&mut self, event: &Event) -> Result<Node, EditError> {
         let (start, end) = (event.start_mark.index as usize, event.end_mark.index as usize);
         let is_flow = self.text[start..end].ends_with(['[', '{']);
         let (shape, children) = match event.data {
@@ -74,12 +109,7 @@ impl Reader<'_> {
                 (Shape::Atom, Vec::new())
             }
         };
-        let has_links = match &event.data {
-            EventData::Scalar { anchor, tag, .. }
-            | EventData::SequenceStart { anchor, tag, .. }
-            | EventData::MappingStart { anchor, tag, .. } => anchor.is_some() || tag.is_some(),
-            _ => true,
-        };
+        let has_links = properties(event) != Some((None, None));
         let merges = children.iter().any(|child| child.step.key() == Some("<<"));
         let shape = if has_links || merges { Shape::Linked } else { shape };
         Ok(Node { shape, span: start.min(self.cursor)..self.cursor, children })
@@ -133,5 +163,15 @@ impl Reader<'_> {
         if self.text[at..].starts_with(mark) {
             self.cursor = at + 1;
         }
+    }
+}
+
+/// A node's anchor and tag. `None` for an alias.
+fn properties(event: &Event) -> Option<(Option<&str>, Option<&str>)> {
+    match &event.data {
+        EventData::Scalar { anchor, tag, .. }
+        | EventData::SequenceStart { anchor, tag, .. }
+        | EventData::MappingStart { anchor, tag, .. } => Some((anchor.as_deref(), tag.as_deref())),
+        _ => None,
     }
 }

@@ -1,5 +1,7 @@
 //! What holds for any assignment to any of the sample files, as earlier edits have left them.
 
+use std::collections::BTreeSet;
+
 use proptest::{
     prelude::*,
     sample::{Index, select},
@@ -105,6 +107,26 @@ proptest! {
     }
 
     #[test]
+    fn keys_that_are_set_together_give_the_lines_that_they_give_in_turn(
+        (format, original, assignments) in case(),
+    ) {
+        let (mut text, mut set) = (original.clone(), Vec::<Assignment>::new());
+        for assignment in assignments {
+            if set.iter().all(|other| !other.overlaps(&assignment))
+                && let Some(edited) = attempt(format, &text, &assignment)
+            {
+                text = edited.text;
+                set.push(assignment);
+            }
+        }
+        let together = apply(format, Some(&original), &set, None).unwrap().text;
+        prop_assert!(set.iter().all(|assignment| holds(format, &together, assignment)));
+        // Two new sections at one place may come in either order.
+        let lines = |text: &str| text.lines().map(String::from).collect::<BTreeSet<_>>();
+        prop_assert_eq!(lines(&together), lines(&text));
+    }
+
+    #[test]
     fn a_mangled_file_is_edited_correctly_or_refused(
         (format, text, assignments) in case(),
         marks in prop::collection::vec((any::<Index>(), "[ \t\r\n#:,'\"&*!|>?=.\\[\\]{}-]{0,2}"), 1..4),
@@ -143,5 +165,16 @@ proptest! {
             prop_assert_eq!(holds(format, &text, &assignment), held_before);
             prop_assert!(owners.iter().all(|(other, ..)| holds(format, &text, other)));
         }
+    }
+}
+
+#[test]
+fn mangled_text_of_any_kind_is_edited_correctly_or_refused() {
+    let linked =
+        "%YAML 1.1\n---\nx: &a !t [b, {c: 'd'}]\n? *a\n: >-\n  e\na:\n- b: |\n    f\n...\n";
+    for format in [Toml, Yaml, Json, Env] {
+        let files = FILES.iter().filter(|file| file.0 == format).map(|file| file.1);
+        let samples: Vec<_> = files.chain((format == Yaml).then_some(linked)).collect();
+        refit_mangle::text(&samples, |text| any_text::is_edited_correctly_or_refused(format, text));
     }
 }

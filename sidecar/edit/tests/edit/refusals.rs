@@ -66,3 +66,22 @@ fn a_file_past_the_limit_is_refused() {
     assert_eq!(apply(Env, Some(&full), &[set("A", 1)], None), Err(EditError::TooLarge));
     assert_eq!(unmet(Env, Some(&(full + "#")), &[]), Err(EditError::TooLarge));
 }
+
+#[test]
+fn a_small_file_that_would_take_much_memory_or_time_is_refused() {
+    let levels = (1..30).map(|i| format!("a{i}: &a{i} [*a{0}, *a{0}]\n", i - 1));
+    let doubling = format!("a0: &a0 x\n{}", levels.collect::<String>());
+    refused(Yaml, &doubling, set("b", 1), "line 16: its aliases stand for more than 1 MiB");
+    let copies = format!("a: &a {}\nc: [{}]", "x".repeat(100_000), "*a,".repeat(100_000));
+    refused(Yaml, &copies, set("b", 1), "line 2: its aliases stand for");
+    refused(Yaml, "a: &a [*a]", set("b", 1), "line 1: its aliases stand for");
+
+    let deep = |level: &str| level.repeat(MAX_BYTES / 4);
+    for text in [deep("["), deep("- ")] {
+        refused(Yaml, &text, set("b", 1), "line 1: it is nested more than 64 deep");
+    }
+    refused(Json, &deep("["), set("b", 1), "line 1: not valid JSON");
+    for text in [format!("a = {}", deep("[")), deep("a.") + "a = 1", format!("[{}a]", deep("a."))] {
+        refused(Toml, &text, set("b", 1), "line 1: not valid TOML");
+    }
+}

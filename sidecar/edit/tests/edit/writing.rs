@@ -198,6 +198,26 @@ fn line_endings_a_byte_order_mark_and_a_missing_last_line_break_stay() {
 }
 
 #[test]
+fn an_empty_file_and_text_beyond_ascii_are_edited_like_any_other() {
+    for (format, text) in [
+        (Toml, "# größe 🦀\n\"é\" = '日本'\nA = 'old' # ü\n"),
+        (Yaml, "# größe 🦀\né: 日本\nA: 'old' # ü\n"),
+        (Json, "{\"é\": \"日本 🦀\", \"A\": \"old\"}"),
+        (Env, "# größe 🦀\nB=日本\nA='old' # ü\n"),
+    ] {
+        let set = [set("A", "ñ")];
+        let expected = text.replace("'old'", "\"ñ\"").replace("old", "ñ");
+        assert_eq!(edit(format, text, &set).text, expected);
+        let made = apply(format, None, &set, None).unwrap().text;
+        for empty in ["", "\u{feff}"] {
+            let edited = apply(format, Some(empty), &set, None).unwrap();
+            assert_eq!(edited.text, [empty, &made].concat());
+            assert_eq!(undo(Some(&edited.text), &edited.undo), Ok(Some(empty.into())));
+        }
+    }
+}
+
+#[test]
 fn assignments_overlap_when_one_could_change_the_other() {
     let named = |name| entry("list", json!({"name": name, "kind": "x"}));
     let of_kind = Assignment { entry: [("kind".into(), "x".into())].into(), ..named("c") };
