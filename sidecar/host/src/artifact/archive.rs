@@ -2,8 +2,9 @@
 
 use std::{
     cell::Cell,
+    collections::BTreeMap,
     fs::File,
-    io::{self, BufReader, Read, Seek},
+    io::{self, BufReader, Read, Seek, SeekFrom},
 };
 
 use rustix::fs::FileType;
@@ -12,10 +13,12 @@ use tar::EntryType;
 use super::{
     limits,
     listing::{Entry, Kind},
+    sparse::Filled,
 };
 use crate::Failure;
 
 const BUFFER: usize = 128 << 10;
+const TOO_MANY_HEADERS: &str = "its headers are larger than the limit";
 const DEVICE: Kind = Kind::Unsupported("a device, pipe or other special file");
 
 /// Takes each entry, with its content.
@@ -79,11 +82,16 @@ fn read_tar(
         allowance.set(granted);
         let Some(mut content) = entries.next().transpose().map_err(corrupt)? else { return Ok(()) };
         let entry = describe(&mut content).map_err(corrupt)?;
-        if entry.is_none() {
-            io::copy(&mut content, &mut io::sink()).map_err(corrupt)?;
+        let (mut filled, mut content): (_, &mut dyn Read) = (None, &mut content);
+        match &entry {
+            None => drop(io::copy(content, &mut io::sink()).map_err(corrupt)?),
+            Some((entry, true)) => {
+                content = filled.insert(Filled::new(content, entry.size).map_err(corrupt)?);
+            }
+            Some(_) => {}
         }
         header_budget -= granted - allowance.replace(u64::MAX);
-        if let Some(entry) = entry {
+        if let Some((entry, _)) = entry {
             deliver(&entry, content, visit)?;
         }
     }
@@ -95,19 +103,27 @@ fn starts_a_tar(block: &[u8]) -> bool {
         && (tar::Header::from_byte_slice(block).cksum().is_ok() || block.iter().all(|b| *b == 0))
 }
 
-/// `None` for a header that describes the archive, such as the one that git writes.
-fn describe(entry: &mut tar::Entry<impl Read>) -> io::Result<Option<Entry>> {
+/// Also says whether the content starts with a sparse map. `None` for a header that describes the
+/// archive, such as the one that git writes.
+fn describe(entry: &mut tar::Entry<impl Read>) -> io::Result<Option<(Entry, bool)>> {
     let entry_type = entry.header().entry_type();
     if entry_type.is_pax_global_extensions() {
         return Ok(None);
     }
-    let mut extensions = entry.pax_extensions()?.into_iter().flatten().flatten();
-    let is_pax_sparse =
-        extensions.any(|extension| extension.key_bytes().starts_with(b"GNU.sparse."));
-    let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-    let target = String::from_utf8_lossy(&entry.link_name_bytes().unwrap_or_default()).into_owned();
+    let extensions = entry.pax_extensions()?.into_iter().flatten().flatten();
+    let mut sparse: BTreeMap<_, _> = extensions
+        .filter_map(|it| {
+            Some((text(it.key_bytes().strip_prefix(b"GNU.sparse.")?), text(it.value_bytes())))
+        })
+        .collect();
+    let has_map = sparse.get("major").is_some_and(|major| major == "1");
+    let filled_size = sparse.get("realsize").filter(|_| has_map).and_then(|it| it.parse().ok());
+    let name = sparse.remove("name").unwrap_or_else(|| text(&entry.path_bytes()));
+    let target = text(&entry.link_name_bytes().unwrap_or_default());
     let kind = match entry_type {
-        _ if is_pax_sparse => Kind::Unsupported("a sparse file in pax format"),
+        _ if !sparse.is_empty() && filled_size.is_none() => {
+            Kind::Unsupported("a sparse file in a pax format before 1.0")
+        }
         EntryType::Directory => Kind::Folder,
         EntryType::Regular if name.ends_with('/') => Kind::Folder,
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
@@ -117,14 +133,29 @@ fn describe(entry: &mut tar::Entry<impl Read>) -> io::Result<Option<Entry>> {
         EntryType::Link => Kind::HardLink { target },
         _ => DEVICE,
     };
-    Ok(Some(Entry { name, kind, size: entry.size() }))
+    let size = filled_size.unwrap_or(entry.size());
+    Ok(Some((Entry { name, kind, size }, filled_size.is_some())))
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
 }
 
 fn read_zip(packed: impl Read + Seek, visit: &mut Visitor) -> Result<(), Failure> {
-    let mut archive = zip::ZipArchive::new(packed).map_err(corrupt)?;
+    // The zip crate reads the whole directory into memory, before any entry can be counted.
+    let allowance = Cell::new(limits::NAMES as u64);
+    let mut archive = zip::ZipArchive::new(Rationed { from: packed, allowance: &allowance })
+        .map_err(
+            |error| {
+                if allowance.get() == 0 { corrupt(TOO_MANY_HEADERS) } else { corrupt(error) }
+            },
+        )?;
+    allowance.set(u64::MAX);
     for index in 0..archive.len() {
         let mut content = archive.by_index(index).map_err(corrupt)?;
-        let (name, mut size) = (content.name().to_owned(), content.size());
+        // The zip of macOS writes UTF-8 without saying so, which by the format is code page 437.
+        let name = str::from_utf8(content.name_raw()).unwrap_or(content.name()).to_owned();
+        let mut size = content.size();
         let mode = content.unix_mode().filter(|mode| *mode != 0).unwrap_or(super::DEFAULT_MODE);
         let kind = match FileType::from_raw_mode(mode) {
             _ if content.is_dir() => Kind::Folder,
@@ -168,10 +199,21 @@ impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let allowance = self.allowance.get();
         if allowance == 0 {
-            return Err(io::Error::other("its headers are larger than the limit"));
+            return Err(io::Error::other(TOO_MANY_HEADERS));
         }
         let read = self.from.by_ref().take(allowance).read(buffer)?;
         self.allowance.set(allowance - read as u64);
         Ok(read)
+    }
+}
+
+impl<R: Seek> Seek for Rationed<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.from.seek(to)
+    }
+
+    /// A buffered reader knows this without dropping its buffer.
+    fn stream_position(&mut self) -> io::Result<u64> {
+        self.from.stream_position()
     }
 }

@@ -2,7 +2,7 @@
 
 pub(super) const DOWNLOAD: u64 = 8 << 30;
 pub(super) const ENTRIES: usize = 200_000;
-/// All names and link targets together, which are held in memory.
+/// All names and link targets together, or a zip's directory, which are held in memory.
 pub(super) const NAMES: usize = 32 << 20;
 pub(super) const PATH: usize = 4096;
 pub(super) const FILE_NAME: usize = 255;

@@ -114,7 +114,7 @@ fn locate(url: &Url) -> Result<(Url, String), &'static str> {
     if !url.username().is_empty() {
         return Err("an oci:// URL takes no credentials; put them in a Secret, named by auth");
     }
-    if name.is_empty() {
+    if name.is_empty() || host_and_port(url).is_empty() {
         return Err("it names no repository; write oci://REGISTRY/REPOSITORY");
     }
     let (registry, owner) = match host_and_port(url) {
@@ -198,6 +198,7 @@ mod tests {
             assert_eq!(located(url).as_deref(), Ok(place));
         }
         assert!(located("oci://example.com").unwrap_err().contains("no repository"));
+        assert!(located("oci:///a").unwrap_err().contains("oci://REGISTRY/"));
         assert!(located("oci://a:b@example.com/a").unwrap_err().contains("no credentials"));
     }
 
@@ -208,5 +209,28 @@ mod tests {
         let realm = "https://a.example/t?x=1".parse().unwrap();
         assert_eq!(Challenge::parse(header), Some(Challenge { realm, service: Some("s".into()) }));
         assert_eq!(Challenge::parse(r#"Basic realm="https://a.example""#), None);
+    }
+
+    #[test]
+    fn a_mangled_reference_or_challenge_names_no_place_that_its_text_lacks() {
+        refit_mangle::text(
+            &["oci://a.example:5000/b/c:v1", "oci://[fd00::1]/b@sha256:00"],
+            |text| {
+                let Some((api, name)) = text.parse().ok().and_then(|url| locate(&url).ok()) else {
+                    return;
+                };
+                assert!(
+                    api.scheme() == "https" && api.username().is_empty() && api.path() == "/v2/"
+                );
+                assert!(!name.is_empty() && !name.contains([':', '@']));
+            },
+        );
+        refit_mangle::text(
+            &[r#"Bearer realm="https://a.example/t",service="s,t",scope=u"#],
+            |text| {
+                let service = Challenge::parse(text).and_then(|challenge| challenge.service);
+                assert!(service.is_none_or(|service| text.contains(&service)));
+            },
+        );
     }
 }

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::listing::{Data, Listing, Member};
+use super::{
+    limits,
+    listing::{Data, Listing, Member},
+};
 use crate::{Failure, path, state::Item};
 
 const SAMPLE: usize = 12;
@@ -34,23 +37,30 @@ impl Selection<'_> {
     /// Of two wishes for one path the later counts, and so a nested one overrides its folder's.
     pub(super) fn place(&self, listing: &Listing) -> Result<BTreeMap<String, Item<Data>>, Failure> {
         let mut placed = BTreeMap::new();
-        let mut outward_links = Vec::new();
+        let mut links = Vec::new();
         for wish in &self.wishes {
             for top in self.tops(listing, wish)? {
                 for (path, member) in path::subtree(&listing.members, &top) {
                     let rest = &path[top.len()..];
                     let destination = format!("{}{rest}", wish.destination);
-                    if let Item::Link { target } = &member.item
-                        && path::beneath(&lexical_end(path, target), &top).is_none()
-                    {
-                        outward_links.push((&path[1..], target, lexical_end(&destination, target)));
+                    if let Item::Link { target } = &member.item {
+                        links.push((&path[1..], target, destination.clone(), wish.destination));
                     }
                     placed.insert(destination, wish.adapt(rest, &member.item)?);
                 }
+                if placed.len() > limits::ENTRIES {
+                    return Err(Failure::bad_artifact(format!(
+                        "the release takes more than the limit of {} entries from it; link to one copy",
+                        limits::ENTRIES
+                    )));
+                }
             }
         }
-        for (name, target, end) in outward_links {
-            if end.is_empty() || path::subtree(&placed, &end).next().is_none() {
+        // Judged where they land: a member that gets another name can turn a link outwards.
+        for (name, target, link, home) in links {
+            let end = end_of(&link, &placed);
+            let is_installed = !end.is_empty() && path::subtree(&placed, &end).next().is_some();
+            if !is_installed && path::beneath(&end, home).is_none() {
                 return Err(Failure::bad_artifact(format!(
                     "the link {name:?} to {target:?} points outside what is installed; \
                      install its target too, or the folder that holds both"
@@ -129,9 +139,12 @@ impl Wish<'_> {
     }
 }
 
-/// Where a link points if no other link is on the way. `""` if that is the root, or above it.
-fn lexical_end(link: &str, target: &str) -> String {
-    let end = path::resolve(&format!("{}/{target}", path::parent(link)), |_| Ok(None));
+/// Where `path` leads through the placed links. `""` if that is the root, above it, or a loop.
+fn end_of(path: &str, placed: &BTreeMap<String, Item<Data>>) -> String {
+    let end = path::resolve(path, |path| match placed.get(path) {
+        Some(Item::Link { target }) => Ok(Some(target.clone())),
+        _ => Ok(None),
+    });
     end.ok().filter(|end| !end.escaped).unwrap_or_default().path
 }
 
@@ -188,6 +201,25 @@ mod tests {
         assert_eq!(both.unwrap(), "/usr/bin/a->../lib/a /usr/lib/a:1");
         let alone = place(&entries, 0, &[("/bin", "/usr/bin")]).unwrap_err();
         assert!(alone.message.contains("points outside what is installed"));
+        let renamed = place(&["p/a", "p/b -> ../p/a"], 1, &[("", "/opt/x")]).unwrap_err();
+        assert!(renamed.message.contains("points outside what is installed"));
+    }
+
+    #[test]
+    fn mangled_entries_are_refused_or_stay_beneath_their_destination() {
+        let samples =
+            ["p/\n./p/bin/a\np/bin/b -> a\np/c = p/bin/a\np/l -> bin/../c\nq/d -> ../p/l"];
+        refit_mangle::text(&samples, |entries| {
+            let Ok(listing) = listing(&entries.split('\n').collect::<Vec<_>>()) else { return };
+            for (strip, member) in [(0, ""), (1, ""), (1, "/bin"), (0, "/q/d")] {
+                let wishes = vec![Wish { destination: "/x", member: member.into(), mode: None }];
+                let placed = Selection { strip, wishes }.place(&listing).unwrap_or_default();
+                for path in placed.keys() {
+                    let end = end_of(path, &placed);
+                    assert!(path::beneath(&end, "/x").is_some(), "{path} leads to {end}");
+                }
+            }
+        });
     }
 
     #[test]

@@ -187,3 +187,44 @@ async fn what_is_not_the_expected_archive_is_described() {
         node.refuses(&release(archive, Some("tool")), Reason::BadArtifact, words).await;
     }
 }
+
+fn files_of(archive: &[u8]) -> Result<Vec<(String, u32)>, refit_host::Failure> {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(archive).unwrap();
+    refit_host::archive_files(&file)
+}
+
+#[test]
+fn a_zips_directory_is_not_read_past_the_limit() {
+    let one = zip(|zip| zip.start_file("n".repeat(60_000), SimpleFileOptions::default()).unwrap());
+    let start = one.windows(4).position(|magic| magic == b"PK\x01\x02").unwrap();
+    let (entry, end) = one[start..].split_at(one.len() - start - 22);
+    let mut end = end.to_vec();
+    end[8..12].copy_from_slice([600_u16; 2].map(u16::to_le_bytes).as_flattened());
+    let refusal = files_of(&[&one[..start], &entry.repeat(600), &end].concat()).unwrap_err();
+    assert!(refusal.message.contains("headers are larger"), "{refusal}");
+}
+
+#[test]
+fn a_mangled_archive_is_refused_as_one_or_lists_only_safe_names() {
+    let sparse = "22 GNU.sparse.major=1\n25 GNU.sparse.realsize=9\n23 GNU.sparse.name=d/s\n";
+    let tar = tar(&[
+        (EntryType::XHeader, "x", sparse),
+        (Regular, "GNUSparseFile.0/s", &format!("{:\0<512}abc", "1\n2\n3\n")),
+        (GNULongName, "././@LongLink", "d/long\0"),
+        (Symlink, "d/l", "s"),
+    ]);
+    let zip = zip(|zip| {
+        zip.start_file("d/s", SimpleFileOptions::default()).unwrap();
+        zip.write_all(b"abc").unwrap();
+        zip.add_symlink("d/long", "s", SimpleFileOptions::default()).unwrap();
+    });
+    let samples = [zstd::encode_all(&tar[..], 1).unwrap(), tar, zip];
+    assert!(samples.iter().all(|sample| files_of(sample).unwrap()[0].0 == "d/s"));
+    refit_mangle::bytes(&samples, |archive| match files_of(archive) {
+        Ok(files) => assert!(files.iter().all(|(name, mode)| {
+            *mode <= 0o777 && name.split('/').all(|part| !["", ".", ".."].contains(&part))
+        })),
+        Err(failure) => assert_eq!(failure.reason, Reason::BadArtifact),
+    });
+}
