@@ -6,16 +6,20 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use kube::Resource;
 use refit_api::{NodeCapability, PluginRelease, SyncTask};
 use serde_json::Value;
-use serde_saphyr::DuplicateKeyPolicy;
+use serde_saphyr::{DuplicateKeyPolicy, Error, budget::BudgetBreach};
 
 use crate::output;
 
 /// Ten times what etcd takes in one object.
-const MAX_BYTES: u64 = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
+const MAX_VALUES: usize = 250_000;
+const MAX_DEPTH: usize = 64;
+const TOO_MUCH: &str = "it is past the limit of 16 MiB or 250,000 keys and values, \
+    with each alias counted as a copy; split it up";
 const ENDINGS: [&str; 3] = ["yaml", "yml", "json"];
 
 #[derive(clap::Args)]
@@ -81,24 +85,19 @@ fn read(path: &Path) -> Result<Vec<u8>> {
         Box::new(fs::File::open(path)?)
     };
     let mut bytes = Vec::new();
-    source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than the limit of 16 MiB; split it up");
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_BYTES, TOO_MUCH);
     Ok(bytes)
 }
 
 pub(crate) fn parse(bytes: &[u8], file: &str) -> Result<Vec<Value>> {
-    let read = |duplicate_keys| {
-        // A snippet of the file could show a Secret.
-        let options = serde_saphyr::options! {
-            legacy_octal_numbers: true, with_snippet: false, duplicate_keys: duplicate_keys,
+    let documents = documents(bytes, DuplicateKeyPolicy::Error).or_else(|error| {
+        let Some(Error::DuplicateMappingKey { location, .. }) = error.downcast_ref() else {
+            return Err(error);
         };
-        serde_saphyr::read_with_options(&mut &*bytes, options).collect::<Result<Vec<Value>, _>>()
-    };
-    let documents = read(DuplicateKeyPolicy::Error).or_else(|duplicate| {
-        let documents = read(DuplicateKeyPolicy::LastWins)?;
-        let place = duplicate.location().map(|it| format!(":{}", it.line())).unwrap_or_default();
-        output::note(&format!("{file}{place}: a key is given twice, and kubectl takes the last"));
-        anyhow::Ok(documents)
+        let line = location.line();
+        output::note(&format!("{file}:{line}: a key is given twice, and kubectl takes the last"));
+        documents(bytes, DuplicateKeyPolicy::LastWins)
     })?;
     let mut objects: Vec<_> = documents.into_iter().flat_map(items).collect();
     for (number, object) in (1..).zip(&mut objects) {
@@ -107,6 +106,62 @@ pub(crate) fn parse(bytes: &[u8], file: &str) -> Result<Vec<Value>> {
         ensure!(is_object, "object {number} needs an apiVersion and a kind");
     }
     Ok(objects)
+}
+
+fn documents(mut bytes: &[u8], duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>> {
+    let budget = serde_saphyr::budget! {
+        max_nodes: MAX_VALUES,
+        max_total_scalar_bytes: MAX_BYTES,
+        max_depth: MAX_DEPTH,
+        // It would refuse one owner or mode that a hundred files share.
+        enforce_alias_anchor_ratio: false,
+    };
+    // A snippet of the file could show a Secret.
+    let options = serde_saphyr::options! {
+        legacy_octal_numbers: true, with_snippet: false, duplicate_keys: duplicate_keys, budget: budget,
+    };
+    // The parser's budget starts anew with each document.
+    let (mut documents, mut used) = (Vec::new(), Size::default());
+    for document in serde_saphyr::read_with_options(&mut bytes, options) {
+        let document = document.map_err(explain)?;
+        used.add(&document);
+        ensure!(used.values <= MAX_VALUES && used.text <= MAX_BYTES, TOO_MUCH);
+        documents.push(document);
+    }
+    Ok(documents)
+}
+
+fn explain(error: Error) -> anyhow::Error {
+    match error {
+        Error::AliasError { error, .. } => explain(*error),
+        Error::Budget { breach: BudgetBreach::Depth { .. }, location } => {
+            anyhow!("line {}: it is nested more than {MAX_DEPTH} deep", location.line())
+        }
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => anyhow!(TOO_MUCH),
+        other => other.into(),
+    }
+}
+
+#[derive(Default)]
+struct Size {
+    values: usize,
+    text: usize,
+}
+
+impl Size {
+    fn add(&mut self, value: &Value) {
+        self.values += 1;
+        match value {
+            Value::String(text) => self.text += text.len(),
+            Value::Array(items) => items.iter().for_each(|item| self.add(item)),
+            Value::Object(fields) => {
+                self.values += fields.len();
+                self.text += fields.keys().map(String::len).sum::<usize>();
+                fields.values().for_each(|field| self.add(field));
+            }
+            _ => {}
+        }
+    }
 }
 
 fn items(mut document: Value) -> Vec<Value> {

@@ -42,11 +42,15 @@ pub(crate) fn run(documents: &[Document]) -> Result<Lint> {
     let check = |document: &Document| {
         let mut object = document.object.clone();
         let refusals = schema.admit(&mut object)?;
+        let (file, name) = (document.file.clone(), document.name().into());
+        // The operator's checks count on the bounds of the schema.
+        if !refusals.is_empty() {
+            return Ok(Checked { file, name, refusals, invalid: None, notes: Vec::new() });
+        }
         let (sources, notes) = stand_ins(&object["spec"], documents);
         let resolved =
             PluginReleaseSpec::parse(&object["spec"]).and_then(|it| it.resolve(&sources));
-        let invalid = resolved.err().filter(|_| refusals.is_empty()).map(|it| it.to_string());
-        let (file, name) = (document.file.clone(), document.name().into());
+        let invalid = resolved.err().map(|it| it.to_string());
         Ok(Checked { file, name, refusals, invalid, notes })
     };
     Ok(Lint { items: releases(documents)?.into_iter().map(check).collect::<Result<_>>()? })
@@ -197,5 +201,20 @@ pub(crate) mod tests {
         assert_eq!(lint_spec(spec), format!("-: a is valid\n  {note}\n"));
         let secret = "---\n{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {j: x}}";
         assert!(lint_spec(&format!("{spec}\n{secret}")).contains("Secret s has no key k, only: j"));
+    }
+
+    #[test]
+    fn a_mangled_manifest_gets_a_verdict_or_a_syntax_error() {
+        let samples = [
+            "apiVersion: refit.dev/v1alpha1\nkind: PluginRelease\nmetadata: {name: &a a}\n\
+            spec:\n  version: *a\n  rollout: {steps: []}\n  files:\n  - {path: /a, link: b, mode: 0644}\n",
+        ];
+        let schema = Schema::of_release();
+        refit_mangle::bytes(&samples, |manifest| {
+            for mut object in parse(manifest, "-").unwrap_or_default() {
+                let problems = schema.admit(&mut object).unwrap();
+                assert!(problems.iter().all(|problem| !problem.cause.is_empty()));
+            }
+        });
     }
 }

@@ -16,6 +16,9 @@ pub(crate) struct Problem {
     pub(crate) cause: String,
 }
 
+/// A release with this many has been looked at enough.
+const MAX_PROBLEMS: usize = 100;
+
 /// Each limit, whether it is a maximum, and what it counts.
 const LIMITS: [(&str, bool, &str); 8] = [
     ("minLength", false, " characters"),
@@ -93,7 +96,7 @@ impl Walk<'_> {
 
     fn visit(&mut self, schema: &Value, value: &mut Value, path: &str) -> Result<()> {
         let earlier = self.problems.len();
-        if let Some(cause) = wrong_type(schema, value) {
+        if let Some(cause) = wrong_type(schema, value).or(out_of_bounds(schema, value)?) {
             self.refuse(path, cause);
             return Ok(());
         }
@@ -104,11 +107,8 @@ impl Walk<'_> {
             Value::Array(items) => self.items(schema, items, path)?,
             _ => {}
         }
-        if let Some(cause) = out_of_bounds(schema, value)? {
-            self.refuse(path, cause);
-        }
         // A rule may count on the shape of what it is given.
-        if self.problems.len() == earlier {
+        if self.problems.len() == earlier && earlier < MAX_PROBLEMS {
             for rule in list(&schema["x-kubernetes-validations"]) {
                 if !self.holds(text(&rule["rule"]), value)? {
                     self.refuse(path, text(&rule["message"]));
@@ -137,6 +137,9 @@ impl Walk<'_> {
             self.refuse(&format!("{path}.{name}"), "is required");
         }
         for (name, value) in fields {
+            if self.problems.len() >= MAX_PROBLEMS {
+                break;
+            }
             let path = format!("{path}.{name}");
             match known.get(name).or(schema.get("additionalProperties")) {
                 Some(schema) => self.visit(schema, value, &path)?,

@@ -1,7 +1,7 @@
 //! The objects of a file as the API server would store them, with its defaults and its checks.
 
 use anyhow::{Context, Result, bail};
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::{
     NamespaceResourceScope,
     api::core::v1::{ConfigMap, Secret},
@@ -21,10 +21,14 @@ use crate::{
     output,
 };
 
+/// Each request has a deadline, which a whole folder of them at once could run into.
+const AT_ONCE: usize = 4;
+
 pub(super) async fn apply(cluster: &Cluster, documents: &[Document]) -> Result<Vec<Object>> {
+    let schema = Schema::of_release();
     let store = async |document: &Document| {
         let object = if document.is_release() {
-            release(cluster, document).await.map(|it| Some(Object::Release(it.into())))
+            release(cluster, &schema, document).await.map(|it| Some(Object::Release(it.into())))
         } else if document.is::<ConfigMap>() {
             source(cluster, document).await.map(|it| it.map(Object::ConfigMap))
         } else if document.is::<Secret>() {
@@ -34,7 +38,9 @@ pub(super) async fn apply(cluster: &Cluster, documents: &[Document]) -> Result<V
         };
         object.with_context(|| format!("{}: {}", document.file, document.name()))
     };
-    Ok(try_join_all(documents.iter().map(store)).await?.into_iter().flatten().collect())
+    let stored: Vec<_> =
+        stream::iter(documents).map(&store).buffered(AT_ONCE).try_collect().await?;
+    Ok(stored.into_iter().flatten().collect())
 }
 
 fn dry_run() -> PatchParams {
@@ -42,10 +48,10 @@ fn dry_run() -> PatchParams {
 }
 
 /// The file's spec replaces the stored one whole, whoever owns its fields.
-async fn release(cluster: &Cluster, document: &Document) -> Result<DynamicObject> {
+async fn release(cluster: &Cluster, schema: &Schema, document: &Document) -> Result<DynamicObject> {
     // Checked here first, since a patch shows the API server only the spec.
     let mut object = document.object.clone();
-    let problems = Schema::of_release().admit(&mut object)?;
+    let problems = schema.admit(&mut object)?;
     let problems: Vec<_> = problems.iter().map(ToString::to_string).collect();
     let (releases, name) = (cluster.releases(), document.name());
     if !problems.is_empty() {

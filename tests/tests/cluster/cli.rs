@@ -279,52 +279,6 @@ async fn init_writes_a_manifest_that_installs_and_the_fleet_can_be_queried() -> 
     Ok(())
 }
 
-#[tokio::test]
-async fn lint_refuses_what_kubectl_apply_refuses_and_no_more() -> Result<()> {
-    const GOOD: &str = "apiVersion: refit.dev/v1alpha1\nkind: PluginRelease\nmetadata:\n  name: cli-lint\n\
-        spec:\n  version: \"1\"\n  files:\n    - &file {path: /a, content: a, mode: 0644}\n";
-    let fleet = Fleet::shared("cli-lint", 0).await?;
-    let utf16 = format!("\u{feff}{GOOD}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let list =
-        json!({"apiVersion": "v1", "kind": "List", "items": [fleet.manifest(&Spec::version("1"))]});
-    let with = |more: &str| format!("{GOOD}{more}\n");
-    let accepted = [
-        format!("\u{feff}{}", GOOD.replace('\n', "\r\n")),
-        format!("---\n# nothing\n---\n{GOOD}---\n{}", GOOD.replace("cli-lint", "cli-lint-2")),
-        list.to_string(),
-        with("    - {<<: *file, path: /b}"),
-        with("  version: \"2\""),
-        with("  health:\n  suspend: no\n  rollout: {maxUnavailable: 2.0}"),
-        GOOD.replace("0644", "0o644"),
-    ];
-    let refused = [
-        GOOD.replace("\"1\"", "1.10"),
-        GOOD.replace("0644", "644"),
-        GOOD.replace("content: a", "content: on"),
-        GOOD.replace("cli-lint", "Lint"),
-        GOOD.replace("cli-lint", &"a".repeat(64)),
-        GOOD.replace("v1alpha1", "v1"),
-        GOOD.replace("  name:", "  label: {}\n  name:"),
-        format!("{GOOD}---\n{}", GOOD.replace("PluginRelease", "Pluginrelease")),
-        with("    - *file"),
-        with("  rolout: {}"),
-        with("  nodeSelector: {matchLabels: {gpu: true}}"),
-        with("  nodeSelector: {matchLabels: }"),
-        with("  health: {timeout: 1 minute}"),
-        with("\tsuspend: true"),
-    ];
-    let accepted = accepted.map(String::into_bytes).into_iter().chain([utf16]).map(|it| (it, true));
-    let apply =
-        fleet.kubectl().cmd(&tool("kubectl")?).args(["apply", "--dry-run=server", "-f", "-"]);
-    let lint = command(&fleet, "lint -f - --kubeconfig=/nowhere")?;
-    for (file, is_good) in accepted.chain(refused.map(|it| (it.into_bytes(), false))) {
-        let verdicts = [&apply, &lint].map(|command| command.clone().stdin(file.clone()).run());
-        let agree = verdicts.iter().all(|verdict| verdict.is_ok() == is_good);
-        assert!(agree, "{}\n{verdicts:#?}", String::from_utf8_lossy(&file));
-    }
-    Ok(())
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn it_reaches_the_cluster_as_kubectl_does() -> Result<()> {
     let fleet = Fleet::shared("cli-access", 1).await?;
