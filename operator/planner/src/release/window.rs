@@ -11,11 +11,11 @@ pub(super) enum Calendar {
 }
 
 pub(super) fn at(windows: &[Window], now: Timestamp) -> Calendar {
-    // From yesterday, whose window may still be open, to this weekday in two weeks: a clock change
-    // can take away the one between.
+    // From yesterday, whose window may still be open, to this weekday next week. Twice that each
+    // way, since a clock change can skip a whole window.
     let openings = windows.iter().flat_map(|window| {
         let today = now.to_zoned(window.time_zone.0.clone()).date();
-        (-1..=14).filter_map(move |days| opening(window, today.checked_add(days.days()).ok()?))
+        (-2..=14).filter_map(move |days| opening(window, today.checked_add(days.days()).ok()?))
     });
     match openings.filter(|(_, end)| *end > now).min() {
         None => Calendar::Always,
