@@ -3,6 +3,7 @@
 pub mod archive;
 pub mod audit;
 pub mod bench;
+pub mod chaos;
 pub mod control_plane;
 pub mod cosign;
 pub mod demo;
@@ -23,4 +24,5 @@ mod process_id;
 pub mod proxy;
 pub mod registry;
 pub mod release;
+pub mod samples;
 mod server;

@@ -172,6 +172,22 @@ mod tests {
     }
 
     #[test]
+    fn a_later_release_may_append_fields_but_its_other_formats_are_dropped() {
+        let (key, beat) = (key(), beat(1, 1, None));
+        let open_after = |change: fn(&mut Vec<u8>)| {
+            let mut packet = sealed(&beat, &key);
+            packet.truncate(packet.len() - TAG_LEN);
+            change(&mut packet);
+            packet.extend(key.tag(&[&Id::of("b").0, &packet]));
+            Sealed::parse(&packet)?.open(Id::of("b"), &key)
+        };
+        let new_rider = |it: &mut Vec<u8>| drop(it.splice(it.len() - 1.., [1, 99]));
+        assert_eq!(open_after(new_rider), Err(Dropped::Malformed));
+        assert_eq!(open_after(|it| it[0] = VERSION + 1), Err(Dropped::Malformed));
+        assert_eq!(open_after(|it| it.extend([1, 2, 3])), Ok(beat.clone()));
+    }
+
+    #[test]
     fn a_packet_opens_for_its_receiver_only() {
         let key = key();
         let packet = sealed(&beat(1, 1, None), &key);

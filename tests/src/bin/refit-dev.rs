@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use clap::{Args, Parser};
 use refit_testbed::local::Cluster;
 use refit_testbed::local::standing::Standing;
-use refit_testbed::{bench, demo, dist, generate, image, kubelet};
+use refit_testbed::{bench, chaos, demo, dist, generate, image, kubelet, samples};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Developer commands for Refit. The Makefile is the usual way to run them.
@@ -41,6 +41,8 @@ enum Command {
         #[arg(long)]
         check: bool,
     },
+    /// Write this version's samples of everything that Refit stores
+    Samples,
     /// Build the container image as an archive
     Image {
         #[arg(long, default_value = ".dev/refit.tar")]
@@ -53,6 +55,8 @@ enum Command {
     },
     /// Measure Refit beside its baselines on real kubelets, as root
     Bench(bench::Options),
+    /// Kill and pause processes during rollouts on a local cluster, and judge what is left
+    Chaos(chaos::Options),
     /// Run a cluster of real kubelets until interrupted, as root
     Kubelets {
         #[arg(long, default_value_t = 3)]
@@ -99,10 +103,12 @@ fn run(command: Command) -> Result<()> {
         Command::Restart { place, name } => Standing::at(&place.dir)?.restart(&name),
         Command::Generate { check: false } => generate::write(),
         Command::Generate { check: true } => generate::check(),
+        Command::Samples => block_on(samples::take()),
         Command::Image { output } => image::write(&output)
             .inspect(|()| println!("Wrote {} to {}", image::NAME, output.display())),
         Command::Dist { dir } => dist::write(&dir).map(|checksums| print!("{checksums}")),
         Command::Bench(options) => block_on(bench::run(&options)),
+        Command::Chaos(options) => block_on(chaos::run(&options)),
         Command::Kubelets { nodes } => block_on(kubelet::serve(nodes)),
         Command::BootNode(machine) => machine.boot(),
         Command::ClearKubelets { dir } => kubelet::clear(&dir),

@@ -1,5 +1,6 @@
 //! Real files under injected crashes and errors, and random histories against a model.
 
+mod samples;
 mod settings;
 
 use std::{
