@@ -1,5 +1,6 @@
-//! The files that are made from the Rust types and the chart's values.
+//! The files that are made from the Rust types, the chart's values and the commands' help.
 
+mod commands;
 mod reference;
 mod yaml;
 
@@ -34,7 +35,8 @@ pub fn check() -> Result<()> {
 
 fn files() -> Result<Vec<(PathBuf, String)>> {
     let crds = refit_api::crds();
-    let reference = format!("<!-- {NOTICE} -->\n\n{}", reference::page(&crds)?);
+    let reference =
+        format!("<!-- {NOTICE} -->\n\n{}{}", reference::page(&crds)?, commands::section()?);
     let mut files = vec![(repo().join("docs/reference.md"), reference)];
     for mut crd in crds {
         let name = format!("{}.yaml", crd.spec.names.plural);

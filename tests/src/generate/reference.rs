@@ -11,8 +11,9 @@ use crate::paths::chart;
 
 const INTRODUCTION: &str = "# Reference
 
-The fields of Refit's three kinds, and the values of its chart. The kinds are cluster-scoped, and
-`kubectl explain` prints the same descriptions.
+The fields of [PluginRelease](#pluginrelease), [SyncTask](#synctask) and [NodeCapability](#nodecapability), the
+[chart's values](#chart-values), and the [commands](#commands) of `kubectl refit`. The kinds are cluster-scoped, and
+`kubectl explain` prints the same descriptions. [Metrics](metrics.md) have a page of their own.
 ";
 const TABLE_HEAD: &str = "| Name | Type | Default | Description |\n|---|---|---|---|\n";
 
@@ -72,6 +73,7 @@ fn type_name(schema: &Value, root: &Value) -> String {
         Some("object") if schema["additionalProperties"].is_object() => "map".into(),
         Some("string") if schema["format"] == "date-time" => "time".into(),
         Some(name) => name.into(),
+        None if schema["x-kubernetes-preserve-unknown-fields"] == true => "any".into(),
         None => "integer or string".into(),
     }
 }
