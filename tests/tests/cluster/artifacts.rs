@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use refit_api::{HoldReason, Phase, PluginReleaseStatus, Reason};
@@ -180,5 +180,26 @@ async fn a_canary_that_cannot_download_does_not_hold_the_fleet_for_ever() -> Res
     );
     assert!(!status.breaker.is_open());
     assert_eq!(fleet.hosts_with("1"), [&*canary]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn heartbeats_go_on_while_a_download_crawls() -> Result<()> {
+    let (fleet, origin) = (Fleet::shared("crawling", 2).await?, Origin::loopback()?);
+    let Published { url, digest } = origin.publish(PATH, vec![0; 20 << 20]);
+    origin.limit(50_000);
+    fleet.apply(&tool("1", &[&url], &digest)).await?;
+    let begun = async || (origin.limited_bytes() > 0).then_some(()).context("it has not");
+    fleet.until("the download has begun", begun).await?;
+
+    let canary = fleet.history().await?.tasks()[0].spec.node_name.clone();
+    let sidecar = &fleet.node(&canary)?.sidecar;
+    for metric in ["refit_heartbeat_sent_total", "refit_heartbeat_accepted_total"] {
+        let before = sidecar.metric(metric, &[]).await?;
+        let rises =
+            async || (sidecar.metric(metric, &[]).await? > before).then_some(()).context("no");
+        fleet.until(&format!("{metric} rises"), rises).await?;
+    }
+    assert_eq!((origin.requests(PATH), fleet.status().await?.nodes.in_flight), (1, 1));
     Ok(())
 }
