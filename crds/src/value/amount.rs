@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BadValue, IntOrString, schema, stored_as_text};
+use super::{BadValue, IntOrString, if_int, schema, stored_as_text};
 
 /// From 1% to 100%.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,10 +58,8 @@ pub enum Amount {
 schema!(Amount, {
     "x-kubernetes-int-or-string": true,
     "maxLength": 8,
-    "x-kubernetes-validations": [{
-        "rule": "type(self) == int ? self >= 1 : self.matches('^(([1-9][0-9]?|100)%|[1-9][0-9]*)$')",
-        "message": AMOUNT_RULE,
-    }],
+    "pattern": "^(([1-9][0-9]?|100)%|[1-9][0-9]*)$",
+    "x-kubernetes-validations": [{"rule": if_int("self >= 1"), "message": AMOUNT_RULE}],
 });
 
 impl Amount {

@@ -50,6 +50,12 @@ enum IntOrString {
     String(String),
 }
 
+/// A CEL rule for the numbers of such a field. Kubernetes 1.32 takes the field to be 3 MiB long
+/// whatever its `maxLength`, and so refuses a CRD in which `matches` or `==` is applied to it.
+fn if_int(rule: &str) -> String {
+    format!("type(self) in [int] ? {rule} : true")
+}
+
 /// Gives a type a hand-written schema.
 macro_rules! schema {
     ($name:ident, $schema:tt) => {

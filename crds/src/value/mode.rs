@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BadValue, IntOrString, schema};
+use super::{BadValue, IntOrString, if_int, schema};
 
 /// Permission bits: `"0644"`, `"644"`, or YAML's octal `0644`, which arrives as the number 420.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,11 +17,9 @@ const LOOKS_OCTAL: [i64; 4] = [400, 440, 444, 500];
 schema!(Mode, {
     "x-kubernetes-int-or-string": true,
     "maxLength": 8,
+    "pattern": "^0?[0-7]{3,4}$",
     "x-kubernetes-validations": [{
-        "rule": format!(
-            "type(self) == int ? self >= 0 && self <= 511 && !(self in {LOOKS_OCTAL:?}) \
-             : self.matches('^0?[0-7]{{3,4}}$')"
-        ),
+        "rule": if_int(&format!("self >= 0 && self <= 511 && !(self in {LOOKS_OCTAL:?})")),
         "message": RULE,
     }],
 });

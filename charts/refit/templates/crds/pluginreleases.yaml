@@ -314,10 +314,11 @@ spec:
                     mode:
                       description: Permissions, such as "0755". The default is the archive member's own, "0600" for a Secret's content, and else "0644".
                       maxLength: 8
+                      pattern: ^0?[0-7]{3,4}$
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                       - message: 'must be an octal mode in quotes, such as "0644": Kubernetes reads an unquoted number as decimal'
-                        rule: 'type(self) == int ? self >= 0 && self <= 511 && !(self in [400, 440, 444, 500]) : self.matches(''^0?[0-7]{3,4}$'')'
+                        rule: 'type(self) in [int] ? self >= 0 && self <= 511 && !(self in [400, 440, 444, 500]) : true'
                     owner:
                       description: USER or USER:GROUP on the host, by name or number. The default is the sidecar's own.
                       maxLength: 128
@@ -731,10 +732,11 @@ spec:
                     default: 10%
                     description: 'The budget: how many nodes may be changing, or left unhealthy, at once. A count, or a percentage of the targeted nodes that are supported, rounded up.'
                     maxLength: 8
+                    pattern: ^(([1-9][0-9]?|100)%|[1-9][0-9]*)$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a count of at least 1, or a whole percentage from 1% to 100%
-                      rule: 'type(self) == int ? self >= 1 : self.matches(''^(([1-9][0-9]?|100)%|[1-9][0-9]*)$'')'
+                      rule: 'type(self) in [int] ? self >= 1 : true'
                   offlineTTL:
                     default: 1d
                     description: How long a task waits for an offline node before it expires.
@@ -882,10 +884,11 @@ spec:
                         nodes:
                           description: How many nodes have the revision when the step ends. A step that adds none is skipped, but for its approval and its analysis. With a nodeSelector, the default is all that it matches.
                           maxLength: 8
+                          pattern: ^(([1-9][0-9]?|100)%|[1-9][0-9]*)$
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
                           - message: must be a count of at least 1, or a whole percentage from 1% to 100%
-                            rule: 'type(self) == int ? self >= 1 : self.matches(''^(([1-9][0-9]?|100)%|[1-9][0-9]*)$'')'
+                            rule: 'type(self) in [int] ? self >= 1 : true'
                         perPlatform:
                           default: false
                           description: Counts the nodes for each combination of architecture, OS and class.
@@ -908,10 +911,11 @@ spec:
                       maxUnavailable:
                         description: A budget for each zone, beside the release's own. A percentage is of the zone's nodes.
                         maxLength: 8
+                        pattern: ^(([1-9][0-9]?|100)%|[1-9][0-9]*)$
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a count of at least 1, or a whole percentage from 1% to 100%
-                          rule: 'type(self) == int ? self >= 1 : self.matches(''^(([1-9][0-9]?|100)%|[1-9][0-9]*)$'')'
+                          rule: 'type(self) in [int] ? self >= 1 : true'
                       oneAtATime:
                         default: false
                         description: Changes nodes in one zone at a time, in the order of their names.
@@ -1273,10 +1277,11 @@ spec:
                           mode:
                             description: Permissions, such as "0755". The default is the archive member's own, "0600" for a Secret's content, and else "0644".
                             maxLength: 8
+                            pattern: ^0?[0-7]{3,4}$
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
                             - message: 'must be an octal mode in quotes, such as "0644": Kubernetes reads an unquoted number as decimal'
-                              rule: 'type(self) == int ? self >= 0 && self <= 511 && !(self in [400, 440, 444, 500]) : self.matches(''^0?[0-7]{3,4}$'')'
+                              rule: 'type(self) in [int] ? self >= 0 && self <= 511 && !(self in [400, 440, 444, 500]) : true'
                           owner:
                             description: USER or USER:GROUP on the host, by name or number. The default is the sidecar's own.
                             maxLength: 128
