@@ -199,6 +199,12 @@ impl<'a> Holders<'a> {
                 .is_some_and(|all| all.binary_search_by_key(&node.index, |it| it.index).is_ok())
         };
         let missing: Vec<_> = wanted.iter().copied().filter(|digest| !is_held(digest)).collect();
+        // Its own staging is counted already, and must not keep the node waiting.
+        if let Some(staging) = node.record.iter().flat_map(|it| &it.spec.staging).find(|it| {
+            now < it.issued_at + STAGING_TIME && it.supply.ticket.digests.iter().eq(missing.clone())
+        }) {
+            return Ok(Some(staging.supply.clone()));
+        }
         // A holder of the rarest most likely has the others too.
         let Some(rarest) = missing.iter().copied().min_by_key(|it| holders_of(it).map(Vec::len))
         else {

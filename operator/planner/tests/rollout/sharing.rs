@@ -93,6 +93,16 @@ fn the_next_steps_nodes_stage_during_a_bake_and_hold_no_slot() {
 }
 
 #[test]
+fn staging_does_not_stretch_a_short_bake() {
+    let mut world = World::new(6);
+    let rollout = json!({"steps": [{"nodes": 1, "bake": "2s"}], "maxUnavailable": 5});
+    world.apply(with(spec("1"), json!({"rollout": rollout})));
+    world.wait_for(|it| staged(it).len() == 4);
+    world.run(8 * SECOND);
+    assert_eq!(world.claims.len(), 6);
+}
+
+#[test]
 fn before_a_window_one_node_stages_from_the_origin_and_the_rest_from_each_other() {
     let mut world = World::new(9);
     let windows = json!([{"start": "22:00", "end": "23:00", "timeZone": "UTC"}]);
