@@ -21,19 +21,17 @@ pub const NAMESPACE: &str = "refit-system";
 #[derive(Clone, Debug)]
 pub struct Kubectl {
     kubeconfig: PathBuf,
-    netns: Option<String>,
 }
 
 impl Kubectl {
-    pub fn new(kubeconfig: PathBuf, netns: Option<String>) -> Self {
-        Self { kubeconfig, netns }
+    pub fn new(kubeconfig: PathBuf) -> Self {
+        Self { kubeconfig }
     }
 
     /// Any program, set up to reach the cluster and to keep its caches out of the user's home.
     pub fn cmd(&self, program: &Path) -> Cmd {
         let cache = self.kubeconfig.with_file_name("cache");
         Cmd::new(program)
-            .netns(self.netns.as_deref())
             .env("KUBECONFIG", &self.kubeconfig)
             .env("KUBECACHEDIR", &cache)
             .env("HELM_CACHE_HOME", &cache)

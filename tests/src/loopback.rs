@@ -1,8 +1,11 @@
 //! Loopback addresses and ports that let many clusters share one machine.
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
 use anyhow::{Context, Result};
+
+use crate::process::between_spawns;
 
 /// A /24 within 127.0.0.0/8, all of which Linux serves with no setup.
 #[derive(Clone, Copy, Debug)]
@@ -24,12 +27,19 @@ impl Subnet {
 
 /// The address with the usual port if that is free, and otherwise with any free port.
 pub fn free_port(ip: IpAddr, usual: u16) -> Result<SocketAddr> {
-    let listener = TcpListener::bind((ip, usual)).or_else(|_| TcpListener::bind((ip, 0)));
-    Ok(listener.with_context(|| format!("cannot listen on {ip}"))?.local_addr()?)
+    probe(ip, usual, |port| TcpListener::bind((ip, port))?.local_addr())
 }
 
 /// The same for UDP.
 pub fn free_udp_port(ip: IpAddr, usual: u16) -> Result<u16> {
-    let socket = UdpSocket::bind((ip, usual)).or_else(|_| UdpSocket::bind((ip, 0)));
-    Ok(socket.with_context(|| format!("cannot listen on {ip}"))?.local_addr()?.port())
+    Ok(probe(ip, usual, |port| UdpSocket::bind((ip, port))?.local_addr())?.port())
+}
+
+fn probe(
+    ip: IpAddr,
+    usual: u16,
+    bind: impl Fn(u16) -> io::Result<SocketAddr>,
+) -> Result<SocketAddr> {
+    between_spawns(|| bind(usual).or_else(|_| bind(0)))
+        .with_context(|| format!("cannot listen on {ip}"))
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{Seek, Write};
+use std::io::{self, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::RwLock;
 pub use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,20 @@ use crate::process_id::Id;
 /// All of a test cluster's traffic is local, whatever proxy the developer has.
 const PROXY_VARIABLES: [&str; 6] =
     ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"];
+
+static SPAWNING: RwLock<()> = RwLock::new(());
+
+/// Runs `work` while no thread starts a program. Until its `exec`, a child has a copy of each of our
+/// descriptors, and so would keep a port taken that `work` has bound and given up.
+pub(crate) fn between_spawns<T>(work: impl FnOnce() -> T) -> T {
+    let _alone = SPAWNING.write();
+    work()
+}
+
+fn spawn(command: &mut Command) -> io::Result<Child> {
+    let _shared = SPAWNING.read();
+    command.spawn()
+}
 
 /// A command line that can be stored and run more than once.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -84,8 +99,9 @@ impl Cmd {
         let mut input = tempfile::tempfile()?;
         input.write_all(&self.stdin)?;
         input.rewind()?;
-        let output =
-            self.std().stdin(input).output().with_context(|| format!("cannot run `{self}`"))?;
+        let output = spawn(self.std().stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()))
+            .and_then(Child::wait_with_output)
+            .with_context(|| format!("cannot run `{self}`"))?;
         let stdout = String::from_utf8_lossy(&output.stdout);
         let stderr = String::from_utf8_lossy(&output.stderr);
         ensure!(
@@ -101,12 +117,9 @@ impl Cmd {
     pub fn spawn(&self, log: &Path) -> Result<Process> {
         fs::create_dir_all(log.parent().context("a log needs a folder")?)?;
         let output = File::options().create(true).append(true).open(log)?;
-        let child = (self.std().process_group(0))
-            .stdin(Stdio::null())
-            .stderr(output.try_clone()?)
-            .stdout(output)
-            .spawn()
-            .with_context(|| format!("cannot start `{self}`"))?;
+        let mut command = self.std();
+        command.process_group(0).stdin(Stdio::null()).stderr(output.try_clone()?).stdout(output);
+        let child = spawn(&mut command).with_context(|| format!("cannot start `{self}`"))?;
         let record = Record { id: Id::of(child.id()), cmd: self.clone(), log: log.to_owned() };
         let process = Process { child, record, detached: false };
         fs::write(log.with_extension(Record::EXTENSION), serde_json::to_vec(&process.record)?)?;
@@ -244,12 +257,9 @@ impl Watchdog {
     pub fn arm(cleanup: &Cmd) -> Result<Self> {
         // The kernel closes the pipe when this program ends, however it ends.
         let wait = Cmd::new("sh").args(["-c", r#"read -r _; exec "$@""#, "watchdog"]);
-        let child = (wait.args(&cleanup.argv).std().process_group(0))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        Ok(Self(child))
+        let mut command = wait.args(&cleanup.argv).std();
+        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Self(spawn(&mut command)?))
     }
 }
 

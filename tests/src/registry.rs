@@ -1,7 +1,7 @@
 //! Real OCI registries on loopback, and the real oras to push to them.
 
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -10,11 +10,14 @@ use tempfile::TempDir;
 use crate::eventually::{Diagnose, eventually};
 use crate::kubelet::require;
 use crate::local::PATIENCE;
-use crate::loopback::free_port;
+use crate::loopback::{Subnet, free_port};
 use crate::origin::{Published, sha256};
 use crate::paths::{scratch, text, tool};
 use crate::pki;
 use crate::process::{Cmd, Process};
+
+/// Below the range from which the kernel hands out ports, so nobody takes it before the registry.
+const PORT: u16 = 5000;
 
 /// Serves until it is dropped.
 #[derive(Debug)]
@@ -29,7 +32,7 @@ pub struct Registry {
 impl Registry {
     /// crane's, in plain HTTP and open to anyone.
     pub async fn open() -> Result<Self> {
-        let address = free_port(Ipv4Addr::LOCALHOST.into(), 0)?;
+        let address = free_port(Subnet::random().host(1), PORT)?;
         let serve = Cmd::new(tool("crane")?).args(["registry", "serve"]);
         let serve = serve.flag("address", address.to_string());
         Self::start(&serve, address, vec!["--plain-http".into()], scratch("registry")?).await
@@ -37,7 +40,7 @@ impl Registry {
 
     /// Debian's, with one user and a certificate from [`Self::authority`].
     pub async fn private(username: &str, password: &str) -> Result<Self> {
-        let (address, dir) = (free_port(Ipv4Addr::LOCALHOST.into(), 0)?, scratch("registry")?);
+        let (address, dir) = (free_port(Subnet::random().host(1), PORT)?, scratch("registry")?);
         let file = |name| text(dir.path().join(name));
         pki::write(dir.path(), &[address.ip()])?;
         let bcrypt = Cmd::new(tool("caddy")?).args(["hash-password", "--bcrypt-cost=4"]);

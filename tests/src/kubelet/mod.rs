@@ -78,7 +78,7 @@ impl Cluster {
         let site = Site::claim()?;
         let hub = Namespace::with_bridge(site.name()?)?;
         let entered = hub.enter()?;
-        let network = Network::Namespace { name: None, ip: GATEWAY };
+        let network = Network::Namespace(GATEWAY);
         let mut control_plane = ControlPlane::start(&site.dir, network).await?;
         control_plane.start_controllers()?;
 

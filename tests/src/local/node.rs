@@ -42,7 +42,7 @@ impl Server {
 
     /// kubectl with this process's own credentials.
     pub fn kubectl(&self) -> Kubectl {
-        Kubectl::new(self.kubeconfig.clone(), None)
+        Kubectl::new(self.kubeconfig.clone())
     }
 }
 

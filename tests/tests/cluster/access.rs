@@ -35,7 +35,7 @@ fn account(fleet: &Fleet, name: &str) -> Result<Kubectl> {
     let token = fleet.kubectl().run(["create", "token", name, "--namespace", NAMESPACE])?;
     let kubeconfig = fleet.plane().dir().join(format!("account-{name}.kubeconfig"));
     fleet.plane().write_kubeconfig(&kubeconfig, &fleet.plane().url(), token.trim())?;
-    Ok(Kubectl::new(kubeconfig, None))
+    Ok(Kubectl::new(kubeconfig))
 }
 
 #[tokio::test]

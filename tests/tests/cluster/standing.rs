@@ -55,7 +55,7 @@ async fn a_standing_cluster_can_be_driven_from_its_description_and_leaves_nothin
     let pids = [node.sidecar.pid, after.nodes[0].sidecar.pid, after.operator.pid];
     assert_eq!(pids.map(is_running), [false, true, true]);
 
-    let kubectl = Kubectl::new(after.kubeconfig, None);
+    let kubectl = Kubectl::new(after.kubeconfig);
     kubectl.cmd(&after.bin.join("kubectl")).args(["apply", "--filename=-"]).stdin(MOTD).run()?;
     let installed = async || {
         ensure!(fs::read_to_string(node.root.join("etc/motd"))? == "Managed host\n");
