@@ -5,10 +5,10 @@ NODES ?= 5
 # Where `make up` keeps its cluster. Give each cluster its own folder to run several at once.
 DEV ?= .dev
 
-KUBERNETES ?= 1.34.3
-PACKAGES := kubernetes-server=$(KUBERNETES) kubernetes-node=$(KUBERNETES) \
-	kubernetes-client=$(KUBERNETES) kubernetes-helm=4.2.0 etcd=3.4.16 caddy=2.11.2 \
-	prometheus=2.34.0 \
+# Each version has a folder of its own, so `make test KUBERNETES=1.32.3` disturbs no other.
+export KUBERNETES ?= $(file <tests/kubernetes-version)
+KUBERNETES_TOOLS := .tools/kubernetes-$(KUBERNETES)
+PACKAGES := kubernetes-helm=4.2.0 etcd=3.4.16 caddy=2.11.2 prometheus=2.34.0 cargo-deny=0.19.0 \
 	shellcheck=0.11.0 lua=5.1.5 selene=0.29.0 cosign=3.0.4 crane=0.21.6 oras=1.2.3
 HELM3 := kubernetes-helm=3.19.0
 COSIGN2 := cosign=2.6.0
@@ -20,14 +20,14 @@ TOOLS := .tools/env/bin
 INSTALLED := .tools/installed-$(firstword $(shell echo $(PACKAGES) $(HELM3) $(COSIGN2) | cksum))
 
 PROFILE ?= $(USUAL_PROFILE)
-up demo image dist bench: USUAL_PROFILE := release
-test e2e generate: USUAL_PROFILE := dev
+up demo image dist bench simulate: USUAL_PROFILE := release
+test e2e chaos generate samples: USUAL_PROFILE := dev
 
 # Always the whole workspace: every target then shares one set of features and artifacts.
 FLAGS = --workspace --locked --profile $(PROFILE)
 REFIT_DEV = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)/$(PROFILE:dev=debug)/refit-dev
 
-.PHONY: help demo test up down e2e bench image dist lint generate tools
+.PHONY: help demo test simulate up down e2e chaos bench image dist lint generate samples tools
 
 help:
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
@@ -38,6 +38,9 @@ demo: tools ## Show a good and a bad rollout on a local cluster, then clean up
 
 # The cluster tests mostly wait, so more of them can run at once than there are cores.
 test: export RUST_TEST_THREADS ?= 6
+# Each of some thirty control planes then starts with a quarter less work, and never waits for the disk.
+test: export GOGC ?= 400
+test: export ETCD_UNSAFE_NO_FSYNC ?= true
 test: tools ## Run every test that needs neither root nor Debian packages
 	$(CARGO) build $(FLAGS) --bins --tests
 	$(CARGO) test $(FLAGS) --no-fail-fast
@@ -54,6 +57,14 @@ e2e: tools ## Run the tests on real kubelets, as root; ALL=1 adds the slow ones
 	$(CARGO) test $(FLAGS) --test e2e $(if $(ALL),-- --include-ignored)
 	$(if $(ALL),$(CARGO) test $(FLAGS) --test cluster --test simulation -- --ignored)
 
+chaos: tools ## Kill and pause processes FAULTS=200 times during rollouts, from SEED=1
+	$(CARGO) build $(FLAGS)
+	@$(REFIT_DEV) chaos $(if $(SEED),--seed '$(SEED)') $(if $(FAULTS),--faults '$(FAULTS)')
+
+simulate: ## Check the guarantees on SEEDS=1000 seeded histories; SEED=n replays one
+	$(CARGO) build $(FLAGS) --bin refit-simulator
+	@$(dir $(REFIT_DEV))refit-simulator $(if $(SEEDS),--seeds '$(SEEDS)') $(if $(SEED),--seed '$(SEED)')
+
 bench: tools ## Measure Refit beside its baselines, as root; ONLY=name runs one benchmark
 	$(CARGO) build $(FLAGS)
 	@$(REFIT_DEV) bench $(if $(ONLY),--only '$(ONLY)')
@@ -66,19 +77,24 @@ dist: tools ## Put the programs, the image, the packaged chart and their checksu
 	$(CARGO) build $(FLAGS)
 	@$(REFIT_DEV) dist
 
-lint: tools ## Check formatting, and run clippy, shellcheck, selene and helm lint
+lint: tools ## Check formatting, and run clippy, cargo-deny, shellcheck, selene and helm lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --locked --all-targets --test e2e -- -D warnings
+	$(TOOLS)/cargo-deny --locked check licenses bans sources
 	$(TOOLS)/shellcheck .ci/run $(shell git ls-files '*.sh')
 	$(TOOLS)/selene $(shell git ls-files '*.lua')
 	$(TOOLS)/helm lint --strict --kube-version $(KUBERNETES) charts/refit
 	.tools/helm3/bin/helm lint --strict --kube-version $(KUBERNETES) charts/refit
 
-generate: ## Write the CRDs and docs/reference.md from the Rust types and the chart's values
+generate: ## Write the CRDs and docs/reference.md from the code and the chart's values
 	$(CARGO) build $(FLAGS)
 	@$(REFIT_DEV) generate
 
-tools: $(INSTALLED) ## Install the pinned tools from conda-forge into .tools
+samples: tools ## Write this version's samples of everything stored, for the upgrade tests
+	$(CARGO) build $(FLAGS)
+	@$(REFIT_DEV) samples
+
+tools: $(INSTALLED) $(KUBERNETES_TOOLS)/installed ## Install the pinned tools from conda-forge into .tools
 
 CREATE = $(MICROMAMBA) create --yes --quiet --root-prefix '$(CURDIR)/.tools/mamba' \
 	--override-channels --channel conda-forge --prefix
@@ -88,6 +104,11 @@ $(INSTALLED): | $(MICROMAMBA)
 	$(CREATE) '$(CURDIR)/.tools/env' $(PACKAGES)
 	$(CREATE) '$(CURDIR)/.tools/helm3' $(HELM3)
 	$(CREATE) '$(CURDIR)/.tools/cosign2' $(COSIGN2)
+	touch $@
+
+$(KUBERNETES_TOOLS)/installed: | $(MICROMAMBA)
+	rm -rf $(@D)
+	$(CREATE) '$(CURDIR)/$(@D)' $(foreach part,server node client,kubernetes-$(part)=$(KUBERNETES))
 	touch $@
 
 .tools/micromamba:

@@ -22,14 +22,15 @@ pub fn dev() -> PathBuf {
     repo().join(".dev")
 }
 
-/// The folder into which `make tools` installs programs.
-pub fn tools() -> PathBuf {
-    repo().join(".tools/env/bin")
-}
-
-/// One of the pinned tools.
+/// One of the pinned tools. Those of Kubernetes have the version in `KUBERNETES`, if it is set.
 pub fn tool(name: &str) -> Result<PathBuf> {
-    installed(tools().join(name), "make tools")
+    if !name.starts_with("kube") {
+        return installed(repo().join(".tools/env/bin").join(name), "make tools");
+    }
+    let pinned = include_str!("../kubernetes-version").trim();
+    let version = std::env::var("KUBERNETES").unwrap_or_else(|_| pinned.into());
+    let path = repo().join(format!(".tools/kubernetes-{version}/bin/{name}"));
+    installed(path, &format!("make tools KUBERNETES={version}"))
 }
 
 /// The last major version of Helm before the pinned one, which the chart supports too.

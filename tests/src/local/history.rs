@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use kube::api::ListParams;
 use kube::runtime::watcher::{Config, Event, watcher};
 use kube::{Api, ResourceExt};
@@ -21,9 +22,21 @@ pub struct History(Vec<Change>);
 struct Change {
     task: SyncTask,
     deleted: bool,
+    seen: Timestamp,
+}
+
+impl Change {
+    fn now(task: SyncTask, deleted: bool) -> Self {
+        Self { task, deleted, seen: Timestamp::now() }
+    }
 }
 
 impl History {
+    /// Every state of every task, with the moment at which it was seen.
+    pub fn sightings(&self) -> impl Iterator<Item = (Timestamp, &SyncTask)> {
+        self.0.iter().map(|change| (change.seen, &change.task))
+    }
+
     /// Every task that ever existed, oldest first, as it was last seen.
     pub fn tasks(&self) -> Vec<&SyncTask> {
         let mut tasks: Vec<&SyncTask> = Vec::new();
@@ -61,7 +74,7 @@ impl History {
     /// The most tasks that were ever claimable or claimed at one time.
     pub fn most_in_flight(&self) -> usize {
         let mut in_flight = BTreeMap::new();
-        let counts = self.0.iter().map(|Change { task, deleted }| {
+        let counts = self.0.iter().map(|Change { task, deleted, .. }| {
             let active = matches!(task.phase(), TaskPhase::Pending | TaskPhase::Running);
             in_flight.insert(task.uid(), active && !deleted);
             in_flight.values().filter(|active| **active).count()
@@ -93,9 +106,9 @@ impl Recorder {
             while let Some(event) = events.next().await {
                 match event {
                     Ok(Event::Apply(task) | Event::InitApply(task)) => {
-                        log.lock().0.push(Change { task, deleted: false });
+                        log.lock().0.push(Change::now(task, false));
                     }
-                    Ok(Event::Delete(task)) => log.lock().0.push(Change { task, deleted: true }),
+                    Ok(Event::Delete(task)) => log.lock().0.push(Change::now(task, true)),
                     Ok(Event::Init | Event::InitDone) => {}
                     // A test may have stopped the API server.
                     Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
