@@ -51,7 +51,7 @@ pub enum Verdict {
     Forward,
     /// Each part of the answer's body arrives this much later.
     Lag(Duration),
-    /// The server never sees the call, and the client gets this status.
+    /// The server never sees the call, and the client gets this status. A 429 asks for a second.
     Refuse(StatusCode),
     /// The server never sees the call, and the client hears nothing.
     Swallow,
@@ -174,5 +174,6 @@ fn refusal(code: StatusCode, message: &str) -> Response {
         "code": code.as_u16(),
         "message": message,
     });
-    (code, Json(status)).into_response()
+    let pause = (code == StatusCode::TOO_MANY_REQUESTS).then_some([(header::RETRY_AFTER, "1")]);
+    (code, pause, Json(status)).into_response()
 }

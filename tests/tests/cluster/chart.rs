@@ -15,21 +15,24 @@ use serde_json::{Value, json};
 use crate::assert_refused;
 
 #[tokio::test]
-async fn releases_outlive_the_chart_and_helm_3_can_install_and_upgrade_it() -> Result<()> {
+async fn releases_outlive_the_chart_on_helm_3_and_4() -> Result<()> {
     let fleet = Fleet::private("kept").await?;
     let kubectl = fleet.kubectl();
     fleet.apply(&Spec::version("1")).await?;
 
     kubectl.helm(["uninstall", "refit"])?;
-    assert_refused(kubectl.get::<DaemonSet>("refit-sidecar"), "NotFound");
-    kubectl.get::<PluginRelease>("kept")?;
 
-    let helm3 = kubectl.cmd(&helm3()?).flag("namespace", NAMESPACE);
-    helm3.clone().args(["install", "refit"]).arg(chart()).run()?;
-    helm3.args(["upgrade", "refit", "--set=heartbeat.interval=3s"]).arg(chart()).run()?;
-    let sidecar = serde_json::to_string(&kubectl.get::<DaemonSet>("refit-sidecar")?)?;
-    assert!(sidecar.contains("--heartbeat-interval=3s"), "{sidecar}");
-    kubectl.get::<PluginRelease>("kept")?;
+    for program in [tool("helm")?, helm3()?] {
+        let helm = |verb| kubectl.cmd(&program).flag("namespace", NAMESPACE).args([verb, "refit"]);
+        helm("install").arg(chart()).run()?;
+        helm("upgrade").arg(chart()).arg("--set=heartbeat.interval=3s").run()?;
+        let sidecar = serde_json::to_string(&kubectl.get::<DaemonSet>("refit-sidecar")?)?;
+        assert!(sidecar.contains("--heartbeat-interval=3s"), "{sidecar}");
+        helm("uninstall").run()?;
+        assert_refused(kubectl.get::<DaemonSet>("refit-sidecar"), "NotFound");
+        let release = kubectl.get::<PluginRelease>("kept")?;
+        assert_eq!(release.metadata.deletion_timestamp, None);
+    }
     Ok(())
 }
 

@@ -1,10 +1,13 @@
-//! Time that cannot be trusted: that in which the API server was away, and a machine's own clock.
+//! Time that cannot be trusted: an outage of the API server, a gap in a watch, a machine's own clock.
+
+use std::collections::HashSet;
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
-use refit_api::{HoldReason, Phase};
+use refit_api::{HoldReason, Liveness, Phase};
 use refit_testbed::local::{Fleet, Launch, Spec};
-use refit_testbed::proxy::Proxy;
+use refit_testbed::proxy::{Proxy, Verdict};
 use tokio::time::sleep;
 
 /// Waits for a bake that began after `moment`, and gives its start as the status tells it.
@@ -58,6 +61,33 @@ async fn an_api_outage_rolls_nothing_back_and_starts_the_bake_again() -> Result<
     Ok(())
 }
 
+#[tokio::test]
+async fn a_watch_that_has_expired_gives_way_to_a_new_list() -> Result<()> {
+    let mut fleet = Fleet::private("expired").await?;
+    let proxy = Proxy::start(fleet.plane())?;
+    // Each watch first asks for a version that the real server has forgotten.
+    let mut seen = HashSet::new();
+    proxy.set_rule(move |call| {
+        let selector = call.query.iter().find(|(name, _)| name == "fieldSelector").cloned();
+        let is_ours = call.is_watch() && call.path.contains("refit.dev");
+        if is_ours && seen.insert((call.path.clone(), selector)) {
+            call.query.retain(|(name, _)| name != "resourceVersion");
+            call.query.push(("resourceVersion".into(), "1".into()));
+        }
+        Verdict::Forward
+    });
+    let launch = Launch::default().via(proxy.url());
+    fleet.add_operator(&launch).await?;
+    fleet.add_nodes(1, &launch).await?;
+    fleet.roll_out(&Spec::version("1")).await?;
+    for server in [&fleet.operators[0], &fleet.nodes[0].sidecar] {
+        let log = fs::read_to_string(server.process.log())?;
+        assert!(log.contains("too old resource version"), "{log}");
+    }
+    assert_eq!(fleet.history().await?.tasks().len(), 1);
+    Ok(())
+}
+
 /// A process cannot be given a clock of its own, so the proxy moves the API server's instead. That
 /// leaves every machine two hours off. It does not move `creationTimestamp`, which TTLs run from.
 #[tokio::test]
@@ -86,6 +116,9 @@ async fn machines_whose_clocks_are_two_hours_off_bake_by_the_api_servers() -> Re
         let end = Timestamp::now() + shift;
         assert!(end >= start + bake, "{hours} h: the bake was cut short");
         assert_eq!(converged.failures, []);
+        for node in &fleet.nodes {
+            fleet.node_becomes(&node.name, Liveness::Online).await?;
+        }
 
         let mut times = claims(&fleet, version).await?;
         assert_eq!(times.len(), 2);

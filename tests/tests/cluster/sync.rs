@@ -270,7 +270,8 @@ async fn sidecars_that_get_only_429_and_404_back_off_apart_and_remove_nothing() 
     };
     let mut spans = fleet.until("each sidecar has called four times", fourth_calls).await?;
     spans.sort();
-    assert!(spans[0] >= Duration::from_millis(250 + 500 + 1000), "no backoff: {spans:?}");
+    let (backoff, retry_after) = (250 + 500 + 1000, 2 * 1000);
+    assert!(spans[0] >= Duration::from_millis(backoff + retry_after), "too soon: {spans:?}");
     assert!(spans[5] - spans[0] > Duration::from_millis(30), "no jitter: {spans:?}");
     assert_eq!(fleet.hosts_with("1").len(), 6);
 

@@ -225,22 +225,28 @@ async fn a_secret_reaches_the_host_and_shows_nowhere_else() -> Result<()> {
 
 #[tokio::test]
 #[ignore = "the client reads its token file again only once a minute"]
-async fn a_sidecar_whose_token_has_lapsed_carries_on_once_it_is_rotated() -> Result<()> {
-    let mut fleet = Fleet::shared("lapsed", 1).await?;
-    let kubectl = fleet.nodes[0].sidecar.kubectl();
-    let token = kubectl.run(["config", "view", "--raw", "--output=jsonpath={..token}"])?;
-    let file = fleet.nodes[0].state.with_file_name("token");
-    fs::write(&file, "lapsed")?;
-    kubectl.run(["config", "unset", "users.refit.token"])?;
-    kubectl.run(["config", "set", "users.refit.tokenFile", &file.to_string_lossy()])?;
-    fleet.nodes[0].sidecar.process.restart()?;
-    let refused = async || {
-        let log = fs::read_to_string(fleet.nodes[0].sidecar.process.log())?;
-        ensure!(log.contains("Unauthorized"), "its log does not say so");
-        Ok(())
-    };
-    fleet.until("the sidecar is refused", refused).await?;
-
-    fs::write(&file, token)?;
+async fn servers_whose_tokens_have_lapsed_carry_on_once_they_are_rotated() -> Result<()> {
+    let mut fleet = Fleet::private("lapsed").await?;
+    fleet.add_operator(&Launch::default()).await?;
+    fleet.add_nodes(1, &Launch::default()).await?;
+    let mut tokens = Vec::new();
+    for server in [&mut fleet.operators[0], &mut fleet.nodes[0].sidecar] {
+        let (kubectl, log) = (server.kubectl(), server.process.log().to_owned());
+        let token = kubectl.run(["config", "view", "--raw", "--output=jsonpath={..token}"])?;
+        let file = log.with_extension("token");
+        fs::write(&file, "lapsed")?;
+        kubectl.run(["config", "unset", "users.refit.token"])?;
+        kubectl.run(["config", "set", "users.refit.tokenFile", &file.to_string_lossy()])?;
+        server.process.restart()?;
+        tokens.push((log, file, token));
+    }
+    for (log, file, token) in tokens {
+        let refused = async || {
+            ensure!(fs::read_to_string(&log)?.contains("Unauthorized"), "it does not say so");
+            Ok(())
+        };
+        fleet.until(&format!("{} shows a refusal", log.display()), refused).await?;
+        fs::write(file, token)?;
+    }
     fleet.roll_out(&Spec::version("1")).await.map(drop)
 }

@@ -8,6 +8,7 @@ use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use refit_api::{BreakerReason, HoldReason, Phase, PluginRelease};
 use refit_testbed::kubelet::{Cluster, Node};
+use refit_testbed::local::Spec;
 use serde_json::json;
 
 use crate::exporter;
@@ -29,6 +30,7 @@ async fn a_real_program_rolls_out_survives_a_broken_version_and_outlives_the_cha
     prometheus.shows(r#"sum(refit_plugin_healthy{job="sidecar", version="1.0.0"})"#, 3).await?;
     drop(prometheus);
 
+    systemd_gives_a_service_its_words_as_they_were_typed(&cluster).await?;
     upgrading_and_uninstalling_the_chart_restart_and_remove_nothing(&cluster).await
 }
 
@@ -69,6 +71,24 @@ async fn a_broken_version_reaches_only_the_canary_and_is_undone(cluster: &Cluste
         assert!(fs::read(node.file(exporter::PATH))? == exporter::program()?, "{}", node.name());
     }
     Ok(())
+}
+
+async fn systemd_gives_a_service_its_words_as_they_were_typed(cluster: &Cluster) -> Result<()> {
+    let words = ["$HOME ${HOME}", "%h %%", ";", "", "'\"\\", "a\nUser=nobody", " é\t"];
+    let script = r#"printf '%s|' "$@" "$WORDS" > /run/words; exec sleep inf"#;
+    let command = [&["/bin/sh", "-c", script, "sh"], &words[..]].concat();
+    let env = json!([{"name": "WORDS", "value": words.concat()}]);
+    let service = json!({"name": "echo", "command": command, "env": env});
+    let spec = json!({"files": null, "services": [service], "health": {"stableFor": "0s"}});
+    let release = cluster.release("words");
+    release.roll_out(Spec::version("1").all_at_once().with(spec)).await?;
+    let written = async || {
+        let seen = cluster.nodes()[0].run(["cat", "/run/words"])?;
+        ensure!(seen == format!("{}|{}|", words.join("|"), words.concat()), "it got {seen:?}");
+        Ok(())
+    };
+    cluster.until("the service has written what it was given", written).await?;
+    release.delete().await
 }
 
 async fn upgrading_and_uninstalling_the_chart_restart_and_remove_nothing(
