@@ -130,3 +130,16 @@ fn two_releases_take_turns_on_a_node() {
     world.run(10 * SECOND);
     assert_eq!((world.claims.len(), world.tasks_in(TaskPhase::Running).len()), (8, 0));
 }
+
+#[test]
+fn releases_that_wait_for_one_node_write_nothing_for_each_others_turns() {
+    let writes = |releases: usize| {
+        let mut world = World::new(1);
+        (0..releases).for_each(|it| world.apply_named(&format!("plugin-{it}"), direct("1", 1)));
+        world.run(2 * MINUTE);
+        assert_eq!(world.claims.len(), releases);
+        world.writes
+    };
+    let [few, many] = [4, 16].map(writes);
+    assert!(many <= 5 * few, "{few} writes for 4 releases, and {many} for 16");
+}

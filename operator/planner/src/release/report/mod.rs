@@ -7,7 +7,7 @@ mod verdict;
 
 use std::time::Duration;
 
-use refit_api::PluginReleaseStatus;
+use refit_api::{HoldReason, PluginReleaseStatus};
 
 pub(super) use self::{findings::Findings, holds::hold_for, verdict::Verdict};
 use super::{Context, member::Member, state::State};
@@ -68,7 +68,9 @@ pub(super) fn write(
 /// What people and tools wait for.
 fn headline(status: &PluginReleaseStatus) -> impl PartialEq {
     let conditions: Vec<_> = status.conditions.iter().map(|it| it.status).collect();
-    let hold = status.hold.as_ref().map(|hold| hold.reason);
+    // That one lifts between any two tasks of a node, for every release that waits there.
+    let hold =
+        status.hold.as_ref().map(|hold| hold.reason).filter(|it| *it != HoldReason::NodeBusy);
     (status.observed_generation, status.phase, hold, conditions, status.failures.len())
 }
 
