@@ -1,0 +1,153 @@
+//! What people do with kubectl. Every edit is one that the API accepts.
+
+use fastrand::Rng;
+use kube::{ResourceExt, core::DynamicObject};
+use refit_api::{Controls, NodeCapability, Operation, SyncTask, SyncTaskSpec};
+use serde_json::{Value, json};
+
+use crate::{
+    Sabotage,
+    api::Release,
+    node::{BAD_KINDS, Id},
+    world::World,
+};
+
+pub(crate) const PLUGINS: [&str; 2] = ["tool", "other"];
+
+pub(crate) struct User {
+    /// `maxUnavailable`, of every release of the run.
+    pub(crate) budget: usize,
+    /// Whether anyone has asked for a plugin to leave any node.
+    pub(crate) has_asked_for_removal: bool,
+    plugins: &'static [&'static str],
+}
+
+impl User {
+    pub(crate) fn new(rng: &mut Rng) -> Self {
+        let plugins = &PLUGINS[..if rng.u8(..4) == 0 { 2 } else { 1 }];
+        Self { budget: [1, 1, 2][rng.usize(..3)], has_asked_for_removal: false, plugins }
+    }
+}
+
+impl World {
+    fn some_plugin(&mut self) -> &'static str {
+        self.pick(self.user.plugins)
+    }
+
+    /// The plainest release: no steps, and for every node.
+    pub(crate) fn plain_spec(&self, version: &str) -> Value {
+        let is_inflated = self.scenario.sabotage == Some(Sabotage::InflatedBudget);
+        json!({
+            "version": version,
+            "files": [{"path": "/etc/plugin", "content": ""}],
+            "health": {"timeout": "5s"},
+            "rollout": {
+                "maxUnavailable": self.user.budget + usize::from(is_inflated),
+                "steps": [],
+                "breaker": {"observationWindow": "20s"},
+            },
+        })
+    }
+
+    pub(crate) fn apply(&mut self, plugin: &str, spec: Value) {
+        self.note("user", || format!("applies {plugin} {spec}"));
+        self.api.create(plugin, Release::default()).ok();
+        let edit = |release: &mut Release| {
+            release.spec = spec;
+            *release.metadata.generation.get_or_insert_default() += 1;
+        };
+        self.api.update(plugin, None, edit).expect("the release exists");
+    }
+
+    /// Few versions, so that earlier ones come back.
+    pub(crate) fn apply_new_version(&mut self) {
+        let kind = if self.rng.bool() { "good" } else { self.pick(BAD_KINDS) };
+        let version = format!("{kind}-{}", self.rng.u8(1..3));
+        let mut spec = self.plain_spec(&version);
+        // A variation goes with the version if it is part of the revision.
+        if version.ends_with('2') && self.scenario.seed.is_multiple_of(3) {
+            spec["disruption"] = json!("Drain");
+        }
+        if version.ends_with('2') && self.scenario.seed.is_multiple_of(2) {
+            let source = json!({"urls": ["https://example.com/a"], "digest": "ab".repeat(32)});
+            spec["artifacts"] = json!([{"name": "a", "sources": [source]}]);
+            spec["files"] = json!([{"path": "/bin/plugin", "from": {"artifact": "a"}}]);
+        }
+        let rollout = &mut spec["rollout"];
+        if !self.one_in(3) {
+            rollout["steps"] = json!([{"nodes": 1, "bake": self.pick(&["3s", "15s"])}]);
+        }
+        if self.one_in(6) {
+            rollout["onFailure"] = json!("Halt");
+        }
+        if self.one_in(6) {
+            rollout["offlineTTL"] = json!("30s");
+        }
+        if self.one_in(8) {
+            rollout["breaker"]["resetAfter"] = json!("20s");
+        }
+        if self.one_in(10) {
+            spec["nodeSelector"] = json!({"matchLabels": {"pool": "a"}});
+            self.user.has_asked_for_removal = true;
+        }
+        spec["suspend"] = json!(self.one_in(12));
+        let plugin = self.some_plugin();
+        self.apply(plugin, spec);
+    }
+
+    pub(crate) fn use_a_control(&mut self) {
+        let control =
+            self.pick(&[Controls::RETRY, Controls::RETRY, Controls::ABORT, Controls::PROMOTE]);
+        let plugin = self.some_plugin();
+        self.control(plugin, control);
+    }
+
+    pub(crate) fn control(&mut self, plugin: &str, control: &str) {
+        self.note("user", || format!("gives {plugin} {control}"));
+        let annotate = |release: &mut Release| {
+            let revision = release.status.revision.as_deref().unwrap_or_default();
+            let annotations = release.metadata.annotations.get_or_insert_default();
+            let value =
+                Controls::next_value(annotations.get(control).map(String::as_str), revision);
+            annotations.insert(control.into(), value);
+        };
+        self.api.update(plugin, None, annotate).ok();
+    }
+
+    pub(crate) fn delete_release(&mut self) {
+        let plugin = self.some_plugin();
+        self.note("user", || format!("deletes {plugin}"));
+        self.user.has_asked_for_removal = true;
+        self.api.delete::<Release>(plugin, None).ok();
+    }
+
+    pub(crate) fn relabel(&mut self, id: Id) {
+        let pool = self.pick(&["a", "b"]);
+        let label =
+            |node: &mut DynamicObject| _ = node.labels_mut().insert("pool".into(), pool.into());
+        self.api.update(&self.machines[id].name, None, label).ok();
+    }
+
+    pub(crate) fn ask_to_verify(&mut self, id: Id) {
+        let name = format!("verify-{}", self.api.version);
+        let spec = SyncTaskSpec::new(self.machines[id].name.clone(), Operation::Verify, None);
+        let task = SyncTask { status: Some(Default::default()), ..SyncTask::new(&name, spec) };
+        self.api.create(&name, task).expect("the name is new");
+    }
+
+    /// The node's latest.
+    pub(crate) fn delete_task(&mut self, id: Id) {
+        let tasks =
+            self.api.tasks.values().filter(|it| it.spec.node_name == self.machines[id].name);
+        if let Some(task) = tasks.max_by_key(|it| it.spec.sequence).map(|it| it.id()) {
+            self.note("user", || format!("deletes {task}"));
+            self.api.delete::<SyncTask>(&task, None).ok();
+        }
+    }
+
+    pub(crate) fn delete_record(&mut self, id: Id) {
+        let name = self.machines[id].name.clone();
+        self.note("user", || format!("deletes the NodeCapability of {name}"));
+        self.api.delete::<NodeCapability>(&name, None).ok();
+    }
+}

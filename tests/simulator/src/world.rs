@@ -1,0 +1,104 @@
+//! Everything in one run, and the loop that moves it.
+
+use std::{fmt::Display, ops::Range, time::Duration};
+
+use fastrand::Rng;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    Scenario, Tally, Violation,
+    agenda::{Agenda, Time},
+    api::Api,
+    guarantees::History,
+    network::Network,
+    node::Machine,
+    operator::Operator,
+    tally::Situation,
+    user::User,
+};
+
+const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+pub(crate) struct World {
+    pub(crate) scenario: Scenario,
+    pub(crate) rng: Rng,
+    pub(crate) agenda: Agenda,
+    pub(crate) api: Api,
+    pub(crate) network: Network,
+    pub(crate) operator: Operator,
+    pub(crate) machines: Vec<Machine>,
+    pub(crate) user: User,
+    pub(crate) history: History,
+    /// How far the API server's clock has been stepped.
+    pub(crate) clock_step: SignedDuration,
+    /// From then on nothing new goes wrong.
+    pub(crate) is_calm: bool,
+    pub(crate) violation: Option<Violation>,
+    pub(crate) tally: Tally,
+    pub(crate) trace: Vec<String>,
+}
+
+impl World {
+    pub(crate) fn new(scenario: Scenario) -> Self {
+        let mut rng = Rng::with_seed(scenario.seed);
+        Self {
+            scenario,
+            agenda: Agenda::default(),
+            api: Api::new(scenario.sabotage),
+            network: Network::new(&mut rng),
+            operator: Operator::new(&mut rng),
+            machines: Vec::new(),
+            user: User::new(&mut rng),
+            history: History::default(),
+            clock_step: SignedDuration::ZERO,
+            is_calm: false,
+            violation: None,
+            tally: Tally::default(),
+            trace: Vec::new(),
+            rng,
+        }
+    }
+
+    /// Runs until `end`, or the first violation.
+    pub(crate) fn run_until(&mut self, end: Time) -> Result<(), Violation> {
+        loop {
+            for change in std::mem::take(&mut self.api.changes) {
+                self.note("api", || &change);
+                self.check_change(&change);
+                self.show_sidecar(&change);
+                self.show_operator(change);
+            }
+            self.violation.take().map_or(Ok(()), Err)?;
+            let Some(job) = self.agenda.next_until(end) else { return Ok(()) };
+            self.tally.count(Situation::Event);
+            self.api.now = self.api_clock();
+            job(self);
+        }
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.agenda.now
+    }
+
+    pub(crate) fn api_clock(&self) -> Timestamp {
+        START + self.now() + self.clock_step
+    }
+
+    pub(crate) fn one_in(&mut self, count: u32) -> bool {
+        self.rng.u32(..count) == 0
+    }
+
+    pub(crate) fn millis(&mut self, range: Range<u64>) -> Duration {
+        Duration::from_millis(self.rng.u64(range))
+    }
+
+    pub(crate) fn pick<T: Copy>(&mut self, options: &[T]) -> T {
+        options[self.rng.usize(..options.len())]
+    }
+
+    pub(crate) fn note<T: Display>(&mut self, who: impl Display, what: impl FnOnce() -> T) {
+        if self.scenario.is_traced {
+            self.trace.push(format!("{:>9.3} {who:<8} {}", self.now().as_secs_f64(), what()));
+        }
+    }
+}
