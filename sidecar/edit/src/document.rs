@@ -11,15 +11,13 @@ use crate::{
     text::{self, Splice},
 };
 
-const BYTE_ORDER_MARK: &str = "\u{feff}";
-
 pub(crate) struct Document {
     pub(crate) syntax: &'static dyn Syntax,
     /// The text with no byte order mark, and with a line break at its end.
     pub(crate) body: String,
     pub(crate) meaning: Value,
     pub(crate) outline: Node,
-    has_mark: bool,
+    marks: String,
     lacks_last_break: bool,
 }
 
@@ -32,14 +30,14 @@ impl Document {
         if text.len() > MAX_BYTES {
             return Err(EditError::TooLarge);
         }
-        let unmarked = text.strip_prefix(BYTE_ORDER_MARK);
-        let text = unmarked.unwrap_or(text);
+        // All of them: a parser that skipped a second one would misplace everything after it.
+        let (marks, text) = text.split_at(text.len() - text.trim_start_matches('\u{feff}').len());
         let lacks_last_break = !text.is_empty() && !text.ends_with('\n');
         let body = text.to_owned() + if lacks_last_break { text::newline(text) } else { "" };
         // The outline goes first, since it refuses what would take too much to understand.
         let outline = syntax.outline(&body)?;
         let meaning = syntax.meaning(text)?;
-        Ok(Self { syntax, body, meaning, outline, has_mark: unmarked.is_some(), lacks_last_break })
+        Ok(Self { syntax, body, meaning, outline, marks: marks.into(), lacks_last_break })
     }
 
     pub(crate) fn text(&self) -> String {
@@ -47,10 +45,9 @@ impl Document {
     }
 
     fn dressed(&self, body: &str) -> String {
-        let mark = if self.has_mark { BYTE_ORDER_MARK } else { "" };
         match body.strip_suffix('\n').filter(|_| self.lacks_last_break) {
-            Some(body) => [mark, body.strip_suffix('\r').unwrap_or(body)].concat(),
-            None => [mark, body].concat(),
+            Some(body) => [&self.marks, body.strip_suffix('\r').unwrap_or(body)].concat(),
+            None => [&self.marks, body].concat(),
         }
     }
 

@@ -209,7 +209,7 @@ fn an_empty_file_and_text_beyond_ascii_are_edited_like_any_other() {
         let expected = text.replace("'old'", "\"ñ\"").replace("old", "ñ");
         assert_eq!(edit(format, text, &set).text, expected);
         let made = apply(format, None, &set, None).unwrap().text;
-        for empty in ["", "\u{feff}"] {
+        for empty in ["", "\u{feff}", "\u{feff}\u{feff}"] {
             let edited = apply(format, Some(empty), &set, None).unwrap();
             assert_eq!(edited.text, [empty, &made].concat());
             assert_eq!(undo(Some(&edited.text), &edited.undo), Ok(Some(empty.into())));
