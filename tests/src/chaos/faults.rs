@@ -8,12 +8,14 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
+use super::plugin::runs_on;
 use super::schedule::{Action, SURVIVORS, Step, Target};
 use super::verdict::Usage;
-use crate::local::Fleet;
+use crate::eventually::Diagnose;
+use crate::local::{Fleet, PATIENCE};
 use crate::process::{Process, Signal};
 
-const SAMPLE_EVERY: Duration = Duration::from_millis(200);
+const SAMPLE_EVERY: Duration = Duration::from_millis(40);
 
 /// What was done to each process, and what it held meanwhile.
 #[derive(Default)]
@@ -23,19 +25,37 @@ pub(super) struct Faults {
 }
 
 impl Faults {
-    pub(super) async fn inflict(fleet: &mut Fleet, steps: &[Step]) -> Result<Self> {
-        let (mut faults, start) = (Self::default(), Instant::now());
-        for step in steps {
-            while let Some(left) = step.at.checked_sub(start.elapsed()) {
-                sleep(left.min(SAMPLE_EVERY)).await;
-                for target in SURVIVORS {
-                    let usage = usage(process(fleet, target)?)?;
-                    faults.usage.entry(target).or_default().push(usage);
-                }
+    /// Each burst waits until a host is in the middle of an install. So the faults land on work in
+    /// progress, and a slow machine takes longer instead of proving less.
+    pub(super) async fn inflict(fleet: &mut Fleet, bursts: &[Vec<Step>]) -> Result<Self> {
+        let mut faults = Self::default();
+        for burst in bursts {
+            let (before, since) = (installs(fleet)?, Instant::now());
+            while installs(fleet)? == before {
+                ensure!(
+                    since.elapsed() < PATIENCE,
+                    "the rollouts have stalled\n{}",
+                    fleet.diagnose()
+                );
+                faults.sample(fleet).await?;
             }
-            faults.take(step, process(fleet, step.target)?)?;
+            let start = Instant::now();
+            for step in burst {
+                while start.elapsed() < step.at {
+                    faults.sample(fleet).await?;
+                }
+                faults.take(step, process(fleet, step.target)?)?;
+            }
         }
         Ok(faults)
+    }
+
+    async fn sample(&mut self, fleet: &mut Fleet) -> Result<()> {
+        sleep(SAMPLE_EVERY).await;
+        for target in SURVIVORS {
+            self.usage.entry(target).or_default().push(usage(process(fleet, target)?)?);
+        }
+        Ok(())
     }
 
     fn take(&mut self, step: &Step, process: &mut Process) -> Result<()> {
@@ -54,6 +74,10 @@ impl Faults {
         println!("{:.3} {:?} {:?}", Timestamp::now(), step.action, step.target);
         Ok(())
     }
+}
+
+fn installs(fleet: &Fleet) -> Result<usize> {
+    fleet.nodes.iter().map(|node| Ok(runs_on(node)?.len())).sum()
 }
 
 fn process(fleet: &mut Fleet, target: Target) -> Result<&mut Process> {

@@ -40,12 +40,12 @@ pub(super) fn version(version: &str, quality: Quality, origin: &Origin) -> Spec 
         ],
         "edits": [{"path": SETTINGS, "format": "env", "set": [{"key": ["PLUGIN"], "value": version}]}],
         "hooks": {"validate": {"command": ["sh", "-c", NOTE_RUN, "hook", version, journal]}},
-        "health": {"stableFor": "300ms"},
+        "health": {"stableFor": "500ms"},
     }));
     match quality {
         Quality::Good => spec.service(&["sleep", "1d"]),
         Quality::NeverHealthy => spec.service(&["sleep", "1d"]).broken(),
-        Quality::DiesLater => spec.service(&["sleep", "1.5"]),
+        Quality::DiesLater => spec.service(&["sleep", "2"]),
     }
 }
 

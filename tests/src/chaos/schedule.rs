@@ -12,10 +12,11 @@ pub(super) const SIDECARS: usize = 6;
 pub(super) const SURVIVORS: [Target; 3] =
     [Target::Operator(0), Target::Sidecar(0), Target::Sidecar(1)];
 
-const LONGEST_GAP: Duration = Duration::from_millis(2400);
+const FAULTS_IN_BURST: usize = 6;
+const LONGEST_GAP: Duration = Duration::from_millis(300);
 const SHORT: Duration = Duration::from_millis(1500);
 /// Long enough to lose the Lease, and to be evicted by one's peers.
-const LONG: Duration = Duration::from_secs(10);
+const LONG: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Target {
@@ -40,18 +41,22 @@ pub(super) struct Step {
     pub(super) target: Target,
 }
 
-/// Two steps for each fault, in order of time. Faults overlap, but not on one process.
-pub(super) fn schedule(seed: u64, faults: usize) -> Vec<Step> {
+/// Bursts of faults. Each is timed from its own start.
+pub(super) fn schedule(seed: u64, faults: usize) -> Vec<Vec<Step>> {
     let mut rng = Rng::with_seed(seed);
-    let mut dealer = rng.fork();
+    let faults: Vec<_> = repeat_with(|| deck(&mut rng)).flatten().take(faults).collect();
+    faults.chunks(FAULTS_IN_BURST).map(|faults| burst(faults, &mut rng)).collect()
+}
+
+/// Two steps for each fault, in order of time. Faults overlap, but not on one process.
+fn burst(faults: &[(Action, Target)], rng: &mut Rng) -> Vec<Step> {
     let (mut steps, mut now, mut free_at) = (Vec::new(), Duration::ZERO, HashMap::new());
-    for (action, target) in repeat_with(|| deck(&mut dealer)).flatten().take(faults) {
-        now += LONGEST_GAP.mul_f64(rng.f64());
+    for &(action, target) in faults {
         let is_long = match target {
             Target::Etcd | Target::ApiServer => false,
             // Otherwise it would always lead, and only a standby would be killed.
             Target::Operator(0) => true,
-            Target::Operator(_) | Target::Sidecar(_) => rng.u8(..5) == 0,
+            Target::Operator(_) | Target::Sidecar(_) => rng.u8(..10) == 0,
         };
         let start = free_at.get(&target).map_or(now, |free| now.max(*free));
         let end = start + if is_long { LONG } else { SHORT }.mul_f64(rng.f64());
@@ -59,6 +64,7 @@ pub(super) fn schedule(seed: u64, faults: usize) -> Vec<Step> {
         let remedy = if action == Action::Kill { Action::Start } else { Action::Resume };
         steps.push(Step { at: start, action, target });
         steps.push(Step { at: end, action: remedy, target });
+        now += LONGEST_GAP.mul_f64(rng.f64());
     }
     steps.sort_by_key(|step| step.at);
     steps
@@ -100,7 +106,7 @@ mod tests {
     fn each_fault_ends_before_the_next_on_its_process_and_no_survivor_is_killed() {
         for seed in 0..20 {
             let mut by_target = HashMap::<_, Vec<_>>::new();
-            for step in schedule(seed, 30) {
+            for step in schedule(seed, 30).concat() {
                 by_target.entry(step.target).or_default().push(step.action);
             }
             assert_eq!(by_target.len(), 2 + OPERATORS + SIDECARS);
