@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use kube::Api;
 use kube::api::ListParams;
-use refit_api::{BreakerSpec, NodeCapability};
+use refit_api::{BreakerReason, BreakerSpec, NodeCapability};
 use serde_json::json;
 
 use super::memory_host::Tally;
@@ -62,7 +62,8 @@ pub(super) async fn operator_restart_and_bad_version(
     let successes = rig.nodes() / 10;
     rig.swarm.tally.send_replace(Tally { successes: Some(successes), ..Tally::default() });
     // With no rollback, each install that the hosts count is one of the bad version.
-    let halt = json!({"onFailure": "Halt"});
+    // Only a run of failures opens the breaker, so it is known which one trips it.
+    let halt = json!({"onFailure": "Halt", "breaker": {"failureRate": "100%"}});
     rig.next_version();
     rig.release(1).apply(rig.spec(1).rollout(halt)).await?;
 
@@ -72,7 +73,8 @@ pub(super) async fn operator_restart_and_bad_version(
     let figure = Figure::alone("seconds from operator start to first dispatch", seconds(start));
     report.add(figure.at_most(10.0))?;
 
-    ensure!(rig.verdict(1).await?.breaker.is_open(), "the bad version passed");
+    let breaker = rig.verdict(1).await?.breaker;
+    ensure!(breaker.reason == Some(BreakerReason::ConsecutiveFailures), "{breaker:?}");
     rig.settle().await?;
     let installs = rig.swarm.tally.borrow().installs.clone();
     let tripping = successes + BreakerSpec::default().consecutive_failures as usize;
