@@ -15,7 +15,11 @@ impl LogOptions {
     pub fn init(&self) {
         // Below a warning, libraries print whole requests, and with them credentials.
         let libraries = self.log_level.min(Level::WARN.into());
-        let filter = Targets::new().with_default(libraries).with_target("refit", self.log_level);
+        let filter = Targets::new()
+            .with_default(libraries)
+            // Its warning about an answer that does not parse quotes the answer, Secrets included.
+            .with_target("kube_client::client", libraries.min(Level::ERROR.into()))
+            .with_target("refit", self.log_level);
         let lines = fmt::layer().json().flatten_event(true).with_span_list(false);
         tracing_subscriber::registry().with(lines).with(filter).init();
     }

@@ -25,7 +25,7 @@ rules:
     verbs: [create, list, watch, patch, delete]
   - apiGroups: [refit.dev]
     resources: [synctasks]
-    verbs: [create, list, watch, delete]
+    verbs: [create, get, list, watch, delete]
   - apiGroups: [refit.dev]
     resources: [pluginreleases/status, synctasks/status, nodecapabilities/status]
     verbs: [patch]

@@ -59,6 +59,10 @@ pub struct NodeCapabilitySpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_PLUGINS), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["plugin"]))]
     pub staging: Vec<Staging>,
+    /// How many nodes there were at the last write. After an outage, a larger fleet spreads its
+    /// return over more time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fleet_size: u32,
     /// The class that the Node's labels give it, in place of the probed one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub class: Option<NodeClass>,
@@ -154,6 +158,14 @@ pub struct Peer {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_ROLES), inner(length(max = 63)))]
     pub roles: Vec<String>,
+}
+
+impl NodeCapability {
+    /// Those of its inbox that its status has yet to account for.
+    pub fn open_dispatches(&self) -> impl Iterator<Item = &Dispatch> {
+        let answered = self.status.as_ref().and_then(|status| status.last_nonce.as_ref());
+        self.spec.inbox.iter().filter(move |dispatch| Some(&dispatch.nonce) != answered)
+    }
 }
 
 impl Dispatch {

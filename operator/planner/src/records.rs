@@ -102,6 +102,7 @@ fn write_spec(
         inbox,
         health_requests: requests.into(),
         staging: staging(round, leader, node, new_staging),
+        fleet_size: round.nodes.len() as u32,
         class: node.node.class,
         roles: node.node.roles.clone(),
         peers: peers.into(),

@@ -91,12 +91,16 @@ impl Executor {
                     NodeCapabilitySpec { system_uuid: uuid::Uuid::new_v4().to_string(), ..*spec };
                 create(records, &NodeCapability::new(&node, spec)).await?
             }
-            // With no precondition: the spec has one writer, and its epoch fences the others.
-            Action::WriteRecord { spec, .. } => {
+            // A write that timed out may still land, and must not undo a later one. Unlike the
+            // resourceVersion, the generation does not change with the sidecar's writes.
+            Action::WriteRecord { node, spec, .. } => {
+                let generation = cache.fleet.records[&node].metadata.generation;
+                let unchanged =
+                    json!({"op": "test", "path": "/metadata/generation", "value": generation});
                 // Once emptied, field managers are no longer tracked. They would be a third of the
                 // object, and much of the cost of every write to it.
                 let untrack = set("/metadata/managedFields", [json!({})]);
-                object.patch(records, json!([set("/spec", spec), untrack])).await?
+                object.patch(records, json!([unchanged, set("/spec", spec), untrack])).await?
             }
             Action::WriteLiveness { liveness, .. } => {
                 let patch = Patch::Merge(json!({"status": {"liveness": liveness}}));

@@ -2,6 +2,7 @@
 
 mod events;
 mod executor;
+mod guarded;
 mod jobs;
 mod lease;
 mod metrics;
@@ -11,6 +12,7 @@ mod pace;
 mod penalties;
 mod signer;
 mod term;
+mod untyped;
 mod watch;
 mod writer;
 

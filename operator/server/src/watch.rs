@@ -13,17 +13,18 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Resource,
-    api::{ApiResource, DynamicObject, ListParams, WatchEvent, WatchParams},
-    core::DeserializeGuard,
+    api::{ListParams, WatchEvent, WatchParams},
     runtime::watcher,
 };
 use parking_lot::Mutex;
-use refit_api::{NodeCapability, PluginRelease, SyncTask};
+use refit_api::{NodeCapability, SyncTask};
 use refit_planner::{Change, Content, Key, Kind, NodeSummary, Object};
 use serde::de::DeserializeOwned;
 
+use crate::{guarded::Guarded, untyped::UntypedRelease};
+
 pub(crate) struct Apis {
-    pub(crate) releases: Api<DynamicObject>,
+    pub(crate) releases: Api<UntypedRelease>,
     pub(crate) nodes: Api<NodeSummary>,
     pub(crate) records: Api<NodeCapability>,
     pub(crate) tasks: Api<SyncTask>,
@@ -44,7 +45,7 @@ pub(crate) const KINDS: usize = 7;
 impl Apis {
     pub(crate) fn new(client: &Client, namespace: &str) -> Self {
         Self {
-            releases: Api::all_with(client.clone(), &ApiResource::erase::<PluginRelease>(&())),
+            releases: Api::all(client.clone()),
             nodes: Api::all(client.clone()),
             records: Api::all(client.clone()),
             tasks: Api::all(client.clone()),
@@ -61,7 +62,7 @@ impl Apis {
         let streams: [_; KINDS] = [
             updates(self.releases.clone()),
             updates(self.nodes.clone()),
-            updates(Api::<DeserializeGuard<NodeCapability>>::all(self.client.clone())),
+            updates(Api::<Guarded<NodeCapability>>::all(self.client.clone())),
             task_updates(Api::all(self.client.clone())),
             updates(self.revisions.clone()),
             updates(self.secrets.clone()),
@@ -73,9 +74,7 @@ impl Apis {
 
 /// Lists only the tasks that have not succeeded, from the API server's cache, and then watches all.
 /// Reading a large fleet's history from etcd would hold up a new leader for half a minute.
-fn task_updates(
-    api: Api<DeserializeGuard<SyncTask>>,
-) -> BoxStream<'static, watcher::Result<Update>> {
+fn task_updates(api: Api<Guarded<SyncTask>>) -> BoxStream<'static, watcher::Result<Update>> {
     let all = async move {
         let open = ListParams::default().fields("status.phase!=Succeeded").match_any();
         let list = api.list(&open).await.map_err(watcher::Error::InitialListFailed)?;
@@ -115,11 +114,11 @@ fn changes_since<K: Watched>(
 pub(crate) fn succeeded_tasks(
     api: &Api<SyncTask>,
 ) -> impl Stream<Item = watcher::Result<SyncTask>> + use<> {
-    let api = Api::<DeserializeGuard<SyncTask>>::all(api.clone().into_client());
+    let api = Api::<Guarded<SyncTask>>::all(api.clone().into_client());
     watcher(api, watcher::Config::default().fields("status.phase=Succeeded"))
         .try_take_while(|event| ready(Ok(!matches!(event, watcher::Event::InitDone))))
         .try_filter_map(|event| {
-            let watcher::Event::InitApply(DeserializeGuard(Ok(mut task))) = event else {
+            let watcher::Event::InitApply(Guarded::Readable(mut task)) = event else {
                 return ready(Ok(None));
             };
             task.metadata.managed_fields = None;
@@ -183,15 +182,17 @@ macro_rules! watched {
 }
 
 watched!(
-    DynamicObject => Release, NodeSummary => Node, NodeCapability => Record, SyncTask => Task,
+    UntypedRelease => Release, NodeSummary => Node, NodeCapability => Record, SyncTask => Task,
     ControllerRevision => Revision, Secret => Secret, ConfigMap => ConfigMap
 );
 
-/// For the kinds that nodes write, so that one node cannot break the watch for all.
-impl<K: Watched> Watched for DeserializeGuard<K> {
+impl<K: Watched<DynamicType = ()>> Watched for Guarded<K> {
     const KIND: Kind = K::KIND;
 
     fn into_content(self) -> Content {
-        self.0.map_or_else(|invalid| Content::Unreadable(invalid.error), K::into_content)
+        match self {
+            Self::Readable(object) => object.into_content(),
+            Self::Unreadable { cause, .. } => Content::Unreadable(cause),
+        }
     }
 }

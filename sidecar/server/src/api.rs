@@ -1,6 +1,6 @@
 //! Every call that a sidecar makes to the API server.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     StreamExt,
@@ -12,11 +12,17 @@ use kube::{
     api::{Patch, PatchParams},
     runtime::{WatchStreamExt, watcher},
 };
+use parking_lot::Mutex;
 use refit_api::{Content, NodeCapability, NodeCapabilityStatus, SyncTask, read_whole};
 use refit_service::{Connection, watch_backoff};
 use refit_tasks::{ApiError, status_patch, task_patch};
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+
+use crate::reconnection::Reconnection;
 
 const PROBE_EVERY: Duration = Duration::from_secs(15);
 
@@ -26,6 +32,7 @@ pub(crate) struct NodeApi {
     nodes: Api<NodeCapability>,
     tasks: Api<SyncTask>,
     revisions: Api<ControllerRevision>,
+    reconnection: Arc<Mutex<Reconnection>>,
 }
 
 impl NodeApi {
@@ -36,6 +43,7 @@ impl NodeApi {
             nodes: Api::all(client()),
             tasks: Api::all(client()),
             revisions: Api::namespaced(client(), namespace),
+            reconnection: Arc::default(),
         }
     }
 
@@ -46,9 +54,14 @@ impl NodeApi {
     /// is refused as too old, at the price of one more backoff.
     pub(crate) fn watch(&self) -> BoxStream<'static, watcher::Result<Option<NodeCapability>>> {
         let events = stream::unfold((self.clone(), None), |(api, watch)| async {
+            let spread = api.reconnection.lock().spread(Instant::now());
+            if !spread.is_zero() {
+                sleep(spread.mul_f64(fastrand::f64())).await;
+            }
             let start = || watcher::watch_object(api.nodes.clone(), &api.name).boxed();
             let mut watch = watch.unwrap_or_else(start);
             let event = watch.next().await?;
+            api.reconnection.lock().observe(event.as_ref().ok(), Instant::now());
             let watch = event.is_ok().then_some(watch);
             Some((event, (api, watch)))
         });
@@ -59,8 +72,8 @@ impl NodeApi {
     /// is quiet, nothing else would show that the server is there.
     pub(crate) async fn probe_while_unreachable(self, mut reachable: watch::Receiver<bool>) {
         while reachable.wait_for(|is_reachable| !is_reachable).await.is_ok() {
-            tokio::time::sleep(PROBE_EVERY.mul_f64(1.0 + fastrand::f64())).await;
-            if !*reachable.borrow() {
+            sleep(PROBE_EVERY.mul_f64(1.0 + fastrand::f64())).await;
+            if !*reachable.borrow() && self.reconnection.lock().is_watching() {
                 let _ = self.nodes.get_metadata(&self.name).await;
             }
         }

@@ -8,6 +8,7 @@ mod membership;
 mod mesh;
 mod metrics;
 mod options;
+mod reconnection;
 mod sharing;
 mod start;
 mod store;

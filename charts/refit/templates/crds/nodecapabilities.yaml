@@ -112,6 +112,11 @@ spec:
                 format: int64
                 minimum: 0.0
                 type: integer
+              fleetSize:
+                description: How many nodes there were at the last write. After an outage, a larger fleet spreads its return over more time.
+                format: int32
+                minimum: 0.0
+                type: integer
               healthRequests:
                 description: Plugins whose health the node should check now, and confirm in its status.
                 items:

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
-use refit_api::{NodeName, SyncTask, TaskName, TaskPhase};
+use refit_api::{Dispatch, NodeCapability, NodeName, SyncTask, TaskName, TaskPhase};
 
 use super::Fleet;
 use crate::timers;
@@ -75,20 +75,17 @@ impl Fleet {
         self.tasks.len() + self.history.nodes.len()
     }
 
-    /// Whether a task that is missing here may yet hold a slot. If none does, a plan is safe on a
-    /// list of tasks that was a little stale, and that left out those that had succeeded.
+    /// The tasks that may hold a slot, and are missing here or outdated. Once these are read, a plan
+    /// is safe on a list of tasks that was stale, and that left out those that had succeeded.
     pub fn unseen_tasks(&self) -> impl Iterator<Item = &TaskName> {
-        self.records.values().flat_map(move |record| {
-            let answered = record.status.as_ref().and_then(|status| status.last_nonce.as_ref());
-            let open = record.spec.inbox.iter().filter(move |it| Some(&it.nonce) != answered);
-            open.filter(|dispatch| {
-                self.tasks.get(&dispatch.task).is_none_or(|task| {
-                    let is_woken = task.status.as_ref().map_or(0, |it| it.wakes) >= dispatch.wakes;
-                    task.nonce() != dispatch.nonce || !is_woken
-                })
+        let is_seen = |dispatch: &Dispatch| {
+            self.tasks.get(&dispatch.task).is_some_and(|task| {
+                let wakes = task.status.as_ref().map_or(0, |status| status.wakes);
+                task.nonce() == dispatch.nonce && wakes >= dispatch.wakes
             })
-            .map(|dispatch| &dispatch.task)
-        })
+        };
+        let open = self.records.values().flat_map(NodeCapability::open_dispatches);
+        open.filter(move |dispatch| !is_seen(dispatch)).map(|dispatch| &dispatch.task)
     }
 }
 

@@ -61,7 +61,10 @@ impl Fleet {
                 let (name, node) = (summary.name_any(), Node::from(*summary));
                 return self.nodes.insert(name.into(), node.clone()) != Some(node);
             }
-            Object::Record(record) => drop(self.records.insert(record.name_any().into(), *record)),
+            // A copy has no spare capacity, which would be a quarter of a large fleet's memory.
+            Object::Record(record) => {
+                self.records.insert(record.name_any().into(), NodeCapability::clone(&record));
+            }
             Object::Task(task) => {
                 let name = task.id();
                 // Only the metadata of a finished task can change.

@@ -129,7 +129,8 @@ async fn bytes_beneath(etcd: &str, folder: &str) -> Result<usize> {
     let end = BASE64_STANDARD.encode(format!("{folder}0"));
     let (mut from, mut bytes) = (format!("{folder}/").into_bytes(), 0);
     loop {
-        let range = json!({"key": BASE64_STANDARD.encode(&from), "range_end": end, "limit": 2000});
+        // The gateway refuses an answer of over 4 MiB.
+        let range = json!({"key": BASE64_STANDARD.encode(&from), "range_end": end, "limit": 250});
         let answer = client.post(format!("{etcd}/v3/kv/range")).json(&range).send().await?;
         let page: Page = answer.error_for_status()?.json().await?;
         for Entry { key, value } in page.kvs {

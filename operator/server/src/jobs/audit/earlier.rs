@@ -3,6 +3,8 @@
 //! A large fleet has tens of thousands, and no decision waits for them. The trail needs all their
 //! marks before it can tell what is new, so they wait here, packed, and enter the fleet in portions.
 
+use std::pin::pin;
+
 use futures::TryStreamExt;
 use kube::Api;
 use refit_api::SyncTask;
@@ -13,7 +15,7 @@ use tracing::warn;
 use super::{cursor::Mark, fact::Fact};
 use crate::watch;
 
-const PORTION: usize = 1024;
+const PORTION: usize = 512;
 
 #[derive(Default)]
 pub(super) struct Earlier(Vec<Box<[u8]>>);
@@ -23,20 +25,25 @@ impl Earlier {
     pub(super) async fn list(api: &Api<SyncTask>) -> (Self, Vec<(u64, Mark)>) {
         let mut delays = backoff();
         loop {
-            let pack = |task: SyncTask| {
-                let json = serde_json::to_vec(&task).unwrap_or_default().as_slice().into();
-                (json, Fact::Task(&task, None).entry())
-            };
-            match watch::succeeded_tasks(api).map_ok(pack).try_collect().await {
-                Ok((packed, marks)) => return (Self(packed), marks),
+            match Self::try_list(api).await {
+                Ok(listed) => return listed,
                 Err(error) => warn!(%error, "cannot list the tasks that have succeeded"),
             }
             sleep(delays.next().unwrap_or_default()).await;
         }
     }
 
-    pub(super) fn next_portion(&mut self) -> Vec<SyncTask> {
-        let portion = self.0.drain(self.0.len().saturating_sub(PORTION)..);
-        portion.filter_map(|json| serde_json::from_slice(&json).ok()).collect()
+    async fn try_list(api: &Api<SyncTask>) -> anyhow::Result<(Self, Vec<(u64, Mark)>)> {
+        let (mut packed, mut marks) = (Vec::new(), Vec::new());
+        let mut portions = pin!(watch::succeeded_tasks(api).try_chunks(PORTION));
+        while let Some(tasks) = portions.try_next().await? {
+            marks.extend(tasks.iter().map(|task| Fact::Task(task, None).entry()));
+            packed.push(zstd::encode_all(&*serde_json::to_vec(&tasks)?, 1)?.into());
+        }
+        Ok((Self(packed), marks))
+    }
+
+    pub(super) fn next_portion(&mut self) -> Option<Vec<SyncTask>> {
+        serde_json::from_slice(&zstd::decode_all(&*self.0.pop()?).ok()?).ok()
     }
 }

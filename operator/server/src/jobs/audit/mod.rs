@@ -138,8 +138,9 @@ impl Auditor {
         if review.has_more || !review.audited.is_empty() {
             reporter.send(Report::Audited(review.audited)).ok();
         }
-        let portion = if review.has_more { Vec::new() } else { earlier.lock().next_portion() };
-        if !portion.is_empty() {
+        if !review.has_more
+            && let Some(portion) = earlier.lock().next_portion()
+        {
             reporter.send(Report::EarlierTasks(portion)).ok();
         }
     }
