@@ -13,7 +13,7 @@ use crate::paths::{scratch, tool};
 use crate::process::Cmd;
 
 const FORMATS: [&str; 6] = ["tar", "tar.gz", "tar.zst", "tar.xz", "tar.bz2", "zip"];
-const PROGRAM_KIB: [usize; 2] = [64, 16 << 10];
+const PROGRAM_KIB: [usize; 2] = [64, 8 << 10];
 const FILES: [usize; 2] = [5_000, 50_000];
 
 pub(super) async fn formats() -> Result<Vec<Figure>> {
@@ -51,32 +51,24 @@ fn pack(program: &[u8], format: &str) -> Result<Vec<u8>> {
     Ok(fs::read(archive)?)
 }
 
+/// Each once, since a disk that discards what is freed takes most of a minute to remove the larger.
 pub(super) async fn small_files() -> Result<Vec<Figure>> {
     let (rig, mut figures) = (Rig::start().await?, Vec::new());
-    let idle = peak_mib(rig.node())?;
     for count in FILES {
-        let [mut installs, mut upgrades, mut removals] = [const { Vec::new() }; 3];
-        for run in 0..RUNS {
-            let folder = scratch("by-hand")?;
-            for (version, runs) in [(2 * run, &mut installs), (2 * run + 1, &mut upgrades)] {
-                let archive = rig.origin.publish("/tree.tar.gz", tree(count, version)?);
-                let by_hand = by_hand::unpack(&archive, folder.path()).await?;
-                runs.push((rig.unpack(&archive).await?, by_hand));
-                let last = rig.node().read(&format!("{UNPACKED}/{}", name(count - 1)));
-                ensure!(last == Some(content(count - 1, version)), "the last file is {last:?}");
-            }
-            removals.push((rig.remove().await?, by_hand::remove(folder.path()).await?));
-            ensure!(!rig.node().path(UNPACKED).exists(), "{UNPACKED} is left");
+        let folder = scratch("by-hand")?;
+        let figure =
+            |verb, run| beside(format!("seconds to {verb} {count} files"), by_hand::NAME, &[run]);
+        for (verb, version) in [("install", 1), ("upgrade", 2)] {
+            let archive = rig.origin.publish("/tree.tar.gz", tree(count, version)?);
+            let by_hand = by_hand::unpack(&archive, folder.path()).await?;
+            figures.push(figure(verb, (rig.unpack(&archive).await?, by_hand)));
+            let last = rig.node().read(&format!("{UNPACKED}/{}", name(count - 1)));
+            ensure!(last == Some(content(count - 1, version)), "the last file is {last:?}");
         }
-        for (verb, runs) in [("install", installs), ("upgrade", upgrades), ("remove", removals)] {
-            figures.push(beside(format!("seconds to {verb} {count} files"), by_hand::NAME, &runs));
-        }
-        let peak = peak_mib(rig.node())?;
-        figures.push(beside(
-            "  MiB resident in the sidecar, at most".into(),
-            "before",
-            &[(peak, idle)],
-        ));
+        let removal = (rig.remove().await?, by_hand::remove(folder.path()).await?);
+        ensure!(!rig.node().path(UNPACKED).exists(), "{UNPACKED} is left");
+        figures.push(figure("remove", removal));
+        figures.push(Figure::alone("MiB resident in the sidecar, at most", peak_mib(rig.node())?));
     }
     Ok(figures)
 }

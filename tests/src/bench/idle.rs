@@ -52,14 +52,10 @@ pub(super) async fn run() -> Result<Vec<Figure>> {
     let before = total(measure(cpu_seconds)?);
     sleep(WINDOW).await;
     let after = total(measure(cpu_seconds)?);
-    let cpu = vec![(percent(after.0 - before.0), percent(after.1 - before.1))];
+    let cpu = [(percent(after.0 - before.0), percent(after.1 - before.1))];
     let memory = measure(|pid| mebibytes(pid, "RssAnon"))?;
-    let figure = |quantity: &str, runs, target| Figure {
-        target: Some(target),
-        ..beside(quantity.into(), "Serf", runs)
-    };
     Ok(vec![
-        figure("MiB of anonymous memory", &memory, ANONYMOUS_MIB),
-        figure("percent of a core", &cpu, PERCENT_OF_A_CORE),
+        beside("MiB of anonymous memory".into(), "Serf", &memory).at_most(ANONYMOUS_MIB),
+        beside("percent of a core".into(), "Serf", &cpu).at_most(PERCENT_OF_A_CORE),
     ])
 }

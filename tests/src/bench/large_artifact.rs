@@ -32,10 +32,8 @@ pub(super) async fn run() -> Result<Vec<Figure>> {
     let time = beside("seconds from apply to Healthy".into(), by_hand::NAME, &runs);
     let peak = [(peak_mib(rig.node())?, idle)];
     let memory = beside("MiB resident in the sidecar, at most".into(), "before", &peak);
-    Ok(vec![
-        Figure { target: Some(time.baseline.median), ..time },
-        Figure { target: Some(MEMORY_MIB), ..memory },
-    ])
+    let by_hand = time.baseline.median;
+    Ok(vec![time.at_most(by_hand), memory.at_most(MEMORY_MIB)])
 }
 
 fn archive() -> Result<Vec<u8>> {
