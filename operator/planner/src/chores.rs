@@ -22,6 +22,8 @@ const BUSY: usize = 16;
 /// A node's inventory is asked for at most this often, unless it has just been found wrong.
 const INVENTORY_PAUSE: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_mins(5);
+/// A new leader's list of tasks may be stale. Its watch has caught up by then.
+const CATCH_UP: Duration = Duration::from_secs(15);
 
 pub(crate) fn plan<'a>(round: &Round<'a>, orders: &mut Orders<'a>) {
     let is_busy = orders.plan.actions.len() + orders.doorbells.len() > BUSY;
@@ -60,6 +62,10 @@ fn dispatch<'a>(round: &Round, node: &NodeView<'a>, orders: &mut Orders<'a>) {
 
     for task in waiting {
         let is_stalled = || queue::is_stalled(round, node, task);
+        let last = node.status().and_then(|status| status.last_task.as_ref());
+        if task.changes().is_some() && last != Some(&task.id()) && !has_caught_up(round) {
+            continue;
+        }
         let obstacle = if node.is_online() {
             is_stalled().then_some(Reason::Stalled)
         } else {
@@ -86,9 +92,15 @@ fn dispatch<'a>(round: &Round, node: &NodeView<'a>, orders: &mut Orders<'a>) {
 fn remind<'a>(round: &Round, node: &NodeView<'a>, orders: &mut Orders<'a>) {
     let claimed = node.active_task().filter(|task| task.phase() == TaskPhase::Running);
     if let Some(task) = claimed.filter(|task| node.is_online() && node.dispatch_of(task).is_none())
+        && has_caught_up(round)
     {
         orders.ring(round, node, task);
     }
+}
+
+/// Until then, a task that its node has left behind may only seem unfinished.
+fn has_caught_up(round: &Round) -> bool {
+    round.timers.passed(round.timers.watching_since, CATCH_UP)
 }
 
 fn is_inventory(task: &SyncTask) -> bool {

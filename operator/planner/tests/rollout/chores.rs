@@ -98,8 +98,26 @@ fn a_claimed_task_whose_dispatch_is_lost_is_dispatched_again() {
     let mut world = World::new(1);
     world.apply(direct("1", 1));
     let node = world.first_to_claim("1");
-    world.fleet.records.remove(&node);
+    world.fleet.records.get_mut(&node).unwrap().spec.inbox.clear();
     world.run(MINUTE);
     assert_eq!(world.version_on(&node), Some("1"));
     assert!(world.tasks_in(TaskPhase::Running).is_empty());
+}
+
+#[test]
+fn a_new_leader_does_not_dispatch_a_task_that_only_its_stale_list_shows_unfinished() {
+    for phase in [TaskPhase::Pending, TaskPhase::Running] {
+        let mut world = World::new(1);
+        world.apply(direct("1", 1));
+        world.first_to_claim("1");
+        let mut stale = world.tasks_in(TaskPhase::Running)[0].clone();
+        stale.status.as_mut().unwrap().phase = phase;
+        verify(&mut world, "next");
+        world.run(MINUTE);
+
+        world.fail_over();
+        world.fleet.tasks.insert(stale.id(), stale);
+        world.run(5 * SECOND);
+        assert_eq!(&*world.fleet.records["n0"].spec.inbox[0].task, "next");
+    }
 }

@@ -66,7 +66,8 @@ impl World {
         let spec =
             refit_api::PluginReleaseSpec::parse(&self.releases[&**plugin].data["spec"]).unwrap();
         let budget = spec.rollout.max_unavailable.of(self.hosts.len());
-        assert!(is_unhealthy(node) || unavailable.count() < budget, "{node} exceeds the budget");
+        let has_room = budget >= self.hosts.len() || unavailable.count() < budget;
+        assert!(is_unhealthy(node) || has_room, "{node} exceeds the budget");
     }
 
     fn in_flight(&self, node: &NodeName) -> Option<&SyncTask> {
