@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use kube::{ResourceExt, core::DynamicObject};
-use refit_api::{Controls, NodeCapability, Operation, SyncTask, SyncTaskSpec};
+use refit_api::{Controls, NodeCapability, Operation, SyncTask, SyncTaskSpec, TaskName};
 use serde_json::{Value, json};
 
 use crate::{
@@ -19,13 +19,19 @@ pub(crate) struct User {
     pub(crate) budget: usize,
     /// Whether anyone has asked for a plugin to leave any node.
     pub(crate) has_asked_for_removal: bool,
+    pub(crate) deleted_tasks: Vec<TaskName>,
     plugins: &'static [&'static str],
 }
 
 impl User {
     pub(crate) fn new(rng: &mut Rng) -> Self {
         let plugins = &PLUGINS[..if rng.u8(..4) == 0 { 2 } else { 1 }];
-        Self { budget: [1, 1, 2][rng.usize(..3)], has_asked_for_removal: false, plugins }
+        Self {
+            budget: [1, 1, 2][rng.usize(..3)],
+            has_asked_for_removal: false,
+            deleted_tasks: Vec::new(),
+            plugins,
+        }
     }
 }
 
@@ -142,6 +148,7 @@ impl World {
         if let Some(task) = tasks.max_by_key(|it| it.spec.sequence).map(|it| it.id()) {
             self.note("user", || format!("deletes {task}"));
             self.api.delete::<SyncTask>(&task, None).ok();
+            self.user.deleted_tasks.push(task);
         }
     }
 

@@ -23,7 +23,10 @@ impl World {
                 });
                 self.ensure(!is_changing, "G2", || format!("{node} reverts during a change"));
             }
-            Request::Announce(Milestone::Rejected { task, flaw }) => {
+            // Only timestamps tell a replay from a late dispatch of a task that was made again.
+            Request::Announce(Milestone::Rejected { task, flaw })
+                if !self.user.deleted_tasks.contains(task) =>
+            {
                 self.report("G8", Some(format!("{node} takes {task} for a forgery: {flaw}")));
             }
             Request::WriteTask(task) => {
