@@ -57,7 +57,7 @@ pub struct Unsupported {
 }
 
 /// One write. Those to a release, a Node or a task's status must have the resourceVersion that was
-/// planned on as their precondition.
+/// planned on as their precondition, and those to a record's spec its generation.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     AddFinalizer {
