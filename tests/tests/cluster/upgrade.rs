@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use json_patch::PatchOperation;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
@@ -31,9 +32,16 @@ fn assert_whole<T: Serialize + DeserializeOwned>(stored: &Value) -> Result<T> {
 }
 
 fn assert_kept(before: &Value, after: &Value) {
-    let changes = json_patch::diff(before, after).0.into_iter();
-    let is_addition = |it: &_| matches!(it, json_patch::PatchOperation::Add(_));
-    assert_eq!(changes.filter(|it| !is_addition(it)).collect::<Vec<_>>(), [], "of {before}");
+    let mut losses = json_patch::diff(before, after).0;
+    losses.retain(|change| match change {
+        PatchOperation::Add(_) => false,
+        // A field that takes a number or a string holds either as text.
+        PatchOperation::Replace(it) => {
+            before.pointer(it.path.as_str()).map(Value::to_string).as_deref() != it.value.as_str()
+        }
+        _ => true,
+    });
+    assert_eq!(losses, []);
 }
 
 fn whole_objects<K: Serialize + DeserializeOwned>(from: &Samples, name: &str) -> Result<Vec<K>> {
