@@ -11,11 +11,12 @@ const SPREAD_PER_NODE: Duration = Duration::from_millis(8);
 const LONGEST_SPREAD: Duration = Duration::from_secs(35);
 /// For this long after a task, peers hold it against a node that it cannot reach the API server.
 const CLOSE_WATCH: Duration = Duration::from_secs(65);
+/// With the backoff, this is less than it takes them to evict it.
+const SPREAD_UNDER_CLOSE_WATCH: Duration = Duration::from_secs(8);
 
 #[derive(Default)]
 pub(crate) struct Reconnection {
-    /// Of the watch, in a row.
-    failures: u32,
+    has_failed: bool,
     fleet_size: u32,
     has_task: bool,
     hurry_until: Option<Instant>,
@@ -24,7 +25,7 @@ pub(crate) struct Reconnection {
 impl Reconnection {
     /// Takes what the watch gave: the node's record, if it has one, or `None` for a failure.
     pub(crate) fn observe(&mut self, seen: Option<&Option<NodeCapability>>, now: Instant) {
-        self.failures = if seen.is_some() { 0 } else { self.failures.saturating_add(1) };
+        self.has_failed = seen.is_none();
         let Some(Some(record)) = seen else { return };
         if self.has_task {
             self.hurry_until = Some(now + CLOSE_WATCH);
@@ -34,17 +35,14 @@ impl Reconnection {
     }
 
     pub(crate) fn is_watching(&self) -> bool {
-        self.failures == 0
+        !self.has_failed
     }
 
-    /// The most to wait before the next attempt, on top of its backoff. The first has no such
-    /// wait, since another API server may well answer.
+    /// The most to wait before the next attempt, on top of its backoff.
     pub(crate) fn spread(&self, now: Instant) -> Duration {
         let is_in_a_hurry = self.has_task || self.hurry_until.is_some_and(|until| now < until);
-        match self.failures < 2 || is_in_a_hurry {
-            true => Duration::ZERO,
-            false => (SPREAD_PER_NODE * self.fleet_size).min(LONGEST_SPREAD),
-        }
+        let longest = if is_in_a_hurry { SPREAD_UNDER_CLOSE_WATCH } else { LONGEST_SPREAD };
+        (SPREAD_PER_NODE * self.fleet_size * u32::from(self.has_failed)).min(longest)
     }
 }
 
@@ -64,21 +62,19 @@ mod tests {
     }
 
     #[test]
-    fn only_the_idle_nodes_of_a_large_fleet_wait_and_only_from_the_second_failure() {
+    fn a_large_fleet_spreads_its_return_and_a_node_with_a_recent_task_comes_first() {
         let now = Instant::now();
-        let spreads = |records: &[Option<NodeCapability>], later| {
+        let spread = |records: &[Option<NodeCapability>], later| {
             let mut reconnection = Reconnection::default();
             records.iter().for_each(|record| reconnection.observe(Some(record), now));
-            [(); 2].map(|()| {
-                reconnection.observe(None, now);
-                reconnection.spread(now + later).as_millis()
-            })
+            assert_eq!(reconnection.spread(now), Duration::ZERO);
+            reconnection.observe(None, now);
+            reconnection.spread(now + later).as_millis()
         };
-        assert_eq!(spreads(&[record(10, false)], Duration::ZERO), [0, 80]);
-        assert_eq!(spreads(&[record(5000, false)], Duration::ZERO), [0, 35_000]);
-        assert_eq!(spreads(&[record(5000, true)], CLOSE_WATCH), [0, 0]);
+        assert_eq!(spread(&[record(10, false)], Duration::ZERO), 80);
+        assert_eq!(spread(&[record(5000, false)], Duration::ZERO), 35_000);
+        assert_eq!(spread(&[record(5000, true)], CLOSE_WATCH), 8000);
         let done = [record(5000, true), record(5000, false)];
-        assert_eq!(spreads(&done, Duration::ZERO), [0, 0]);
-        assert_eq!(spreads(&done, CLOSE_WATCH), [0, 35_000]);
+        assert_eq!([Duration::ZERO, CLOSE_WATCH].map(|later| spread(&done, later)), [8000, 35_000]);
     }
 }
