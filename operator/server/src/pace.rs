@@ -6,13 +6,16 @@ use std::time::Duration;
 const DUTY: u32 = 20;
 /// How many changes and open tasks it takes to wait for one more plan's length.
 const WORK_PER_PART: usize = 4;
+/// A plan that was held up, as by a log that nobody read, says nothing of what the next will cost.
+const LONGEST_REST: Duration = Duration::from_secs(5);
 
 /// How long after a plan that took `cost` the next one begins, at the earliest. The more nodes are
 /// at work, the more it gains by waiting for them. One node alone is never kept waiting, and bad
 /// news only for long enough that a storm of it leaves time to write.
 pub(crate) fn rest(cost: Duration, work: usize, is_alarmed: bool) -> Duration {
     let most = if is_alarmed { 1 } else { DUTY - 1 };
-    cost * u32::try_from(work / WORK_PER_PART).map_or(most, |parts| parts.min(most))
+    let parts = u32::try_from(work / WORK_PER_PART).map_or(most, |parts| parts.min(most));
+    (cost * parts).min(LONGEST_REST)
 }
 
 #[cfg(test)]
@@ -24,5 +27,10 @@ mod tests {
         let cost = Duration::from_millis(10);
         let rests = [(3, false), (5000, true), (5000, false)];
         assert_eq!(rests.map(|(work, alarm)| rest(cost, work, alarm).as_millis()), [0, 10, 190]);
+    }
+
+    #[test]
+    fn a_stall_is_not_multiplied() {
+        assert_eq!(rest(Duration::from_secs(8), 5000, false), LONGEST_REST);
     }
 }

@@ -1,6 +1,6 @@
 //! The kinds that the operator watches, as one stream of changes.
 
-use std::{fmt::Debug, sync::Arc};
+use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use futures::{
     Stream, StreamExt, TryStreamExt,
@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use refit_api::{NodeCapability, SyncTask};
 use refit_planner::{Change, Content, Key, Kind, NodeSummary, Object};
 use serde::de::DeserializeOwned;
+use tokio::time::sleep;
 
 use crate::{guarded::Guarded, untyped::UntypedRelease};
 
@@ -41,6 +42,8 @@ pub(crate) enum Update {
 }
 
 pub(crate) const KINDS: usize = 7;
+/// kube asks the API server to end a watch after 290 s, so one that is still open by now is stuck.
+const LONGEST_WATCH: Duration = Duration::from_secs(295);
 
 impl Apis {
     pub(crate) fn new(client: &Client, namespace: &str) -> Self {
@@ -70,6 +73,11 @@ impl Apis {
         ];
         select_all(streams)
     }
+
+    pub(crate) async fn read_task(&self, name: &str) -> kube::Result<Option<Change>> {
+        let task = Api::<Guarded<SyncTask>>::all(self.client.clone()).get_opt(name).await?;
+        Ok(task.map(Watched::into_change))
+    }
 }
 
 /// Lists only the tasks that have not succeeded, from the API server's cache, and then watches all.
@@ -79,23 +87,31 @@ fn task_updates(api: Api<Guarded<SyncTask>>) -> BoxStream<'static, watcher::Resu
         let open = ListParams::default().fields("status.phase!=Succeeded").match_any();
         let list = api.list(&open).await.map_err(watcher::Error::InitialListFailed)?;
         let listed = list.items.into_iter().map(|task| Update::Changed(task.into_change()));
-        let later = changes_since(api, list.metadata.resource_version.unwrap_or_default());
+        let watch = move |since: String| {
+            let api = api.clone();
+            async move { api.watch(&WatchParams::default(), &since).await }
+        };
+        let version = list.metadata.resource_version.unwrap_or_default();
+        let later = changes_since(version, watch, LONGEST_WATCH);
         Ok(stream::iter(listed.chain([Update::Listed]).map(Ok)).chain(later))
     };
     stream::once(all).try_flatten().boxed()
 }
 
 /// kube's watcher can only go on from a list of its own, with the same selector.
-fn changes_since<K: Watched>(
-    api: Api<K>,
+fn changes_since<K: Watched, Events, Opening>(
     version: String,
-) -> impl Stream<Item = watcher::Result<Update>> {
+    watch: impl Fn(String) -> Opening,
+    longest: Duration,
+) -> impl Stream<Item = watcher::Result<Update>>
+where
+    Events: Stream<Item = kube::Result<WatchEvent<K>>>,
+    Opening: Future<Output = kube::Result<Events>>,
+{
     let version = Arc::new(Mutex::new(version));
-    let watches = stream::repeat((api, version.clone())).then(|(api, version)| async move {
-        let since = version.lock().clone();
-        api.watch(&WatchParams::default(), &since).await
-    });
-    watches.try_flatten().map_err(watcher::Error::WatchFailed).try_filter_map(move |event| {
+    let watches = stream::repeat(version.clone()).then(move |since| watch(since.lock().clone()));
+    let events = watches.map_ok(move |events| events.take_until(sleep(longest))).try_flatten();
+    events.map_err(watcher::Error::WatchFailed).try_filter_map(move |event| {
         let change = match event {
             WatchEvent::Added(object) | WatchEvent::Modified(object) => object.into_change(),
             WatchEvent::Deleted(object) => object.change(Content::Deleted),
@@ -194,5 +210,30 @@ impl<K: Watched<DynamicType = ()>> Watched for Guarded<K> {
             Self::Readable(object) => object.into_content(),
             Self::Unreadable { cause, .. } => Content::Unreadable(cause),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_watch_that_is_stuck_is_opened_again_where_it_stopped() {
+        let one_event_and_silence = |since: String| {
+            let next = (since.parse::<u64>().unwrap() + 1).to_string();
+            let map: ConfigMap =
+                from_value(json!({"metadata": {"resourceVersion": next}})).unwrap();
+            ready(Ok(stream::iter([Ok(WatchEvent::Modified(map))]).chain(stream::pending())))
+        };
+        let version = |update| match update {
+            Ok(Update::Changed(Change { version, .. })) => Some(version),
+            _ => None,
+        };
+        let changes = changes_since("7".into(), one_event_and_silence, Duration::from_millis(10));
+        let versions = changes.map(version).take(3).collect::<Vec<_>>();
+        let versions = tokio::time::timeout(Duration::from_secs(60), versions).await;
+        assert_eq!(versions.unwrap(), [8, 9, 10].map(Some));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use anyhow::{Context, Result, ensure};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
-use refit_api::{NodeCapability, NodeCapabilitySpec, Phase, TaskPhase};
+use refit_api::{NodeCapability, NodeCapabilitySpec, Phase, SyncTask, TaskPhase};
 use refit_testbed::kubectl::NAMESPACE;
 use refit_testbed::local::{Fleet, Launch, Spec};
 use refit_testbed::process::Signal;
@@ -90,13 +90,35 @@ async fn a_new_leader_dispatches_an_unclaimed_task_again_and_fences_the_old_one(
     Ok(())
 }
 
+#[tokio::test]
+async fn a_task_in_flight_that_cannot_be_read_stops_no_new_leader() -> Result<()> {
+    let mut fleet = two_replicas("garbled").await?;
+    fleet.nodes[0].sidecar.process.signal(Signal::STOP)?;
+    fleet.apply(&Spec::version("1")).await?;
+    let task = &dispatch_after(&fleet, 0).await?.inbox[0].task;
+    // The schema takes this time, and jiff does not.
+    let patch = Patch::Merge(json!({"status": {"claimedAt": "9999-12-31T23:59:59Z"}}));
+    let tasks = Api::<SyncTask>::all(fleet.nodes[0].sidecar.kubectl().client().await?);
+    let answer = tasks.patch_status(task, &PatchParams::default(), &patch).await;
+    assert!(matches!(answer, Err(kube::Error::SerdeError(_))), "{answer:?}");
+
+    fleet.operators[0].process.stop()?;
+    let has_taken_over = async || {
+        ensure!(is_leading(&fleet, 1).await?, "it does not");
+        Ok(())
+    };
+    fleet.until("the standby leads", has_taken_over).await?;
+    assert!(fleet.operators[1].process.tail(100).contains("cannot read an object"));
+    Ok(())
+}
+
 /// Waits until the node's inbox has the release's task, from a leader later than `epoch`.
 async fn dispatch_after(fleet: &Fleet, epoch: u64) -> Result<NodeCapabilitySpec> {
     let dispatched = async || {
         let orders = orders(fleet).await?;
         let dispatch = orders.inbox.first().context("the inbox is empty")?;
         ensure!(
-            dispatch.epoch > epoch && dispatch.task.starts_with("again-"),
+            dispatch.epoch > epoch && !dispatch.task.starts_with("inventory-"),
             "it has {dispatch:?}"
         );
         Ok(orders)

@@ -13,7 +13,7 @@ use self::{analysis::Analyst, audit::Auditor, drain::Drainer, inventory::Archivi
 pub(crate) use self::{analysis::Prometheus, audit::Audit, inventory::InventoryMetrics};
 use crate::{lease::Fence, term::Operator};
 
-type Reporter = UnboundedSender<Report>;
+pub(crate) type Reporter = UnboundedSender<Report>;
 
 pub(crate) struct Jobs {
     drainer: Drainer,
