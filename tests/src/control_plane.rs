@@ -6,12 +6,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use axum::http::Request;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::Config;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::audit::{self, AuditLog};
 use crate::eventually::{Diagnose, eventually};
@@ -97,6 +97,18 @@ impl ControlPlane {
 
     pub fn etcd_url(&self) -> &str {
         &self.store
+    }
+
+    /// Stores an object as it is. The API server would give it a new UID and creation time.
+    pub fn put_in_etcd(&self, resource: &str, object: &Value) -> Result<()> {
+        let field = |pointer| object.pointer(pointer).and_then(Value::as_str);
+        let name = field("/metadata/name").context("an object has a name")?;
+        let key = match field("/metadata/namespace") {
+            Some(namespace) => format!("/registry/{resource}/{namespace}/{name}"),
+            None => format!("/registry/refit.dev/{resource}/{name}"),
+        };
+        let etcdctl = Cmd::new(tool("etcdctl")?).flag("endpoints", &self.store);
+        etcdctl.args(["put", &key]).stdin(object.to_string()).run().map(drop)
     }
 
     /// An administrator's kubeconfig, which refers to no other file.

@@ -1,5 +1,6 @@
 //! What each version of Refit left in etcd, on two nodes' disks and on the wire.
 
+mod disguise;
 pub mod packets;
 mod take;
 
@@ -9,12 +10,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use flate2::read::GzDecoder;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 pub use self::take::take;
 use crate::local::Fleet;
-use crate::paths::{repo, tool};
-use crate::process::Cmd;
+use crate::paths::repo;
 
 /// The sampled fleet, and its release that is healthy on both nodes.
 pub const FLEET: &str = "sample";
@@ -73,7 +72,7 @@ impl Samples {
         for resource in RESOURCES {
             self.objects(resource)?
                 .iter()
-                .try_for_each(|object| put_in_etcd(fleet, resource, object))?;
+                .try_for_each(|object| fleet.plane().put_in_etcd(resource, object))?;
         }
         for node in [IDLE, BUSY] {
             self.disk(node)?.unpack(fleet.plane().dir().join("nodes").join(node))?;
@@ -88,17 +87,4 @@ impl Samples {
     fn packets_path(&self) -> PathBuf {
         self.0.join("packets.hex")
     }
-}
-
-/// Stores an object as it is. The API server would give it a new UID, which signatures and hashes
-/// cover.
-pub fn put_in_etcd(fleet: &Fleet, resource: &str, object: &Value) -> Result<()> {
-    let field = |pointer| object.pointer(pointer).and_then(Value::as_str);
-    let name = field("/metadata/name").context("an object has a name")?;
-    let key = match field("/metadata/namespace") {
-        Some(namespace) => format!("/registry/{resource}/{namespace}/{name}"),
-        None => format!("/registry/refit.dev/{resource}/{name}"),
-    };
-    let etcdctl = Cmd::new(tool("etcdctl")?).flag("endpoints", fleet.plane().etcd_url());
-    etcdctl.args(["put", &key]).stdin(object.to_string()).run().map(drop)
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use refit_api::{Phase, TaskPhase};
 use serde_json::{Value, json};
 
-use super::{BUSY, FLEET, IDLE, ORIGINALS, PENDING, RESOURCES, Samples, packets};
+use super::{BUSY, FLEET, IDLE, ORIGINALS, PENDING, RESOURCES, Samples, disguise, packets};
 use crate::archive::{gzip, tar_gz};
 use crate::inventory::inventories_are_settled;
 use crate::kubectl::NAMESPACE;
@@ -148,11 +148,13 @@ fn objects(fleet: &Fleet, resource: &str) -> Result<Value> {
     let mut items = serde_json::from_str::<Value>(&list)?["items"].take();
     for item in items.as_array_mut().context("a list has items")? {
         item["metadata"].as_object_mut().context("it has metadata")?.remove("resourceVersion");
+        disguise::object(item)?;
     }
     Ok(items)
 }
 
 fn disk(node: &Node) -> Result<Vec<u8>> {
+    disguise::state_folder(node)?;
     let mut archive = tar::Builder::new(Vec::new());
     archive.follow_symlinks(false);
     archive.append_dir_all("root", &node.root)?;

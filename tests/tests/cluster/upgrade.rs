@@ -17,9 +17,7 @@ use refit_api::{
 use refit_inventory::Snapshot;
 use refit_protocol::verify_receipt;
 use refit_testbed::local::{Fleet, GATE, Launch, Node, Spec};
-use refit_testbed::samples::{
-    BUSY, FLEET, IDLE, ORIGINALS, PENDING, Samples, packets, put_in_etcd,
-};
+use refit_testbed::samples::{BUSY, FLEET, IDLE, ORIGINALS, PENDING, Samples, packets};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -229,7 +227,7 @@ async fn a_sidecar_skips_a_revision_that_it_cannot_read_whole() -> Result<()> {
     let mut newer = json!(fleet.until("the revision is stored", stored).await?);
     newer["data"]["files"][0]["acl"] = json!("user:nobody:r");
     newer["metadata"]["resourceVersion"].take();
-    put_in_etcd(&fleet, "controllerrevisions", &newer)?;
+    fleet.plane().put_in_etcd("controllerrevisions", &newer)?;
 
     fleet.apply(&Spec::version("2")).await?;
     let status = fleet.fails_with(Reason::Unsupported, "needs a newer sidecar").await?;
