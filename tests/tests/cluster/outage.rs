@@ -5,9 +5,11 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
-use refit_api::{HoldReason, Liveness, Phase};
+use kube::api::PostParams;
+use refit_api::{HoldReason, Liveness, Phase, Reason, Span, SyncTask, TaskPhase};
 use refit_testbed::local::{Fleet, Launch, Spec};
 use refit_testbed::proxy::{Proxy, Verdict};
+use serde_json::json;
 use tokio::time::sleep;
 
 /// Waits for a bake that began after `moment`, and gives its start as the status tells it.
@@ -89,9 +91,10 @@ async fn a_watch_that_has_expired_gives_way_to_a_new_list() -> Result<()> {
 }
 
 /// A process cannot be given a clock of its own, so the proxy moves the API server's instead. That
-/// leaves every machine two hours off. It does not move `creationTimestamp`, which TTLs run from.
+/// leaves every machine two hours off.
 #[tokio::test]
-async fn machines_whose_clocks_are_two_hours_off_bake_by_the_api_servers() -> Result<()> {
+async fn machines_whose_clocks_are_two_hours_off_bake_and_expire_by_the_api_servers() -> Result<()>
+{
     let mut fleet = Fleet::private("clocks").await?;
     let proxy = Proxy::start(fleet.plane())?;
     let launch = Launch::default().via(proxy.url());
@@ -125,6 +128,28 @@ async fn machines_whose_clocks_are_two_hours_off_bake_by_the_api_servers() -> Re
         times.extend(status.ledger.map(|ledger| ledger.attempt_started_at));
         let on_its_clock = start - precision..end + precision;
         assert!(times.iter().all(|time| on_its_clock.contains(time)), "{start}: {times:?}");
+
+        only_an_old_task_expires(&fleet, version, end).await?;
     }
+    Ok(())
+}
+
+/// Gives a node that has no sidecar a new task and an old one, each with a TTL of an hour. By a
+/// clock that is two hours off, both would expire or neither.
+async fn only_an_old_task_expires(fleet: &Fleet, name: &str, now: Timestamp) -> Result<()> {
+    fleet.kubectl().apply("apiVersion: v1\nkind: Node\nmetadata: {name: absent}")?;
+    let created = async |minutes_ago| {
+        let mut task = fleet.verify_task(&format!("{name}-{minutes_ago}"), "absent");
+        task.spec.ttl = Span::seconds(3600);
+        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+        let mut object = json!(fleet.api().create(&dry_run, &task).await?);
+        let at = now - SignedDuration::from_mins(minutes_ago);
+        object["metadata"]["creationTimestamp"] = json!(format!("{at:.0}"));
+        fleet.plane().put_in_etcd("synctasks", &object).map(|()| task)
+    };
+    let new = fleet.task_reaches(&created(0).await?, TaskPhase::Queued).await?;
+    let old = fleet.task_reaches(&created(61).await?, TaskPhase::Failed).await?;
+    assert_eq!(old.reason(), Some(Reason::Expired));
+    assert_eq!(fleet.api::<SyncTask>().get(&new.id()).await?.phase(), TaskPhase::Queued);
     Ok(())
 }
