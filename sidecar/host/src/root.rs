@@ -277,6 +277,8 @@ impl Root {
 
     /// In one call from Linux 5.6 on. The slow way serves older kernels, and has the last word.
     fn walk(&self, folder: &str) -> Result<OwnedFd, Errno> {
+        // The kernel would take a `..` that stays beneath the top, and so a second name for a file.
+        folder.split('/').try_for_each(|name| downward(name).map(drop))?;
         let confined = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
         fs::openat2(&self.top, format!(".{folder}"), PASSAGE, Mode::empty(), confined)
             .or_else(|_| self.walk_stepwise(folder))
@@ -285,7 +287,7 @@ impl Root {
     fn walk_stepwise(&self, folder: &str) -> Result<OwnedFd, Errno> {
         let top = rustix::io::fcntl_dupfd_cloexec(&self.top, 0)?;
         folder.split('/').skip(1).try_fold(top, |at, name| {
-            fs::openat(at, downward(name)?, PASSAGE | OFlags::NOFOLLOW, Mode::empty())
+            fs::openat(at, name, PASSAGE | OFlags::NOFOLLOW, Mode::empty())
         })
     }
 }
@@ -312,10 +314,10 @@ mod tests {
     fn no_write_passes_through_a_link_or_above_the_top() {
         let outside = tempfile::tempdir().unwrap();
         let top = outside.path().join("top");
-        std::fs::create_dir(&top).unwrap();
+        std::fs::create_dir_all(top.join("in")).unwrap();
         std::os::unix::fs::symlink(outside.path(), top.join("out")).unwrap();
         let root = Root::open(&top, "").unwrap();
-        for path in ["/out/file", "/../file", "/out"] {
+        for path in ["/out/file", "/../file", "/in/../file", "/out"] {
             assert!(root.create(path).is_err(), "{path}");
         }
         assert!(!outside.path().join("file").exists());
@@ -328,7 +330,7 @@ mod tests {
         std::os::unix::fs::symlink("a", top.path().join("link")).unwrap();
         let root = Root::open(top.path(), "").unwrap();
         let inode = |folder: Result<OwnedFd, Errno>| folder.and_then(fs::fstat).map(|it| it.st_ino);
-        for folder in ["", "/a", "/a/b", "/a/missing", "/link", "/link/b", "/.."] {
+        for folder in ["", "/a", "/a/b", "/a/missing", "/link", "/link/b"] {
             assert_eq!(inode(root.walk(folder)), inode(root.walk_stepwise(folder)), "{folder}");
         }
     }

@@ -104,6 +104,10 @@ impl Contact {
             piece.start = header("content-range").and_then(parse_range).map_or(0, |it| it.0);
             piece.mark =
                 header(Excerpt::MARK).and_then(|it| hex::decode(it).ok()).unwrap_or_default();
+            // No lie: its cache is dropping the file just now, or a power cut has taken the marks.
+            if piece.start > 0 && piece.mark.is_empty() {
+                return Ok(Err(unavailable("it has no marks for the file")));
+            }
             while piece.bytes.len() as u64 <= span
                 && let Some(chunk) = response.chunk().await?
             {

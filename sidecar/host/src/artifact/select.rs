@@ -223,6 +223,16 @@ mod tests {
     }
 
     #[test]
+    fn copies_of_a_folder_count_towards_the_limit_on_entries() {
+        let names: Vec<_> = (0..100).map(|it| format!("{it}/")).collect();
+        let copies: Vec<_> = (0..=limits::ENTRIES / 100).map(|it| format!("/{it}")).collect();
+        let entries: Vec<_> = names.iter().map(String::as_str).collect();
+        let wishes: Vec<_> = copies.iter().map(|copy| ("", copy.as_str())).collect();
+        let failure = place(&entries, 0, &wishes).err().unwrap();
+        assert!(failure.message.contains("more than the limit of 200000 entries"), "{failure}");
+    }
+
+    #[test]
     fn a_missing_member_says_what_there_is() {
         for (strip, message) in [
             (0, "it has no member \"tool\"; it has p/bin/tool, p/README"),

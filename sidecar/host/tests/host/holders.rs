@@ -181,6 +181,13 @@ async fn wrong_bytes_anywhere_cost_one_piece_and_name_the_holder() {
 }
 
 #[tokio::test]
+async fn a_holder_that_has_lost_its_marks_is_skipped_and_not_accused() {
+    let swarm = Swarm::new().await;
+    let tally = swarm.fetch(&[&swarm.holder(|it| it.mark.clear())], &swarm.origin()).await.unwrap();
+    assert_eq!((tally.liars.len(), tally.wasted()), (0, 0));
+}
+
+#[tokio::test]
 async fn what_holders_and_mirrors_left_at_either_end_outlasts_a_restart() {
     let (swarm, node) = (Swarm::new().await, Node::new().await);
     let head = format!("200 OK\r\nContent-Length: {SIZE}");
