@@ -15,7 +15,7 @@ use serde_json::{from_str, value::RawValue};
 #[derive(Clone, Debug)]
 pub(crate) enum Guarded<K> {
     Readable(K),
-    Unreadable { metadata: ObjectMeta, cause: String },
+    Unreadable { metadata: Box<ObjectMeta>, cause: String },
 }
 
 impl<'de, K: DeserializeOwned> Deserialize<'de> for Guarded<K> {
@@ -23,7 +23,7 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Guarded<K> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
         from_str(json.get()).map(Self::Readable).or_else(|cause| {
             let object: PartialObjectMeta = from_str(json.get()).map_err(Error::custom)?;
-            Ok(Self::Unreadable { metadata: object.metadata, cause: cause.to_string() })
+            Ok(Self::Unreadable { metadata: object.metadata.into(), cause: cause.to_string() })
         })
     }
 }
