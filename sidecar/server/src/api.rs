@@ -22,7 +22,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::reconnection::Reconnection;
+use crate::reconnection::{Reconnection, noticing_breaks};
 
 const PROBE_EVERY: Duration = Duration::from_secs(15);
 
@@ -40,7 +40,7 @@ impl NodeApi {
         let client = || connection.client.clone();
         Self {
             name: node_name.into(),
-            nodes: Api::all(client()),
+            nodes: Api::all(noticing_breaks(client())),
             tasks: Api::all(client()),
             revisions: Api::namespaced(client(), namespace),
             reconnection: Arc::default(),

@@ -3,8 +3,12 @@
 
 use std::time::Duration;
 
+use axum::body::Body;
+use futures::TryStreamExt;
+use kube::Client;
 use refit_api::NodeCapability;
 use tokio::time::Instant;
+use tower::service_fn;
 
 const SPREAD_PER_NODE: Duration = Duration::from_millis(8);
 /// With the backoff, this still lets a node converge within a minute of its link's return.
@@ -44,6 +48,19 @@ impl Reconnection {
         let longest = if is_in_a_hurry { SPREAD_UNDER_CLOSE_WATCH } else { LONGEST_SPREAD };
         (SPREAD_PER_NODE * self.fleet_size * u32::from(self.has_failed)).min(longest)
     }
+}
+
+/// Left alone, kube takes a watch that breaks off for one that has expired, and opens the next at once.
+pub(crate) fn noticing_breaks(client: Client) -> Client {
+    let strict = |body| {
+        let data = Body::new(body).into_data_stream();
+        Body::from_stream(data.map_err(|_| "the API server's answer broke off"))
+    };
+    let send = move |request| {
+        let client = client.clone();
+        async move { client.send(request).await.map(|response| response.map(strict)) }
+    };
+    Client::new(service_fn(send), "")
 }
 
 #[cfg(test)]
