@@ -100,6 +100,7 @@ pub(super) async fn many_releases() -> Result<Vec<Figure>> {
             rig.next_version();
             rig.roll_out().await?;
         }
+        sleep(AUDIT_CURSOR_DELAY).await;
         rig.settle().await?;
         rig.kibibytes_per_node_and_plugin().await
     };

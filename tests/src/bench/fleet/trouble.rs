@@ -1,14 +1,16 @@
 //! What goes wrong in mid-rollout: the API server restarts, the operator does, or the version is bad.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use kube::Api;
 use kube::api::ListParams;
 use refit_api::{BreakerReason, BreakerSpec, NodeCapability};
 use serde_json::json;
+use tokio::time::sleep;
 
 use super::memory_host::Tally;
+use super::meters::{cpu_seconds, mebibytes};
 use super::rig::Rig;
 use crate::bench::figure::Figure;
 use crate::bench::report::Report;
@@ -85,7 +87,23 @@ pub(super) async fn operator_restart_and_bad_version(
     report
         .add(Figure::alone("seconds from it to the last claim", (*last - *trip).as_secs_f64()))?;
     let stop = rig.operator.metric("refit_breaker_stop_seconds", &[]).await?;
-    report.add(Figure::alone("ms from its receipt to the last dispatch", stop * 1e3).at_most(100.0))
+    let figure = Figure::alone("ms from its receipt to the last dispatch", stop * 1e3);
+    report.add(figure.at_most(100.0))?;
+    report
+        .add(Figure::alone("operator's peak MiB since its start", peak(rig).await?).at_most(200.0))
+}
+
+/// Once it has read the earlier tasks, which it does before it audits a new one.
+async fn peak(rig: &Rig) -> Result<f64> {
+    let pid = rig.operator.process.pid();
+    rig.until("the operator is at rest", async || {
+        let audited = rig.operator.metric("refit_audit_records_total", &[("kind", "Task")]).await?;
+        let before = cpu_seconds(pid)?;
+        sleep(Duration::from_secs(2)).await;
+        ensure!(audited > 0.0 && cpu_seconds(pid)? - before < 0.015, "it is at work");
+        mebibytes(pid, "VmHWM")
+    })
+    .await
 }
 
 fn seconds(since: Instant) -> f64 {
