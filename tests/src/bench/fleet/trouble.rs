@@ -10,10 +10,10 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::memory_host::Tally;
-use super::meters::{cpu_seconds, mebibytes};
 use super::rig::Rig;
 use crate::bench::figure::Figure;
 use crate::bench::report::Report;
+use crate::bench::usage::{cpu_seconds, mebibytes};
 
 /// Adds plugins, and restarts the API server once a tenth of the nodes have had a task.
 pub(super) async fn api_server_restart(
