@@ -17,8 +17,6 @@ pub(crate) const PLUGINS: [&str; 2] = ["tool", "other"];
 pub(crate) struct User {
     /// `maxUnavailable`, of every release of the run.
     pub(crate) budget: usize,
-    /// Whether anyone has asked for a plugin to leave any node.
-    pub(crate) has_asked_for_removal: bool,
     pub(crate) deleted_tasks: Vec<TaskName>,
     plugins: &'static [&'static str],
 }
@@ -26,12 +24,7 @@ pub(crate) struct User {
 impl User {
     pub(crate) fn new(rng: &mut Rng) -> Self {
         let plugins = &PLUGINS[..if rng.u8(..4) == 0 { 2 } else { 1 }];
-        Self {
-            budget: [1, 1, 2][rng.usize(..3)],
-            has_asked_for_removal: false,
-            deleted_tasks: Vec::new(),
-            plugins,
-        }
+        Self { budget: [1, 1, 2][rng.usize(..3)], deleted_tasks: Vec::new(), plugins }
     }
 }
 
@@ -94,7 +87,6 @@ impl World {
         }
         if self.one_in(10) {
             spec["nodeSelector"] = json!({"matchLabels": {"pool": "a"}});
-            self.user.has_asked_for_removal = true;
         }
         spec["suspend"] = json!(self.one_in(12));
         let plugin = self.some_plugin();
@@ -123,7 +115,6 @@ impl World {
     pub(crate) fn delete_release(&mut self) {
         let plugin = self.some_plugin();
         self.note("user", || format!("deletes {plugin}"));
-        self.user.has_asked_for_removal = true;
         self.api.delete::<Release>(plugin, None).ok();
     }
 

@@ -27,8 +27,8 @@ impl World {
         let mut findings = Vec::new();
         match action {
             Action::CreateTask { task, .. } => {
-                let is_due = self.user.has_asked_for_removal || self.history.has_breaker_opened;
-                let is_uncalled_for = task.spec.operation == Operation::Remove && !is_due;
+                let is_uncalled_for =
+                    task.spec.operation == Operation::Remove && !may_remove(fleet, task);
                 findings.push((
                     "G6",
                     is_uncalled_for.then(|| format!("nothing calls for the removal {}", task.id())),
@@ -107,6 +107,17 @@ impl World {
             _ => None,
         }
     }
+}
+
+/// The release is deleted, leaves the node out, or has failed with no stable revision to return to.
+fn may_remove(fleet: &Fleet, task: &SyncTask) -> bool {
+    let Some(release) = task.changes().and_then(|plugin| fleet.releases.get(plugin)) else {
+        return false;
+    };
+    let selector = release.spec.as_ref().ok().and_then(|spec| spec.node_selector.as_ref());
+    release.metadata.deletion_timestamp.is_some()
+        || selector.is_some_and(|it| !it.matches(&fleet.nodes[&task.spec.node_name].labels))
+        || release.status.breaker.is_open() && release.status.stable_revision.is_none()
 }
 
 /// A removal, or an install that takes a node away from the revision that the spec asks for.

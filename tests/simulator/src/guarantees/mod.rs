@@ -42,7 +42,6 @@ pub(crate) struct History {
     revoked: BTreeSet<TaskName>,
     /// The latest leader that has written to each node.
     leaders: BTreeMap<String, u64>,
-    has_breaker_opened: bool,
 }
 
 impl World {

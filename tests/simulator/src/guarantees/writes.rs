@@ -87,7 +87,6 @@ impl World {
         let has_rolled_back =
             new.phase == Some(Phase::RolledBack) && old.phase == Some(Phase::RollingBack);
         let is_silence = after.evidence.iter().any(|it| it.reason == Reason::NodeSilent);
-        self.history.has_breaker_opened |= has_opened;
         self.tally.count_if(has_opened, Situation::OpenBreaker);
         self.tally.count_if(has_opened && is_silence, Situation::SilentNode);
         self.tally.count_if(has_rolled_back, Situation::Rollback);
