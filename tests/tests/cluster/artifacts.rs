@@ -200,6 +200,7 @@ async fn heartbeats_go_on_while_a_download_crawls() -> Result<()> {
             async || (sidecar.metric(metric, &[]).await? > before).then_some(()).context("no");
         fleet.until(&format!("{metric} rises"), rises).await?;
     }
-    assert_eq!((origin.requests(PATH), fleet.status().await?.nodes.in_flight), (1, 1));
+    fleet.status_shows("the download still goes on", |it| it.nodes.in_flight == 1).await?;
+    assert_eq!(origin.requests(PATH), 1);
     Ok(())
 }

@@ -21,6 +21,7 @@ fn a_sidecar_waits_quietly_for_its_object_and_then_registers_with_one_write() {
         "system": {"arch": "amd64", "os": "debian", "kernel": "6"},
         "class": "Server", "publicKey": world.key.public().to_string(),
         "address": "127.0.0.11:9092", "incarnation": 1,
+        "sidecarVersion": env!("CARGO_PKG_VERSION"),
         "capabilities": null, "plugins": null, "summary": null, "outcomes": null,
         "lastTask": null, "lastNonce": null, "inventory": null, "rejections": null,
         "stopped": null, "suspicions": null, "badHolders": null, "forwarded": null,
