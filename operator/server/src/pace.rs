@@ -8,6 +8,7 @@ const DUTY: u32 = 20;
 const WORK_PER_PART: usize = 4;
 /// A plan that was held up, as by a log that nobody read, says nothing of what the next will cost.
 const LONGEST_REST: Duration = Duration::from_secs(5);
+const SHORTEST_SHELF_LIFE: Duration = Duration::from_secs(1);
 
 /// How long after a plan that took `cost` the next one begins, at the earliest. The more nodes are
 /// at work, the more it gains by waiting for them. One node alone is never kept waiting, and bad
@@ -16,6 +17,12 @@ pub(crate) fn rest(cost: Duration, work: usize, is_alarmed: bool) -> Duration {
     let most = if is_alarmed { 1 } else { DUTY - 1 };
     let parts = u32::try_from(work / WORK_PER_PART).map_or(most, |parts| parts.min(most));
     (cost * parts).min(LONGEST_REST)
+}
+
+/// For how long the writes of a plan that took `cost` are sent, unless bad news comes first. It
+/// outlasts the rest, or the API server would stand idle beside writes that were planned.
+pub(crate) fn shelf_life(cost: Duration) -> Duration {
+    (cost * 2 * DUTY).clamp(SHORTEST_SHELF_LIFE, LONGEST_REST)
 }
 
 #[cfg(test)]
@@ -27,6 +34,13 @@ mod tests {
         let cost = Duration::from_millis(10);
         let rests = [(3, false), (5000, true), (5000, false)];
         assert_eq!(rests.map(|(work, alarm)| rest(cost, work, alarm).as_millis()), [0, 10, 190]);
+    }
+
+    #[test]
+    fn writes_go_on_for_as_long_as_the_operator_rests() {
+        for cost in [1, 60, 130, 8000].map(Duration::from_millis) {
+            assert!(shelf_life(cost) >= rest(cost, 5000, false), "{cost:?}");
+        }
     }
 
     #[test]

@@ -14,8 +14,6 @@ use crate::{executor::Executor, lease::Fence, penalties::Penalties};
 /// How many writes are in flight together. That many of any plan are sent, so no storm of news
 /// can starve the operator.
 const WRITES_AT_ONCE: usize = 32;
-/// After this long, what is left of a plan is planned again.
-const SHELF_LIFE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Writer {
     pub(crate) executor: Executor,
@@ -61,13 +59,14 @@ impl Writer {
         before != self.refused
     }
 
-    /// `cache` is what the actions were planned on. Once `outdated`, no more are sent. It returns
-    /// with none in flight, so that the next plan can rest on their answers.
+    /// `cache` is what the actions were planned on. Once `outdated` or past `shelf_life`, no more
+    /// are sent. It returns with none in flight, so that the next plan can rest on their answers.
     pub(crate) async fn send(
         &mut self,
         actions: Vec<Action>,
         cache: &Cache,
         outdated: &CancellationToken,
+        shelf_life: Duration,
     ) -> Sent {
         let (now, mut sent) = (Instant::now(), Sent::default());
         self.penalties.prune(now);
@@ -77,7 +76,7 @@ impl Writer {
             until.is_none()
         };
         let is_fresh = |index| {
-            index < WRITES_AT_ONCE || !outdated.is_cancelled() && now.elapsed() < SHELF_LIFE
+            index < WRITES_AT_ONCE || !outdated.is_cancelled() && now.elapsed() < shelf_life
         };
         let executor = &self.executor;
         let due = actions.into_iter().map(|action| (action.target(), action)).filter(is_due);

@@ -32,7 +32,7 @@ async fn a_success_waits_for_its_node(fleet: &mut Fleet, proxies: &[Proxy]) -> R
     cut_off_after_a_claim(proxies);
     fleet.apply(&Spec::version("2")).await?;
     let task = forwarded_task(fleet, "2", TaskPhase::Succeeded).await?;
-    assert_eq!(fleet.status().await?.nodes.in_flight, 1);
+    fleet.status_shows("its slot is still taken", |it| it.nodes.in_flight == 1).await?;
     assert_eq!(fleet.history().await?.installs("2").len(), 1);
 
     fleet.node_mut(&task.spec.node_name)?.sidecar.process.restart()?;

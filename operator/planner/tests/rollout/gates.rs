@@ -40,6 +40,7 @@ fn an_allowlist_step_takes_its_own_nodes_and_waits_while_it_has_none() {
     world.apply(rolled("1", json!({"steps": [{"nodeSelector": {"matchLabels": {"lab": "yes"}}}]})));
     world.run(HOUR);
     assert_eq!((world.hold(), world.count_on("1")), (Some(HoldReason::NoCanary), 0));
+    assert_eq!(world.phase(), Phase::Degraded);
     ["n2", "n5"].iter().for_each(|node| world.label(node, "lab", "yes"));
     world.run(MINUTE);
     assert_eq!(

@@ -124,7 +124,7 @@ impl Term<'_> {
             let (cost, planned_at) = (began.elapsed(), Instant::now());
 
             let due = plan.wake_at.map(|at| started + at.duration_since(start).unsigned_abs());
-            let again_at = self.execute(plan.actions, &mut inputs).await?;
+            let again_at = self.execute(plan.actions, pace::shelf_life(cost), &mut inputs).await?;
             let earliest =
                 |is_alarmed| planned_at + pace::rest(cost, open + news.count, is_alarmed);
             let wait = self.wait(&mut inputs, due.into_iter().chain(again_at).min(), earliest);
@@ -149,12 +149,13 @@ impl Term<'_> {
     async fn execute(
         &mut self,
         actions: Vec<Action>,
+        shelf_life: Duration,
         inputs: &mut Inputs,
     ) -> watcher::Result<Option<Instant>> {
         self.news.count += usize::from(self.writer.tell_refusals(&actions, &mut self.cache));
         let (outdated, mut arrived) = (self.operator.shutdown.child_token(), Vec::new());
         let Sent { written, deleted, again_at } = {
-            let mut sending = pin!(self.writer.send(actions, &self.cache, &outdated));
+            let mut sending = pin!(self.writer.send(actions, &self.cache, &outdated, shelf_life));
             let mut is_broken = false;
             loop {
                 tokio::select! {

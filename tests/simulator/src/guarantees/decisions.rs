@@ -127,7 +127,7 @@ fn goes_back(fleet: &Fleet, task: &SyncTask) -> bool {
         let release = &fleet.releases[plugin].status;
         let is_joining = status
             .is_none_or(|it| it.plugin(plugin).is_none() && it.outcome(plugin).is_none())
-            && !release.breaker.is_open();
+            && in_flight(fleet, &task.spec.node_name).is_none_or(|it| it.id() == task.id());
         task.revision().is_none() || task.revision() != release.revision.as_ref() && !is_joining
     })
 }

@@ -1,7 +1,7 @@
 //! The phase, and the conditions that follow from it.
 
 use refit_api::{
-    Condition, ConditionKind, ConditionStatus, HoldReason, InvalidSpec, Phase, Recall,
+    Condition, ConditionKind, ConditionStatus, Health, HoldReason, InvalidSpec, Phase, Recall,
 };
 
 use super::{Findings, count};
@@ -80,6 +80,9 @@ impl Verdict {
             Some((HoldReason::NoCanary, _)) | None if counts.failed > 0 && !is_busy => {
                 (Phase::Degraded, format!("{progress}, {} failed; see failures", counts.failed))
             }
+            Some((HoldReason::NoCanary, why)) if is_at_a_standstill(members, goals) => {
+                (Phase::Degraded, why)
+            }
             Some((_, why)) => (Phase::Progressing, format!("{progress}; {why}")),
             None if ready && !is_busy => (Phase::Healthy, progress),
             None => (Phase::Progressing, progress),
@@ -152,4 +155,17 @@ impl Verdict {
         ];
         conditions.map(condition).into()
     }
+}
+
+/// Whether a step that has no canary will get none by waiting. A fleet that is wholly offline, or a
+/// node that has yet to check its health, may still bring one.
+fn is_at_a_standstill(members: &[Member], goals: &[Option<Goal>]) -> bool {
+    let is_moving = |(member, goal): (&Member, &Option<Goal>)| {
+        member.taken.is_some() && member.silence.is_none()
+            || member.node.is_online()
+                && member.installed.is_some_and(|it| it.health == Health::Unknown)
+            || goal.as_ref().is_some_and(|it| it.lane != Lane::Forward && it.is_outstanding(member))
+    };
+    members.iter().any(|member| member.is_eligible() && member.node.is_online())
+        && !members.iter().zip(goals).any(is_moving)
 }
