@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1 as core;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use refit_api::{Reason, SyncTask, TaskPhase};
-use refit_testbed::kubelet::{Cluster, Node};
+use refit_testbed::kubelet::{Cluster, Node, OPERATOR_ON_FIRST_NODE};
 use refit_testbed::local::Spec;
 use serde_json::json;
 
@@ -23,6 +23,8 @@ use self::upstream::Edition;
 
 use crate::{exporter, machine, recipe};
 
+/// With the default grace, since replacing a sidecar's pod can outlast the short one of other tests.
+const VALUES: [&str; 2] = [OPERATOR_ON_FIRST_NODE, "operator.replicas=1"];
 const EXPORTER: &str = "refit-node-exporter-exporter.service";
 const CRUN: &str = "/usr/local/bin/crun";
 const PROVIDERS: &str = "/etc/kubernetes/credential-providers.yaml";
@@ -30,7 +32,8 @@ const SOMAXCONN: [&str; 2] = ["cat", "/proc/sys/net/core/somaxconn"];
 
 #[tokio::test]
 async fn each_recipe_installs_upgrades_and_leaves_the_host_as_it_was() -> Result<()> {
-    let cluster = machine::cluster(1).await?;
+    let cluster = Cluster::start(1).await?;
+    cluster.install_refit(&VALUES).await?;
     tokio::select! {
         tasks = two_changes_at_once(&cluster) => bail!("{:?} ran side by side", tasks?),
         result = install_upgrade_and_remove(&cluster) => result,
@@ -148,7 +151,7 @@ async fn new_sidecars_restart_nothing(cluster: &Cluster) -> Result<()> {
     let processes = || units.iter().map(|unit| node.main_pid(unit)).collect::<Result<Vec<_>>>();
     let (before, tree, report) = (processes()?, node.tree()?, cluster.report(node).await?);
 
-    let values = [&machine::VALUES[..], &["sidecar.podAnnotations.round=b"]].concat();
+    let values = [&VALUES[..], &["sidecar.podAnnotations.round=b"]].concat();
     cluster.kubectl().install_chart(&values)?;
     cluster.wait_until_recovered(node, &report).await?;
     assert_eq!(processes()?, before);
