@@ -129,6 +129,10 @@ impl Peer {
         timeout: Duration,
     ) -> Result<bool, Dropped> {
         let admitted = self.session.admit(now, beat, own, timeout)?;
+        // No replay gets this far, and a run that ends at once must not keep the next one waiting.
+        if admitted.new_run {
+            self.next_challenge = now;
+        }
         // Anyone can get a challenge with a replay and pass it on, so its source proves nothing.
         if beat.kind != Kind::Challenge {
             self.address = source;

@@ -120,3 +120,13 @@ fn a_node_with_a_new_key_is_accepted_once_the_key_is_listed() {
     fleet.list_peers(0);
     fleet.within(4 * HOP, Fleet::is_whole);
 }
+
+#[test]
+fn a_node_that_restarts_twice_in_a_moment_is_heard_each_time() {
+    let mut fleet = Fleet::settled(2);
+    for _ in 0..2 {
+        fleet.start(1);
+        fleet.run(5 * HOP);
+        assert!(fleet[1].detector.peers()[0].is_alive());
+    }
+}
