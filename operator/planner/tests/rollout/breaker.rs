@@ -212,6 +212,22 @@ fn a_canary_that_was_ill_beforehand_is_still_rolled_back_and_then_counts() {
 }
 
 #[test]
+fn a_node_that_is_ill_on_both_revisions_is_a_failure_and_no_progress() {
+    let mut world = World::settled_on(1, spec("1"));
+    fall_ill(&mut world, "n0");
+    world.apply(direct("dying", 1));
+    world.wait_for(|world| world.count_on("dying") == 1);
+    // Or it would try again in the moment for which it seems well.
+    world.apply(with(direct("dying", 1), json!({"suspend": true})));
+    world.run(HOUR);
+    fall_ill(&mut world, "n0");
+    world.apply(direct("dying", 1));
+    world.run(HOUR);
+    assert_eq!((world.touched_by("dying").len(), world.count_on("1")), (1, 1));
+    assert_eq!((world.phase(), world.status().nodes.failed), (Phase::Degraded, 1));
+}
+
+#[test]
 fn a_control_that_names_no_revision_is_pointed_out() {
     let mut world = World::settled_on(2, spec("1"));
     world.annotate(Controls::ABORT, "true");

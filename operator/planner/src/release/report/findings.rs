@@ -115,9 +115,15 @@ fn trouble<'a>(state: &State, member: &'a Member, goal: Option<&Goal>) -> Option
     if let Some(outcome) = failed {
         return Some((member.node.name, outcome.reason?, text(outcome.message.as_ref())));
     }
-    let plugin = member
-        .installed
-        .filter(|it| it.health == Health::Unhealthy && state.is_current(Some(&it.revision)))?;
+    // It has tried the revision, and stays on the stable one until it is well or retried.
+    let is_set_aside = goal.is_none()
+        && member.taken.is_none()
+        && member.is_eligible()
+        && member.node.is_online()
+        && !state.breaker.is_open();
+    let plugin = member.installed.filter(|it| {
+        it.health == Health::Unhealthy && (state.is_current(Some(&it.revision)) || is_set_aside)
+    })?;
     Some((member.node.name, Reason::HealthLost, text(plugin.lapse.as_ref().map(|it| &it.message))))
 }
 
