@@ -80,8 +80,7 @@ impl World {
         let (name, node) = (task.id(), &task.spec.node_name);
         let status = &fleet.releases.get(task.changes()?)?.status;
         let record = fleet.records.get(node)?;
-        let is_redelivery = record.spec.inbox.iter().any(|it| it.task == name && it.redelivery);
-        if is_named(record, task) || is_redelivery {
+        if is_named(record, task) || is_copy(record, task) {
             return None;
         }
         let is_offered = |it: &&SyncTask| {
@@ -125,8 +124,7 @@ fn goes_back(fleet: &Fleet, task: &SyncTask) -> bool {
     task.changes().is_some_and(|plugin| {
         let status = fleet.records.get(&task.spec.node_name).and_then(|it| it.status.as_ref());
         let release = &fleet.releases[plugin].status;
-        let is_joining = status
-            .is_none_or(|it| it.plugin(plugin).is_none() && it.outcome(plugin).is_none())
+        let is_joining = status.is_none_or(|it| it.plugin(plugin).is_none())
             && in_flight(fleet, &task.spec.node_name).is_none_or(|it| it.id() == task.id());
         task.revision().is_none() || task.revision() != release.revision.as_ref() && !is_joining
     })
@@ -140,6 +138,15 @@ fn is_stopped(status: &PluginReleaseStatus, task: &SyncTask) -> bool {
 
 fn is_named(record: &NodeCapability, task: &SyncTask) -> bool {
     record.status.as_ref().and_then(|it| it.last_nonce.as_deref()) == Some(task.nonce())
+}
+
+/// Another object by the name of a task that the node has answered. It can only repeat that answer.
+fn is_copy(record: &NodeCapability, task: &SyncTask) -> bool {
+    let mut outcomes = record.status.iter().flat_map(|it| &it.outcomes);
+    match record.spec.inbox.iter().find(|it| it.nonce == task.nonce()) {
+        Some(dispatch) => dispatch.redelivery,
+        None => outcomes.any(|it| it.task == task.id()),
+    }
 }
 
 /// The task that the node may claim, or has claimed and not accounted for.
