@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    ops::Range,
     sync::Arc,
 };
 
@@ -12,6 +13,8 @@ use serde_json::Value;
 const SHORTEST: usize = 4;
 /// Longer text is known by its pieces, so that it is also found where it was cut short.
 const PIECE: usize = 16;
+/// How far from a byte the secret that it belongs to can be told.
+pub(crate) const REACH: usize = PIECE - 1;
 const STAND_IN: &[u8] = b"[secret]";
 
 /// Knows every secret that this sidecar has seen, in pieces, by their lengths.
@@ -39,14 +42,19 @@ impl Redactor {
     }
 
     pub(crate) fn redact(&self, output: &[u8]) -> Vec<u8> {
+        self.redact_part(output, 0..output.len())
+    }
+
+    /// Gives only `part`. What is around it shows the secrets that its ends cut through.
+    pub(crate) fn redact_part(&self, output: &[u8], part: Range<usize>) -> Vec<u8> {
         let mut is_secret = vec![false; output.len()];
         for (length, pieces) in &*self.0.read() {
             for (at, _) in output.windows(*length).enumerate().filter(|it| pieces.contains(it.1)) {
                 is_secret[at..at + length].fill(true);
             }
         }
-        let (mut shown, mut rest) = (Vec::new(), output);
-        for run in is_secret.chunk_by(bool::eq) {
+        let (mut shown, mut rest) = (Vec::new(), &output[part.clone()]);
+        for run in is_secret[part].chunk_by(bool::eq) {
             let bytes;
             (bytes, rest) = rest.split_at(run.len());
             shown.extend(if run[0] { STAND_IN } else { bytes });
@@ -54,11 +62,16 @@ impl Redactor {
         shown
     }
 
-    /// Only within its keys and strings, so that it stays JSON.
+    /// Key by key and value by value, so that it stays JSON.
     pub(crate) fn redact_json(&self, value: Value) -> Value {
-        let text = |text: String| String::from_utf8_lossy(&self.redact(text.as_bytes())).into();
+        let text =
+            |text: String| String::from_utf8_lossy(&self.redact(text.as_bytes())).into_owned();
         match value {
             Value::String(string) => Value::String(text(string)),
+            Value::Number(number) => match text(number.to_string()) {
+                shown if shown == number.to_string() => Value::Number(number),
+                shown => Value::String(shown),
+            },
             Value::Array(items) => items.into_iter().map(|it| self.redact_json(it)).collect(),
             Value::Object(fields) => Value::Object(
                 fields.into_iter().map(|(key, it)| (text(key), self.redact_json(it))).collect(),
@@ -78,7 +91,7 @@ mod tests {
     fn lines_values_and_parts_of_long_ones_are_hidden() {
         let (redactor, token) =
             (Redactor::default(), ('a'..='z').chain('A'..='Z').collect::<String>());
-        redactor.learn(format!("{{\n  key = \"hunter2\"\n{token}\n").as_bytes());
+        redactor.learn(format!("{{\n  key = \"hunter2\"\npin=4711\n{token}\n").as_bytes());
         for (printed, shown) in [
             ("{ line 2: key = \"hunter2\"!", "{ line 2: [secret]!"),
             ("bad password hunter2", "bad password [secret]"),
@@ -88,8 +101,8 @@ mod tests {
             assert_eq!(String::from_utf8(redactor.redact(printed.as_bytes())).unwrap(), shown);
         }
         assert_eq!(
-            redactor.redact_json(json!({"a": ["hunter2", 1]})),
-            json!({"a": ["[secret]", 1]})
+            redactor.redact_json(json!({"a": ["hunter2", 4711, 1]})),
+            json!({"a": ["[secret]", "[secret]", 1]})
         );
     }
 }

@@ -9,10 +9,10 @@ use std::{
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
-use crate::redaction::Redactor;
+use crate::redaction::{REACH, Redactor};
 
 const TAIL_BYTES: usize = 600;
-const LINE_BYTES: u64 = 2048;
+const LINE_BYTES: usize = 2048;
 const LINES_PER_WINDOW: u32 = 100;
 const WINDOW: Duration = Duration::from_secs(10);
 
@@ -51,9 +51,20 @@ impl Tail {
     ) {
         let mut output = BufReader::new(output);
         let mut quota = Quota { since: Instant::now(), lines: 0 };
-        let mut line = Vec::new();
-        while let Ok(1..) = (&mut output).take(LINE_BYTES).read_until(b'\n', &mut line).await {
-            line = redactor.redact(&line);
+        // Where a long line is cut, the bytes on both sides stay, in case a secret lies across.
+        let (mut held, mut start) = (Vec::new(), 0);
+        loop {
+            let room = start + LINE_BYTES - held.len();
+            let read = (&mut output).take(room as u64).read_until(b'\n', &mut held).await;
+            if held.is_empty() {
+                return;
+            }
+            let is_cut = read.is_ok_and(|read| read == room) && !held.ends_with(b"\n");
+            let margin = if is_cut { REACH } else { 0 };
+            let end = held.len() - margin;
+            let line = redactor.redact_part(&held, start..end);
+            held.drain(..end - margin);
+            start = margin;
             self.push(&line);
             if let Some(source) = &source {
                 match quota.spend(Instant::now()) {
@@ -65,7 +76,6 @@ impl Tail {
                     None => {}
                 }
             }
-            line.clear();
         }
     }
 }
@@ -103,6 +113,18 @@ mod tests {
             .await;
         let message = tail.after("it ended");
         assert!(message.ends_with("xlast words") && message.len() < TAIL_BYTES + 40);
+    }
+
+    #[tokio::test]
+    async fn a_secret_is_hidden_wherever_a_long_line_is_cut() {
+        let (redactor, token) = (Redactor::default(), ('A'..='Z').collect::<String>());
+        redactor.learn(token.as_bytes());
+        for before in LINE_BYTES - 50..LINE_BYTES + 2 {
+            let (tail, line) = (Tail::default(), format!("{}{token}!", ".".repeat(before)));
+            tail.clone().follow(line.as_bytes(), None, redactor.clone()).await;
+            let message = tail.after("");
+            assert!(message.replace("[secret]", "").ends_with("..!"), "{before}: {message}");
+        }
     }
 
     #[test]
