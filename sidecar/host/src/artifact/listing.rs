@@ -69,12 +69,11 @@ impl Listing {
                 Item::File { content: Data { index, size: entry.size }, mode: mode & 0o777 }
             }
             Kind::Folder => Item::Folder,
-            Kind::Symlink { target } if target.is_empty() || target.len() > limits::PATH => {
+            Kind::Symlink { target } if !is_usable_target(target) => {
                 return Err(refuse("is a link with no usable target"));
             }
             Kind::Symlink { target } => {
                 check_link(&path, target, |_| None)?;
-                self.name_bytes += target.len();
                 Item::Link { target: target.clone() }
             }
             Kind::HardLink { target } => {
@@ -89,8 +88,12 @@ impl Listing {
             }
         };
         // A hard link is installed as a copy, so it counts as one.
-        let copied = if let Item::File { content, .. } = &item { content.size } else { 0 };
-        self.count(entry.size.max(copied), path.len())?;
+        let (bytes, target_bytes) = match &item {
+            Item::File { content, .. } => (content.size, 0),
+            Item::Link { target } => (0, target.len()),
+            Item::Folder => (0, 0),
+        };
+        self.count(entry.size.max(bytes), path.len() + target_bytes)?;
         if path.is_empty() || is_macos_metadata(&path) {
             return Ok(None);
         }
@@ -141,7 +144,7 @@ impl Listing {
     }
 }
 
-pub(super) fn too_expansive(packed: u64) -> Failure {
+fn too_expansive(packed: u64) -> Failure {
     let (limit, packed) = (size(limits::unpacked(packed)), size(packed));
     Failure::bad_artifact(format!(
         "it expands to more than {limit}, the limit for an archive of {packed}"
@@ -161,6 +164,11 @@ fn normalize(name: &str) -> Result<String, &'static str> {
     } else {
         Ok(parts().flat_map(|part| ["/", part]).collect())
     }
+}
+
+/// The kernel would refuse any other, and only after the claim.
+fn is_usable_target(target: &str) -> bool {
+    (1..limits::PATH).contains(&target.len()) && !target.contains('\0')
 }
 
 fn check_link(
@@ -213,6 +221,7 @@ pub(super) mod tests {
             (&["b -> here/..", "here -> ."], "points outside"),
             (&["d/a -> ..", "b = d/a"], "points outside"),
             (&["a -> b", "b -> a"], "loop"),
+            (&["a -> b\0"], "no usable target"),
             (&["d/", "a -> d", "a/b"], "is beneath \"a\""),
             (&["a = /etc/passwd"], "no file in the archive"),
         ] {
@@ -235,6 +244,15 @@ pub(super) mod tests {
         let link = Entry { name: "b".into(), kind: Kind::HardLink { target: "a".into() }, size: 0 };
         listing.admit(&file).unwrap();
         assert_eq!(listing.admit(&link), Err(too_expansive(0)));
+    }
+
+    #[test]
+    fn a_hard_link_to_a_link_counts_its_target_towards_the_names() {
+        let mut listing = Listing { name_bytes: limits::NAMES - 150, ..Listing::new(0) };
+        let entry = |name: &str, kind| Entry { name: name.into(), kind, size: 0 };
+        listing.admit(&entry("a", Kind::Symlink { target: "x".repeat(100) })).unwrap();
+        let failure = listing.admit(&entry("b", Kind::HardLink { target: "a".into() }));
+        assert!(failure.unwrap_err().message.contains("32.0 MiB of names"));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Pure: which of an archive's members go where.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     limits,
@@ -71,20 +71,18 @@ impl Selection<'_> {
     }
 
     /// The files or folders that a wish names: several, where stripping merges folders.
-    /// A wish for a link is a wish for what it leads to.
-    fn tops(&self, listing: &Listing, wish: &Wish) -> Result<Vec<String>, Failure> {
+    /// A wish for a link is a wish for what it leads to, once however many links do.
+    fn tops(&self, listing: &Listing, wish: &Wish) -> Result<BTreeSet<String>, Failure> {
         // tar counts a leading `./` as a component. People often do not, so that is tried next.
         for counts_dot in [true, false] {
-            let mut tops = Vec::new();
+            let mut tops = BTreeSet::new();
             for (path, member) in &listing.members {
                 let name = self.stripped(path, counts_dot && member.dotted);
                 if let Some(rest) = name.and_then(|name| path::beneath(name, &wish.member)) {
-                    tops.push(&path[..path.len() - rest.len()]);
+                    tops.insert(&path[..path.len() - rest.len()]);
                 }
             }
-            tops.sort_unstable();
-            tops.dedup();
-            let mut tops: Vec<_> = tops.into_iter().map(|top| listing.follow(top)).collect();
+            let mut tops: BTreeSet<_> = tops.into_iter().map(|top| listing.follow(top)).collect();
             tops.retain(|top| path::subtree(&listing.members, top).next().is_some());
             if !tops.is_empty() {
                 return Ok(tops);
@@ -192,6 +190,14 @@ mod tests {
         let entries = ["d/v1", "d/soft -> v1", "hard = d/v1"];
         let placed = place(&entries, 0, &[("/d/soft", "/a"), ("/hard", "/b"), ("/d", "/c")]);
         assert_eq!(placed.unwrap(), "/a:0 /b:0 /c/soft->v1 /c/v1:0");
+    }
+
+    #[test]
+    fn a_folder_that_many_links_lead_to_is_gone_through_once() {
+        let listing = listing(&["a/x -> ../d", "b/x -> ../d", "d/file"]).unwrap();
+        let wish = Wish { destination: "/x", member: "/x".into(), mode: None };
+        let tops = Selection { strip: 1, wishes: Vec::new() }.tops(&listing, &wish);
+        assert_eq!(Vec::from_iter(tops.unwrap()), ["/d"]);
     }
 
     #[test]
