@@ -28,6 +28,7 @@ const RETRY: Duration = Duration::from_mins(1);
 /// What is remembered of one plugin between looks.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Vigil {
+    interval: Duration,
     due: Instant,
     /// The fingerprint at the last comparison.
     seen: Option<u64>,
@@ -37,8 +38,8 @@ pub(crate) struct Vigil {
 
 impl Vigil {
     pub(crate) fn new(record: &Record) -> Self {
-        let due = Instant::now() + record.content.health.interval.duration();
-        Self { due, seen: None, retry: None }
+        let interval = record.content.health.interval.duration();
+        Self { interval, due: Instant::now() + interval, seen: None, retry: None }
     }
 }
 
@@ -75,12 +76,17 @@ impl Keeper {
         let (name, last) = (plugin.clone(), self.vigils.lock().get(plugin).copied());
         let began = Instant::now();
         let record = self.on_disk(move |site| site.state.record(&name)).await;
-        let Ok(Some(record)) = record else {
+        // The error may pass, as a lack of descriptors does, and so the watch goes on.
+        let record = record.inspect_err(|error| {
+            tracing::warn!(%plugin, %error, "cannot look for drift");
+            let later = last.map(|vigil| Vigil { due: Instant::now() + vigil.interval, ..vigil });
+            self.vigils.lock().extend(later.map(|vigil| (plugin.clone(), vigil)));
+        })?;
+        let Some(record) = record else {
             self.vigils.lock().remove(plugin);
-            return Ok(record.map(|_| Changes::new())?);
+            return Ok(Changes::new());
         };
         let mut vigil = last.unwrap_or_else(|| Vigil::new(&record));
-        let interval = record.content.health.interval.duration();
         let is_thorough = depth == Depth::EveryByte || vigil.retry.is_some_and(|at| at <= began);
         let (name, seen) = (plugin.clone(), vigil.seen.filter(|_| !is_thorough));
         let look = move |site: &Site| {
@@ -89,7 +95,7 @@ impl Keeper {
             (print, (seen != Some(print)).then(|| compare(site, &name, &record)))
         };
         let (print, comparison) = self.on_disk(look).await;
-        let pause = interval.max(began.elapsed() * THRIFT);
+        let pause = vigil.interval.max(began.elapsed() * THRIFT);
         vigil.seen = Some(print);
 
         let result = match comparison {

@@ -38,6 +38,25 @@ async fn a_change_of_mode_is_noticed_unasked() {
 }
 
 #[tokio::test]
+async fn a_record_that_cannot_be_read_for_a_while_does_not_end_the_watch() {
+    let node = Node::new().await;
+    node.install(&checked_every("10ms")).await.unwrap();
+    let [record, aside] =
+        ["state/plugins/tool/installed.json", "aside"].map(|it| node.dir.path().join(it));
+    // By renames, so that no look finds the record missing.
+    let replace_with = |bytes: &[u8]| {
+        fs::write(&aside, bytes).and_then(|()| fs::rename(&aside, &record)).unwrap();
+    };
+    let sound = fs::read(&record).unwrap();
+    replace_with(b"");
+    node.host.verify(PLUGIN.into()).await.unwrap_err();
+
+    replace_with(&sound);
+    fs::remove_file(node.path("/etc/tool")).unwrap();
+    node.until("a repair", |_| node.path("/etc/tool").exists()).await;
+}
+
+#[tokio::test]
 async fn a_file_that_keeps_being_rewritten_is_left_alone_and_costs_the_health() {
     let node = Node::new().await;
     node.install(&checked_every("1d")).await.unwrap();
