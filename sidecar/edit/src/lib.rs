@@ -89,9 +89,8 @@ fn give_back(
 ) -> Result<Document, EditError> {
     let original = Document::parse(record.format, record.without.as_deref())?;
     let mut document = Document::parse(record.format, Some(text))?;
-    for slot in record.slots.iter().rev().filter(|slot| is_due(slot)) {
-        slot.restore(&mut document, &original)?;
-    }
+    let due: Vec<_> = record.slots.iter().rev().filter(|slot| is_due(slot)).collect();
+    slot::restore(&mut document, &due, &original)?;
     Ok(document)
 }
 

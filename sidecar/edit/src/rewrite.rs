@@ -8,7 +8,7 @@ use crate::{
     EditError,
     document::Document,
     meaning::{self, Step},
-    outline::{Node, Shape},
+    outline::{Node, Place, Shape},
     slot,
     syntax::{flow, toml},
     text::{self, Splice},
@@ -58,8 +58,43 @@ pub(crate) fn set_together(document: &mut Document, values: &[(Vec<Step>, Value)
     }
     let mut intended = document.meaning.clone();
     due().for_each(|(path, value)| meaning::put(&mut intended, path, Some(value)));
-    let spliced = document.spliced(splices);
-    spliced.ok().filter(|new| new.meaning == intended).map(|new| *document = new).is_some()
+    splice_if_it_means(document, splices, &intended)
+}
+
+/// Gives those of the paths that take a single step what they have in `original`, with one reading
+/// of the file. It changes nothing unless the result means exactly that.
+pub(crate) fn restore_together(document: &mut Document, paths: &[Vec<Step>], original: &Document) {
+    let (mut intended, mut splices) = (document.meaning.clone(), Vec::new());
+    for path in paths.iter().filter(|path| document.get(path) != original.get(path)) {
+        if let Some(step) = single_step_back(document, path, original) {
+            meaning::put(&mut intended, path, original.get(path));
+            splices.extend(step);
+        }
+    }
+    if !splices.is_empty() {
+        splice_if_it_means(document, splices, &intended);
+    }
+}
+
+/// Spells a plain value as it was, or removes a member that takes nothing else along. The last one
+/// can take a comma or its parent, and any can take a header that was made for it.
+fn single_step_back(
+    document: &Document,
+    path: &[Step],
+    original: &Document,
+) -> Option<Vec<Splice>> {
+    document.check_unambiguous(path).ok()?;
+    let (place, above) = (document.place(path)?, path.split_last()?.1);
+    let (new, last) = (&place.child.node, place.parent.children.last()?);
+    let had_no_header = original.outline.get(above).is_some_and(|it| it.shape == Shape::Implied);
+    match original.outline.get(path) {
+        Some(old) if (new.shape, old.shape) == (Shape::Atom, Shape::Atom) => {
+            let text = original.body[old.span.clone()].replace("\r\n", "\n");
+            Some(vec![Splice { range: new.span.clone(), text }])
+        }
+        None if last.step != place.child.step && !had_no_header => Some(removal(document, place)),
+        _ => None,
+    }
 }
 
 /// Replaces a plain value, or adds to a collection that has members. It names the member written.
@@ -177,20 +212,23 @@ fn insertion(document: &Document, above: &[Step], missing: &[Step], value: &Valu
 fn remove(document: &mut Document, path: &[Step]) -> Result<(), EditError> {
     let (Some(place), [above @ .., step]) = (document.place(path), path) else { return Ok(()) };
     let is_last = place.parent.children.len() == 1 && !above.is_empty();
-    let splices = match place.parent.shape {
-        Shape::Flow => flow::remove(&document.body, place),
-        // These exist only through their members, so an empty one has to be written otherwise.
-        Shape::Block | Shape::Implied | Shape::Dotted if is_last => {
-            let empty = match step {
-                Step::Key(_) => Value::Object(Default::default()),
-                Step::Index(_) => Value::Array(Vec::new()),
-            };
-            return replace(document, above, &empty);
-        }
-        _ => document.syntax.remove(&document.body, place),
-    };
-    *document = document.spliced(splices)?;
+    // These exist only through their members, so an empty one has to be written otherwise.
+    if is_last && matches!(place.parent.shape, Shape::Block | Shape::Implied | Shape::Dotted) {
+        let empty = match step {
+            Step::Key(_) => Value::Object(Default::default()),
+            Step::Index(_) => Value::Array(Vec::new()),
+        };
+        return replace(document, above, &empty);
+    }
+    *document = document.spliced(removal(document, place))?;
     Ok(())
+}
+
+fn removal(document: &Document, place: Place<'_>) -> Vec<Splice> {
+    match place.parent.shape {
+        Shape::Flow => flow::remove(&document.body, place),
+        _ => document.syntax.remove(&document.body, place),
+    }
 }
 
 /// Writes the value at `path` as `original` has it, wherever that leaves the meaning as it is.
@@ -233,6 +271,11 @@ pub(crate) fn drop_made_header(document: &mut Document, path: &[Step], original:
 
 /// Makes the splice only if it changes no meaning.
 fn tidy(document: &mut Document, splice: Splice) -> bool {
-    let tidied = document.spliced(vec![splice]).ok().filter(|new| new.meaning == document.meaning);
-    tidied.map(|tidied| *document = tidied).is_some()
+    let meaning = document.meaning.clone();
+    splice_if_it_means(document, vec![splice], &meaning)
+}
+
+fn splice_if_it_means(document: &mut Document, splices: Vec<Splice>, intended: &Value) -> bool {
+    let spliced = document.spliced(splices).ok().filter(|new| new.meaning == *intended);
+    spliced.map(|new| *document = new).is_some()
 }

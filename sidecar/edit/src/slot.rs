@@ -44,11 +44,7 @@ impl Slot {
 
     /// Gives the slot what it has in `original`, and takes away the parents made for it that
     /// hold nothing else.
-    pub(crate) fn restore(
-        &self,
-        document: &mut Document,
-        original: &Document,
-    ) -> Result<(), EditError> {
+    fn restore(&self, document: &mut Document, original: &Document) -> Result<(), EditError> {
         let mut path = match self.path(document) {
             Ok(path) if document.get(&path).is_some() => path,
             // Someone has removed the key, or what it was in.
@@ -112,6 +108,18 @@ pub(crate) fn assign(document: &mut Document, set: &[Assignment]) -> Result<(), 
         (Ok(aims), _) if rewrite::set_together(document, &aims) => Ok(()),
         (_, all) => set.chunks(all.div_ceil(2)).try_for_each(|half| assign(document, half)),
     }
+}
+
+/// Plain keys go back together, for the same reason. Then each slot sees to what is left of it.
+pub(crate) fn restore(
+    document: &mut Document,
+    slots: &[&Slot],
+    original: &Document,
+) -> Result<(), EditError> {
+    let keys = slots.iter().filter(|slot| slot.entry.is_empty());
+    let paths: Vec<_> = keys.filter_map(|slot| slot.path(document).ok()).collect();
+    rewrite::restore_together(document, &paths, original);
+    slots.iter().try_for_each(|slot| slot.restore(document, original))
 }
 
 /// A missing or null value passes, since it can become what is needed.

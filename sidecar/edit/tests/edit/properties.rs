@@ -78,6 +78,20 @@ fn attempt(format: EditFormat, text: &str, assignment: &Assignment) -> Option<Ed
     }
 }
 
+/// The assignments that fit the file and each other, and the text after one at a time.
+fn in_turn(format: EditFormat, text: &str, all: Vec<Assignment>) -> (String, Vec<Assignment>) {
+    let (mut text, mut set) = (text.to_owned(), Vec::<Assignment>::new());
+    for assignment in all {
+        if set.iter().all(|other| !other.overlaps(&assignment))
+            && let Some(edited) = attempt(format, &text, &assignment)
+        {
+            text = edited.text;
+            set.push(assignment);
+        }
+    }
+    (text, set)
+}
+
 fn holds(format: EditFormat, text: &str, assignment: &Assignment) -> bool {
     unmet(format, Some(text), std::slice::from_ref(assignment)).unwrap().is_empty()
 }
@@ -110,20 +124,28 @@ proptest! {
     fn keys_that_are_set_together_give_the_lines_that_they_give_in_turn(
         (format, original, assignments) in case(),
     ) {
-        let (mut text, mut set) = (original.clone(), Vec::<Assignment>::new());
-        for assignment in assignments {
-            if set.iter().all(|other| !other.overlaps(&assignment))
-                && let Some(edited) = attempt(format, &text, &assignment)
-            {
-                text = edited.text;
-                set.push(assignment);
-            }
-        }
+        let (text, set) = in_turn(format, &original, assignments);
         let together = apply(format, Some(&original), &set, None).unwrap().text;
         prop_assert!(set.iter().all(|assignment| holds(format, &together, assignment)));
         // Two new sections at one place may come in either order.
         let lines = |text: &str| text.lines().map(String::from).collect::<BTreeSet<_>>();
         prop_assert_eq!(lines(&together), lines(&text));
+    }
+
+    #[test]
+    fn keys_that_are_given_back_together_give_the_text_that_they_give_in_turn(
+        (format, original, assignments) in case(),
+    ) {
+        let set = in_turn(format, &original, assignments).1;
+        let edited = apply(format, Some(&original), &set, None).unwrap();
+        let mut text = Some(touched(format, &edited.text));
+        let together = undo(text.as_deref(), &edited.undo).unwrap();
+        let mut record = json!(edited.undo);
+        for slot in record["slots"].take().as_array().unwrap().iter().rev() {
+            record["slots"] = json!([slot]);
+            text = undo(text.as_deref(), &serde_json::from_value(record.clone()).unwrap()).unwrap();
+        }
+        prop_assert_eq!(together, text);
     }
 
     #[test]

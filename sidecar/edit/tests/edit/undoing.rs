@@ -79,6 +79,19 @@ fn a_header_that_was_written_for_a_key_goes_with_it() {
 }
 
 #[test]
+fn many_keys_go_back_at_once_in_their_old_spelling() {
+    for (format, text) in [
+        (Toml, "a = 0x1 # one\nb = 'b'\n"),
+        (Yaml, "a: 0x1 # one\nb:\n"),
+        (Json, "{\n  \"a\": 1.0,\n  \"b\": null\n}\n"),
+        (Json, r#"{"a": 1.0, "b": null}"#),
+        (Env, "a='1' # one\nexport b=\n"),
+    ] {
+        edit(format, text, &["c", "a", "d", "b", "e"].map(|key| set(key, 2)));
+    }
+}
+
+#[test]
 fn a_record_outlives_the_process() {
     let record = edit(Yaml, PROVIDERS, &[entry("providers", json!({"name": "own"}))]).undo;
     assert_eq!(serde_json::from_value::<refit_edit::Undo>(json!(record)).unwrap(), record);
