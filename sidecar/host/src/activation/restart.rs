@@ -13,7 +13,7 @@ use crate::{Failure, state::Record, systemd::unit};
 const REBOOT_NOTICE: Duration = Duration::from_secs(2);
 const REBOOT_PATIENCE: Duration = Duration::from_mins(10);
 
-pub(super) fn start_failed(cause: String) -> Failure {
+fn start_failed(cause: String) -> Failure {
     Failure::new(Reason::StartFailed, cause)
 }
 

@@ -143,7 +143,7 @@ impl State {
                 pack.copy(*content, io::sink())?;
             }
         }
-        let kept = self.dir.join(path.trim_start_matches('/'));
+        let kept = self.path(path);
         let link = |name: &Path| fs::hard_link(&kept, name);
         let scratch = tempfile::Builder::new().make_in(self.dir.join("scratch"), link)?;
         Ok(Revision { manifest, pack, scratch: scratch.into_temp_path() })

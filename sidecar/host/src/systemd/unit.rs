@@ -84,7 +84,7 @@ pub(crate) fn boot_rescue(argv: &[String]) -> String {
 
 /// The program as systemd is to be given it. Its first character must not read as one of the
 /// prefixes of `ExecStart`, of which `+` would run it as root.
-pub(crate) fn program(typed: &str) -> String {
+fn program(typed: &str) -> String {
     let is_bare = !typed.contains('/') && typed.starts_with(|c: char| c.is_ascii_alphanumeric());
     if is_bare { typed.into() } else { format!("/{}", typed.trim_start_matches('/')) }
 }
