@@ -1718,7 +1718,7 @@ spec:
                     - Aborted
                     type: string
                   state:
-                    description: While Open, the revision is dispatched no further. Only refit.dev/retry or a new revision closes it.
+                    description: While Open, the revision is dispatched no further. Only refit.dev/retry, a new revision or the one trial of breaker.resetAfter closes it.
                     enum:
                     - Closed
                     - Open
@@ -1744,7 +1744,7 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The release's phase, or its hold.
+                      description: The release's phase.
                       maxLength: 64
                       type: string
                     status:

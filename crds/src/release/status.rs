@@ -82,8 +82,8 @@ pub struct NodeCounts {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Breaker {
-    /// While Open, the revision is dispatched no further. Only refit.dev/retry or a new revision
-    /// closes it.
+    /// While Open, the revision is dispatched no further. Only refit.dev/retry, a new revision or
+    /// the one trial of breaker.resetAfter closes it.
     pub state: BreakerState,
     /// What opened it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -178,7 +178,7 @@ pub struct Condition {
     pub kind: ConditionKind,
     /// Whether the condition holds.
     pub status: ConditionStatus,
-    /// The release's phase, or its hold.
+    /// The release's phase.
     #[schemars(length(max = 64))]
     pub reason: String,
     /// The reason in words.

@@ -5,7 +5,7 @@ use std::{
     path::{Component, Path},
 };
 
-use super::{EditFormat, Format, PluginReleaseSpec, portable};
+use super::{EditFormat, Format, Hooks, PluginReleaseSpec, portable};
 use crate::Span;
 
 /// A spec that cannot be rolled out, and the field to blame.
@@ -204,12 +204,17 @@ impl PluginReleaseSpec {
     fn check_commands(&self) -> Result<(), InvalidSpec> {
         let services = self.services.iter().enumerate();
         let checks = self.health.checks.iter().enumerate();
+        let Hooks { validate, after_apply, before_remove } = &self.hooks;
+        let hooks =
+            [("validate", validate), ("afterApply", after_apply), ("beforeRemove", before_remove)];
         let commands = services
             .map(|(i, service)| (format!("services[{i}].command"), &service.command))
             .chain(checks.filter_map(|(i, check)| {
                 Some((format!("health.checks[{i}].exec.command"), &check.exec.as_ref()?.command))
             }))
-            .chain(self.hooks.all().map(|hook| ("hooks".into(), &hook.command)))
+            .chain(hooks.into_iter().filter_map(|(name, hook)| {
+                Some((format!("hooks.{name}.command"), &hook.as_ref()?.command))
+            }))
             .chain(self.collector.iter().map(|it| ("collector.command".into(), &it.command)));
         for (field, command) in commands {
             if command.first().is_none_or(|program| program.trim().is_empty()) {
@@ -262,6 +267,10 @@ mod tests {
             (
                 json!({"services": [{"name": "a", "command": [""]}]}),
                 "spec.services[0].command: must start with a program",
+            ),
+            (
+                json!({"hooks": {"afterApply": {"command": [" "]}}}),
+                "spec.hooks.afterApply.command: must start with a program",
             ),
             (
                 json!({"variants": [{"when": {"os": ["debian"]}, "files": [{"path": "/a", "from": {"artifact": "b"}}]}]}),

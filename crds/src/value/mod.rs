@@ -3,7 +3,6 @@
 mod amount;
 mod arch;
 mod digest;
-
 mod message;
 mod mode;
 mod name;
@@ -17,7 +16,6 @@ mod zone;
 pub use amount::{Amount, Percent};
 pub use arch::Arch;
 pub use digest::{Algorithm, Digest};
-
 pub use message::Message;
 pub use mode::Mode;
 pub use name::{NodeName, PluginName, RevisionName, TaskName};
