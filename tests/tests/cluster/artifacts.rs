@@ -149,6 +149,16 @@ async fn correcting_a_url_resumes_the_rollout_of_the_same_revision() -> Result<(
     let Published { url, digest } = origin.publish(PATH, archive("found")?);
     fleet.apply(&tool("1", &[&origin.url("/tpyo.tar.gz")], &digest)).await?;
     let held = fleet.holds_for(HoldReason::Fetching).await?;
+    let cause = "/tpyo.tar.gz: the server answered 404";
+    assert!(held.hold.as_ref().is_some_and(|hold| hold.message.contains(cause)), "{held:?}");
+    for node in &fleet.nodes {
+        let names_it = async || {
+            let why = fleet.kubectl().refit(["why", &fleet.name, &node.name])?.run()?;
+            ensure!(why.contains(cause), "{why}");
+            Ok(())
+        };
+        fleet.until("kubectl refit why names the cause", names_it).await?;
+    }
 
     let healthy = fleet.roll_out(&tool("1", &[&url], &digest)).await?;
     assert_eq!(healthy.revision, held.revision);

@@ -261,7 +261,8 @@ impl Case<'_> {
             };
             let has_task = !self.member.unclaimed.is_empty();
             let standing = if has_task { Standing::InFlight } else { waiting };
-            return because(standing, format!("it is being sent {change}"), "");
+            let last_try = self.hold_message(HoldReason::Fetching);
+            return because(standing, format!("it is being sent {change}"), last_try);
         };
         match wait {
             Wait::Offline => {

@@ -273,7 +273,9 @@ fn fetch_hold(state: &State, members: &[Member], goals: &[Option<Goal>]) -> Opti
             && member.node.is_online()
             && !fetched.contains(&arch(member))
     });
-    let names = report::name_some(retrying.map(|(member, _)| member))?;
-    let message = format!("the download failed on {names} and is being tried again; see failures");
+    let retrying: Vec<_> = retrying.map(|(member, _)| member).collect();
+    let cause = retrying.first()?.outcome.as_ref()?.message.as_deref().unwrap_or_default();
+    let names = report::name_some(retrying)?;
+    let message = format!("the download failed on {names} and is being tried again: {cause}");
     Some(Hold::new(HoldReason::Fetching, message))
 }

@@ -1,6 +1,6 @@
 //! What people are told agrees with what happens.
 
-use refit_api::{Arch, ZONE_LABEL};
+use refit_api::{Arch, Phase, ZONE_LABEL};
 use refit_planner::{Standing, explain};
 use serde_json::json;
 
@@ -56,4 +56,23 @@ fn each_node_has_one_reason_and_a_way_out() {
             .unwrap()
             .contains("refit.dev/retry="))
     );
+}
+
+#[test]
+fn a_wrong_url_is_named_by_the_release_and_for_every_node() {
+    let mut world = World::new(3);
+    let mut wrong = spec("1");
+    wrong["artifacts"][0]["sources"][0]["urls"] = json!(["https://example.com/404"]);
+    world.apply(wrong);
+    for (wait, phase) in [(10 * SECOND, Phase::Progressing), (2 * HOUR, Phase::Degraded)] {
+        world.run(wait);
+        // A long message loses its middle.
+        let cause = &world.status().failures[0].message[..100];
+        assert_eq!(world.phase(), phase);
+        assert!(world.status().conditions[0].message.contains(cause), "{:?}", world.status());
+        for account in explain(&world.fleet, PLUGIN, world.now).unwrap().nodes {
+            let told = account.reason + &account.remedy.unwrap_or_default();
+            assert!(told.contains(cause), "{told}");
+        }
+    }
 }

@@ -1,7 +1,8 @@
 //! The phase, and the conditions that follow from it.
 
 use refit_api::{
-    Condition, ConditionKind, ConditionStatus, Health, HoldReason, InvalidSpec, Phase, Recall,
+    Condition, ConditionKind, ConditionStatus, Failure, Health, HoldReason, InvalidSpec, Phase,
+    Recall,
 };
 
 use super::{Findings, count};
@@ -62,6 +63,10 @@ impl Verdict {
         let counts = &findings.counts;
         let progress = format!("{} of {} updated", counts.updated, count(counts.targeted as usize));
         let hold = findings.hold.as_ref();
+        let first_failure = || {
+            let told = |it: &Failure| format!("; {}: {}: {}", it.node, it.reason, it.message);
+            findings.failures.first().map(told).unwrap_or_default()
+        };
         let (phase, message) = match hold.map(|hold| (hold.reason, hold.message.to_string())) {
             // A release with nothing to do is no less healthy for the stop switch.
             Some((HoldReason::Stopped, _)) if ready && !is_busy && counts.failed == 0 => {
@@ -72,14 +77,15 @@ impl Verdict {
             }
             _ if counts.targeted == 0 => (Phase::NoTargets, "the selector matches no node".into()),
             _ if eligible().next().is_none() => {
-                (Phase::NoTargets, "every selected node is unsupported; see failures".into())
+                (Phase::NoTargets, format!("every selected node is unsupported{}", first_failure()))
             }
             Some((HoldReason::BudgetFull | HoldReason::WriteRefused, why)) => {
                 (Phase::Degraded, why)
             }
-            Some((HoldReason::NoCanary, _)) | None if counts.failed > 0 && !is_busy => {
-                (Phase::Degraded, format!("{progress}, {} failed; see failures", counts.failed))
-            }
+            Some((HoldReason::NoCanary, _)) | None if counts.failed > 0 && !is_busy => (
+                Phase::Degraded,
+                format!("{progress}, {} failed{}", counts.failed, first_failure()),
+            ),
             Some((HoldReason::NoCanary, why)) if is_at_a_standstill(members, goals) => {
                 (Phase::Degraded, why)
             }
