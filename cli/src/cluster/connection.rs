@@ -47,7 +47,9 @@ impl Access {
         config.auth_info.impersonate = self.impersonate.clone().or(config.auth_info.impersonate);
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
         config.default_retry = false;
-        let deadline = TimeoutLayer::new(self.request_timeout.duration());
+        // As in kubectl, zero means no limit.
+        let limit = Some(self.request_timeout.duration()).filter(|it| !it.is_zero());
+        let deadline = TimeoutLayer::new(limit.unwrap_or(Duration::MAX));
         let client = match config.proxy_url {
             Some(_) => ClientBuilder::try_from(config).map(|it| it.with_layer(&deadline).build()),
             None => direct(config, deadline),

@@ -128,12 +128,6 @@ impl Report for Lint {
     }
 }
 
-impl std::fmt::Display for Problem {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}{}{}", self.field, if self.field.is_empty() { "" } else { ": " }, self.cause)
-    }
-}
-
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;

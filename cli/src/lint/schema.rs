@@ -1,6 +1,6 @@
 //! Pure: what the API server does to a new PluginRelease, driven by the CRD itself.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use anyhow::{Context as _, Result, anyhow};
 use cel::{Context, Env};
@@ -14,6 +14,12 @@ use crate::text::some_of;
 pub(crate) struct Problem {
     pub(crate) field: String,
     pub(crate) cause: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}{}", self.field, if self.field.is_empty() { "" } else { ": " }, self.cause)
+    }
 }
 
 /// A release with this many has been looked at enough.
