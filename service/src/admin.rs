@@ -1,6 +1,6 @@
 //! The HTTP endpoints for the kubelet and Prometheus.
 
-use std::net::SocketAddr;
+use std::{collections::VecDeque, convert::Infallible, net::SocketAddr};
 
 use anyhow::Context;
 use axum::{
@@ -9,11 +9,18 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
+    serve::Listener,
 };
+use hyper::server::conn::http1;
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder, core::Collector};
 use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::Readiness;
+
+const CONNECTIONS: usize = 64;
+const BUFFER: usize = 64 << 10;
 
 /// What `/metrics` and `/readyz` answer from. `/healthz` says only that the runtime turns.
 #[derive(Clone, Default)]
@@ -29,7 +36,7 @@ impl Admin {
             format!("cannot listen on {address}; free that port or choose another")
         })?;
         tracing::info!(%address, "serving metrics and probes");
-        tokio::spawn(axum::serve(listener, self.routes().merge(extra)).into_future());
+        tokio::spawn(accept(listener, self.routes().merge(extra)));
         Ok(())
     }
 
@@ -39,6 +46,23 @@ impl Admin {
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(ready))
             .with_state(self.clone())
+    }
+}
+
+/// Anyone may connect and then say nothing. The oldest connection makes way for a new one, so that
+/// such clients neither use up the file descriptors nor keep the kubelet's probe out.
+async fn accept(mut listener: TcpListener, routes: Router) -> Infallible {
+    let mut open = VecDeque::<AbortOnDropHandle<_>>::new();
+    loop {
+        // This one waits out errors.
+        let (stream, _) = Listener::accept(&mut listener).await;
+        open.retain(|connection| !connection.is_finished());
+        if open.len() == CONNECTIONS {
+            open.pop_front();
+        }
+        let (stream, service) = (TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
+        let serving = http1::Builder::new().max_buf_size(BUFFER).serve_connection(stream, service);
+        open.push_back(AbortOnDropHandle::new(tokio::spawn(serving)));
     }
 }
 
@@ -68,8 +92,15 @@ async fn ready(State(admin): State<Admin>) -> (StatusCode, String) {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use axum::body::{Body, to_bytes};
     use prometheus::IntGauge;
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpStream,
+        time::timeout,
+    };
     use tower::ServiceExt;
 
     use super::*;
@@ -92,6 +123,27 @@ mod tests {
         assert_eq!(fetch(&admin, "/readyz").await, (503, "waiting for the key\n".into()));
         key.set(true);
         assert_eq!(fetch(&admin, "/readyz").await.0, 200);
+    }
+
+    #[tokio::test]
+    async fn silent_clients_make_way_for_a_probe() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(accept(listener, Admin::default().routes()));
+        let mut clients = Vec::new();
+        for _ in 0..=CONNECTIONS {
+            clients.push(TcpStream::connect(address).await.unwrap());
+        }
+        clients[CONNECTIONS].write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await.unwrap();
+
+        let mut until_closed = async |client: usize| {
+            let mut text = String::new();
+            let read = timeout(Duration::from_secs(60), clients[client].read_to_string(&mut text));
+            read.await.unwrap().unwrap();
+            text
+        };
+        assert!(until_closed(CONNECTIONS).await.ends_with("ok\n"));
+        assert_eq!(until_closed(0).await, "");
     }
 
     #[tokio::test]

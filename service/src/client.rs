@@ -89,6 +89,13 @@ impl Connection {
     }
 }
 
+/// Whether the API server says that no object has this name. kube's own test takes any 404 for
+/// that, also one from a proxy or from a server that does not serve the kind yet.
+pub fn is_gone(error: &kube::Error, name: &str) -> bool {
+    let kube::Error::Api(status) = error else { return false };
+    status.code == 404 && status.details.as_ref().is_some_and(|details| details.name == name)
+}
+
 fn tcp() -> HttpConnector {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -148,6 +155,7 @@ mod tests {
     use std::convert::Infallible;
 
     use http::Method;
+    use serde_json::{from_value, json};
 
     use super::*;
 
@@ -165,6 +173,18 @@ mod tests {
         let (result, is_reachable) = endless_body("/api/v1/nodes?labelSelector=watch%3Dtrue").await;
         assert!(result.unwrap_err().to_string().contains("no answer within"));
         assert!(!is_reachable);
+    }
+
+    #[test]
+    fn only_a_404_that_names_the_object_says_that_it_is_gone() {
+        let statuses = [
+            json!({"code": 404, "details": {"name": "motd-1"}}),
+            json!({"code": 404, "reason": "NotFound", "details": {}}),
+            json!({"code": 404}),
+            json!({"code": 409, "details": {"name": "motd-1"}}),
+        ];
+        let errors = statuses.map(|status| kube::Error::Api(from_value(status).unwrap()));
+        assert_eq!(errors.map(|error| is_gone(&error, "motd-1")), [true, false, false, false]);
     }
 
     #[tokio::test]

@@ -11,7 +11,7 @@ mod traffic;
 
 pub use admin::{Admin, register};
 pub use backoff::{backoff, watch_backoff};
-pub use client::Connection;
+pub use client::{Connection, is_gone};
 pub use clock::ApiClock;
 pub use logs::LogOptions;
 pub use readiness::{Gate, Readiness};

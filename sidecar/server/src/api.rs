@@ -14,7 +14,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 use refit_api::{Content, NodeCapability, NodeCapabilityStatus, SyncTask, read_whole};
-use refit_service::{Connection, watch_backoff};
+use refit_service::{Connection, is_gone, watch_backoff};
 use refit_tasks::{ApiError, status_patch, task_patch};
 use serde_json::Value;
 use tokio::{
@@ -120,13 +120,10 @@ fn answer<K>(action: &str, name: &str, result: kube::Result<K>) -> Result<Box<K>
 
 fn classify(error: &kube::Error, name: &str) -> ApiError {
     match error {
+        _ if is_gone(error, name) => ApiError::NotFound,
         kube::Error::Api(status) => match status.code {
-            404 if status.details.as_ref().is_some_and(|details| details.name == name) => {
-                ApiError::NotFound
-            }
             409 => ApiError::Conflict,
             400 | 403 | 413 | 422 => ApiError::Refused(status.message.as_str().into()),
-            // Any other 404 is from a proxy, or a server that does not serve the kind yet.
             _ => ApiError::Unavailable,
         },
         kube::Error::SerdeError(error) => ApiError::Malformed(error.to_string().into()),
@@ -150,16 +147,8 @@ mod tests {
     }
 
     #[test]
-    fn only_a_404_that_names_the_object_says_that_it_is_gone() {
-        let named = json!({"code": 404, "details": {"name": "motd-1"}});
-        assert_eq!(classified(named), ApiError::NotFound);
-        assert_eq!(classified(json!({"code": 404})), ApiError::Unavailable);
-        assert_eq!(classified(json!({"code": 404, "details": {}})), ApiError::Unavailable);
-    }
-
-    #[test]
     fn throttling_and_an_expired_token_are_no_refusal() {
-        for code in [401, 429, 500, 503] {
+        for code in [401, 404, 429, 500, 503] {
             assert_eq!(classified(json!({"code": code})), ApiError::Unavailable, "{code}");
         }
         let forbidden = json!({"code": 403, "message": "no"});
