@@ -6,6 +6,7 @@ use kube::{
 };
 use refit_api::{FINALIZER, NodeCapability, NodeCapabilitySpec, PluginName};
 use refit_planner::{Action, Cache, Change};
+use refit_service::is_gone;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -160,7 +161,7 @@ impl Object<'_> {
     async fn delete<K: Watched>(&self, api: &Api<K>) -> kube::Result<Option<Change>> {
         let unchanged = Preconditions { resource_version: self.version.clone(), uid: None };
         match api.delete(self.name, &DeleteParams::default().preconditions(unchanged)).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
+            Err(error) if is_gone(&error, self.name) => Ok(None),
             result => result.map(|_| None),
         }
     }

@@ -5,12 +5,14 @@
 
 use std::borrow::Cow;
 
-use kube::{Resource, api::ObjectMeta, core::PartialObjectMeta};
+use kube::{Resource, ResourceExt, api::ObjectMeta, core::PartialObjectMeta};
+use refit_api::{NodeCapability, Receipt, SyncTask, SyncTaskStatus, TaskPhase};
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, Error},
 };
-use serde_json::{from_str, value::RawValue};
+use serde_json::{Value, from_str, from_value, json, value::RawValue};
+use tracing::warn;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Guarded<K> {
@@ -18,10 +20,48 @@ pub(crate) enum Guarded<K> {
     Unreadable { metadata: Box<ObjectMeta>, cause: String },
 }
 
-impl<'de, K: DeserializeOwned> Deserialize<'de> for Guarded<K> {
+/// What can be made of an object that does not parse whole.
+pub(crate) trait Salvage: DeserializeOwned + Resource {
+    fn salvage(json: &str) -> Option<Self>;
+}
+
+/// With a field left out, the node would seem to lack what it has.
+impl Salvage for NodeCapability {
+    fn salvage(_: &str) -> Option<Self> {
+        None
+    }
+}
+
+/// A task that the planner cannot see would hold no slot. So each field of its status that does not
+/// parse gives way to one that says no less: the node has claimed the task, or has answered it.
+impl Salvage for SyncTask {
+    fn salvage(json: &str) -> Option<Self> {
+        let mut task: Value = from_str(json).ok()?;
+        let created = task["metadata"]["creationTimestamp"].clone();
+        task.get_mut("status")?.as_object_mut()?.retain(|field, value| {
+            let alone = json!({"phase": TaskPhase::Pending, field: value});
+            if from_value::<SyncTaskStatus>(alone).is_err() {
+                *value = match field.as_str() {
+                    "phase" => json!(TaskPhase::Running),
+                    "claimedAt" | "finishedAt" => created.clone(),
+                    "receipt" => json!(Receipt::default()),
+                    _ => return false,
+                };
+            }
+            true
+        });
+        from_value(task).ok()
+    }
+}
+
+impl<'de, K: Salvage> Deserialize<'de> for Guarded<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
         from_str(json.get()).map(Self::Readable).or_else(|cause| {
+            if let Some(object) = K::salvage(json.get()) {
+                warn!(name = object.name_any(), %cause, "cannot read an object whole");
+                return Ok(Self::Readable(object));
+            }
             let object: PartialObjectMeta = from_str(json.get()).map_err(Error::custom)?;
             Ok(Self::Unreadable { metadata: object.metadata.into(), cause: cause.to_string() })
         })
@@ -66,7 +106,6 @@ impl<K: Resource<DynamicType = ()>> Resource for Guarded<K> {
 #[cfg(test)]
 mod tests {
     use kube::api::ObjectList;
-    use refit_api::SyncTask;
 
     use super::*;
 
@@ -84,5 +123,27 @@ mod tests {
             panic!("{list:?}")
         };
         assert!(metadata.name.as_deref() == Some("Fly") && cause.contains("`Fly`"), "{cause}");
+    }
+
+    #[test]
+    fn a_task_whose_status_is_garbled_is_still_claimed_or_answered() {
+        // The schema takes the second, and jiff does not.
+        let (created, late) = ("2027-01-01T00:00:00Z", "9999-12-31T23:59:59Z");
+        let read = |status| {
+            let spec = json!({"nodeName": "a", "operation": "Verify"});
+            let metadata = json!({"creationTimestamp": created});
+            let task = json!({"metadata": metadata, "spec": spec, "status": status});
+            match from_str::<Guarded<SyncTask>>(&task.to_string()).unwrap() {
+                Guarded::Readable(task) => task,
+                unreadable => panic!("{unreadable:?}"),
+            }
+        };
+        let claimed = read(json!({"phase": "Flying", "claimedAt": late, "fetchedBytes": -1}));
+        assert_eq!(claimed.phase(), TaskPhase::Running);
+        assert_eq!(claimed.claimed_at(), created.parse().ok());
+
+        let failed = read(json!({"phase": "Failed", "reason": "Unheard", "receipt": 1}));
+        assert_eq!((failed.phase(), failed.reason()), (TaskPhase::Failed, None));
+        assert!(failed.receipt().is_some());
     }
 }

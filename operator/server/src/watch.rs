@@ -19,10 +19,14 @@ use kube::{
 use parking_lot::Mutex;
 use refit_api::{NodeCapability, SyncTask};
 use refit_planner::{Change, Content, Key, Kind, NodeSummary, Object};
+use refit_service::is_gone;
 use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
-use crate::{guarded::Guarded, untyped::UntypedRelease};
+use crate::{
+    guarded::{Guarded, Salvage},
+    untyped::UntypedRelease,
+};
 
 pub(crate) struct Apis {
     pub(crate) releases: Api<UntypedRelease>,
@@ -75,8 +79,10 @@ impl Apis {
     }
 
     pub(crate) async fn read_task(&self, name: &str) -> kube::Result<Option<Change>> {
-        let task = Api::<Guarded<SyncTask>>::all(self.client.clone()).get_opt(name).await?;
-        Ok(task.map(Watched::into_change))
+        match Api::<Guarded<SyncTask>>::all(self.client.clone()).get(name).await {
+            Err(error) if is_gone(&error, name) => Ok(None),
+            read => Ok(Some(read?.into_change())),
+        }
     }
 }
 
@@ -202,7 +208,7 @@ watched!(
     ControllerRevision => Revision, Secret => Secret, ConfigMap => ConfigMap
 );
 
-impl<K: Watched<DynamicType = ()>> Watched for Guarded<K> {
+impl<K: Watched<DynamicType = ()> + Salvage> Watched for Guarded<K> {
     const KIND: Kind = K::KIND;
 
     fn into_content(self) -> Content {

@@ -91,11 +91,12 @@ async fn a_new_leader_dispatches_an_unclaimed_task_again_and_fences_the_old_one(
 }
 
 #[tokio::test]
-async fn a_task_in_flight_that_cannot_be_read_stops_no_new_leader() -> Result<()> {
+async fn a_task_that_cannot_be_read_whole_stays_in_flight_for_a_new_leader() -> Result<()> {
     let mut fleet = two_replicas("garbled").await?;
     fleet.nodes[0].sidecar.process.signal(Signal::STOP)?;
     fleet.apply(&Spec::version("1")).await?;
-    let task = &dispatch_after(&fleet, 0).await?.inbox[0].task;
+    let old = dispatch_after(&fleet, 0).await?;
+    let task = &old.inbox[0].task;
     // The schema takes this time, and jiff does not.
     let patch = Patch::Merge(json!({"status": {"claimedAt": "9999-12-31T23:59:59Z"}}));
     let tasks = Api::<SyncTask>::all(fleet.nodes[0].sidecar.kubectl().client().await?);
@@ -103,11 +104,7 @@ async fn a_task_in_flight_that_cannot_be_read_stops_no_new_leader() -> Result<()
     assert!(matches!(answer, Err(kube::Error::SerdeError(_))), "{answer:?}");
 
     fleet.operators[0].process.stop()?;
-    let has_taken_over = async || {
-        ensure!(is_leading(&fleet, 1).await?, "it does not");
-        Ok(())
-    };
-    fleet.until("the standby leads", has_taken_over).await?;
+    assert_eq!(dispatch_after(&fleet, old.epoch).await?.inbox[0].task, *task);
     assert!(fleet.operators[1].process.tail(100).contains("cannot read an object"));
     Ok(())
 }
@@ -131,7 +128,8 @@ async fn a_leader_that_was_frozen_past_its_lease_dispatches_nothing() -> Result<
     let mut fleet = Fleet::private("deposed").await?;
     let proxy = Proxy::start(fleet.plane())?;
     fleet.add_operator(&Launch::flags(&["--lease-duration=6s"]).via(proxy.url())).await?;
-    fleet.add_nodes(1, &Launch::default()).await?;
+    // The freeze must find no write that has passed the fence and is not yet sent.
+    fleet.add_nodes(1, &Launch::without_inventory()).await?;
     term_of(&fleet, 0).await?;
 
     fleet.operators[0].process.signal(Signal::STOP)?;
