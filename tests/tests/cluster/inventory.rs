@@ -8,7 +8,9 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
-use refit_api::{InventoryAnswer, InventoryKind, Operation, SyncTask, SyncTaskSpec};
+use refit_api::{
+    InventoryAnswer, InventoryKind, NodeCapability, Operation, SyncTask, SyncTaskSpec,
+};
 use refit_inventory::{Inventory, Snapshot};
 use refit_testbed::kubectl::NAMESPACE;
 use refit_testbed::local::{Fleet, Launch, Node, Spec};
@@ -214,5 +216,26 @@ async fn a_concurrent_write_to_the_snapshot_is_counted_refetched_and_never_overw
         ensure!(maps(&fleet).get_opt(&name).await?.is_none(), "it is there");
         Ok(())
     };
-    fleet.until("the snapshot is deleted", is_gone).await
+    fleet.until("the snapshot is deleted", is_gone).await?;
+
+    // Someone else's ConfigMap is neither written nor deleted.
+    let (node, mut theirs) = ("conflict-2", ConfigMap::default());
+    theirs.metadata.name = Some(Snapshot::name(&node.into()));
+    let theirs = maps(&fleet).create(&PostParams::default(), &theirs).await?;
+    fleet.add_named_nodes(&[node.into()], &Launch::default()).await?;
+    let has_failed = async || {
+        let syncs =
+            fleet.operator()?.metric("refit_inventory_syncs_total", &[("result", "Failed")]);
+        ensure!(syncs.await? > 0.0, "none has");
+        Ok(())
+    };
+    fleet.until("a sync has failed", has_failed).await?;
+    fleet.delete_node(node).await?;
+    let is_forgotten = async || {
+        ensure!(fleet.api::<NodeCapability>().get_opt(node).await?.is_none(), "it is there");
+        Ok(())
+    };
+    fleet.until("the node's record is deleted", is_forgotten).await?;
+    assert_eq!(maps(&fleet).get(&theirs.name_any()).await?, theirs);
+    Ok(())
 }

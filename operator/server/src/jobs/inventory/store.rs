@@ -11,14 +11,14 @@ use kube::{
 use prometheus::IntCounter;
 use refit_api::{INVENTORY_LABEL, InventoryAnswer, NodeCapability, NodeName};
 use refit_inventory::{Header, Snapshot, Verdict, judge};
-use refit_service::{ApiClock, backoff};
+use refit_service::{ApiClock, backoff, is_gone};
 use tokio::time::sleep;
 use tracing::debug;
 
 use crate::lease::Fence;
 
 const PAGE: u32 = 500;
-/// How often one answer is fetched for, recomputed and written, at most.
+/// How often one answer is judged and written, at most.
 const ATTEMPTS: usize = 5;
 /// A snapshot that is dated further ahead than this was stored under a wrong clock.
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
@@ -86,9 +86,8 @@ impl Store {
         let node = NodeName::from(record.name_any());
         let name = Snapshot::name(&node);
         let fetched = self.api.get_opt(&name).await?;
-        let is_ours = |map: &ConfigMap| map.labels().contains_key(INVENTORY_LABEL);
         anyhow::ensure!(
-            fetched.iter().all(is_ours),
+            fetched.iter().all(is_snapshot),
             "ConfigMap {name} is not a snapshot; give it another name"
         );
         let stored = fetched.as_ref().and_then(|map| Snapshot::try_from(map).ok());
@@ -112,10 +111,19 @@ impl Store {
     }
 
     pub(super) async fn delete(&self, node: &NodeName) -> anyhow::Result<()> {
+        let name = Snapshot::name(node);
+        if !self.api.get_metadata_opt(&name).await?.as_ref().is_some_and(is_snapshot) {
+            return Ok(());
+        }
         anyhow::ensure!(self.fence.is_open(), "the Lease has run out");
-        match self.api.delete(&Snapshot::name(node), &DeleteParams::default()).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        match self.api.delete(&name, &DeleteParams::default()).await {
+            Err(error) if is_gone(&error, &name) => Ok(()),
             answer => Ok(answer.map(drop)?),
         }
     }
+}
+
+/// Someone else's ConfigMap may have a snapshot's name.
+fn is_snapshot(map: &impl Resource) -> bool {
+    map.labels().contains_key(INVENTORY_LABEL)
 }
