@@ -1,5 +1,7 @@
 //! Records Events on releases and nodes. They are for people, so nothing waits for them or retries them.
 
+use std::sync::Arc;
+
 use k8s_openapi::{
     api::{core::v1::ObjectReference, events::v1::Event},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -10,20 +12,26 @@ use kube::{
 };
 use refit_api::{NodeCapability, PluginRelease};
 use refit_service::{ApiClock, Connection};
+use tokio::sync::Semaphore;
 use tracing::{info, warn};
+
+/// Each takes a connection, and one plan can have a security event for each of hundreds of nodes.
+const SENT_AT_ONCE: usize = 8;
 
 /// kube's own recorder folds Events of one reason into a series, which would hide the later notes.
 pub(crate) struct Recorder {
     api: Api<Event>,
     clock: ApiClock,
     instance: String,
+    room: Arc<Semaphore>,
 }
 
 impl Recorder {
     pub(crate) fn new(connection: &Connection, instance: &str) -> Self {
         // Where Kubernetes keeps the Events of cluster-scoped objects.
         let api = Api::namespaced(connection.client.clone(), "default");
-        Self { api, clock: connection.clock.clone(), instance: instance.into() }
+        let room = Arc::new(Semaphore::new(SENT_AT_ONCE));
+        Self { api, clock: connection.clock.clone(), instance: instance.into(), room }
     }
 
     pub(crate) fn record(&self, release: &ObjectMeta, events: Vec<refit_planner::Event>) {
@@ -39,8 +47,9 @@ impl Recorder {
     }
 
     fn send(&self, events: Vec<Event>) {
-        let api = self.api.clone();
+        let (api, room) = (self.api.clone(), self.room.clone());
         tokio::spawn(async move {
+            let _place = room.acquire().await;
             for event in events {
                 if let Err(error) = api.create(&PostParams::default(), &event).await {
                     warn!(%error, reason = event.reason, "cannot record an Event");

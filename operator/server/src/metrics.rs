@@ -72,6 +72,7 @@ impl Metrics {
 
     pub(crate) fn step_down(&self) {
         self.leader.set(0);
+        self.breaker_stop.reset();
         self.state.draw(None);
     }
 
