@@ -1,12 +1,13 @@
 //! The node's key, kept in the state folder.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::Context;
 use refit_protocol::NodeKey;
+
+use crate::store::replace;
 
 const FILE: &str = "node.key";
 
@@ -19,24 +20,15 @@ pub(crate) fn load_or_create_key(state_dir: &Path) -> anyhow::Result<NodeKey> {
         }),
         Err(error) if error.kind() == ErrorKind::NotFound => {
             let key = NodeKey::generate();
-            store(state_dir, &key).with_context(|| {
+            let stored =
+                fs::create_dir_all(state_dir).and_then(|()| replace(&path, &key.to_bytes()));
+            stored.with_context(|| {
                 format!("cannot write {}; --state-dir must be writable", path.display())
             })?;
             Ok(key)
         }
         Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
     }
-}
-
-fn store(state_dir: &Path, key: &NodeKey) -> io::Result<()> {
-    fs::create_dir_all(state_dir)?;
-    let draft = state_dir.join(FILE).with_added_extension("new");
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(&key.to_bytes())?;
-    file.sync_all()?;
-    fs::rename(draft, state_dir.join(FILE))?;
-    File::open(state_dir)?.sync_all()
 }
 
 #[cfg(test)]
