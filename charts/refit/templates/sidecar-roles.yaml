@@ -17,7 +17,7 @@ rules:
     verbs: [get]
   - apiGroups: [refit.dev]
     resources: [synctasks/status]
-    verbs: [patch, update]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
