@@ -5,6 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 /// Logs each write once, when it has been answered.
@@ -26,7 +27,10 @@ pub struct AuditLog(PathBuf);
 
 /// A moment in the log.
 #[derive(Clone, Copy, Debug)]
-pub struct Mark(u64);
+pub struct Mark {
+    offset: u64,
+    at: Timestamp,
+}
 
 /// One attempt to change an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +43,7 @@ pub struct Write {
     pub name: String,
     /// The HTTP status of the answer.
     pub code: u16,
+    received_at: Timestamp,
 }
 
 impl AuditLog {
@@ -47,17 +52,22 @@ impl AuditLog {
     }
 
     pub fn mark(&self) -> Result<Mark> {
-        Ok(Mark(fs::metadata(&self.0)?.len()))
+        Ok(Mark { offset: fs::metadata(&self.0)?.len(), at: Timestamp::now() })
     }
 
     /// Every write since `mark`, the refused ones too.
     pub fn writes_since(&self, mark: Mark) -> Result<Vec<Write>> {
         let mut file = File::open(&self.0)?;
-        file.seek(SeekFrom::Start(mark.0))?;
+        file.seek(SeekFrom::Start(mark.offset.saturating_sub(1)))?;
         let mut lines = String::new();
         file.read_to_string(&mut lines)?;
-        // The server may be halfway through the last line.
-        lines.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(Write::parse).collect()
+        // The server may have been halfway through a line at the mark, and may be now.
+        let whole = lines.split_inclusive('\n').skip(usize::from(mark.offset > 0));
+        let whole = whole.filter(|line| line.ends_with('\n'));
+        let mut writes = whole.map(Write::parse).collect::<Result<Vec<_>>>()?;
+        // A write can be seen in the API before it is in the log.
+        writes.retain(|write| write.received_at >= mark.at);
+        Ok(writes)
     }
 }
 
@@ -73,6 +83,7 @@ impl Write {
             subresource: text(&event["objectRef"]["subresource"]),
             name: text(&event["objectRef"]["name"]),
             code: event["responseStatus"]["code"].as_u64().unwrap_or_default().try_into()?,
+            received_at: text(&event["requestReceivedTimestamp"]).parse()?,
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The nodes and the one release that a test works with, on a cluster of its own or a shared one.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Node as NodeObject;
 use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, Client, Resource};
+use parking_lot::Mutex;
 use refit_api::{Liveness, NodeCapability, NodeCapabilityStatus};
 use serde_json::json;
 use tokio::sync::{OnceCell, Semaphore};
@@ -26,6 +28,7 @@ const SHARED_OPERATOR: &str = "operator-shared";
 
 /// Statics are never dropped: this cluster's watchdog ends it when the tests have ended.
 static SHARED: OnceCell<(Arc<Cluster>, Server)> = OnceCell::const_new();
+static SHARED_NAMES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 /// More control planes than this starve each other as they start, on a small machine.
 static STARTING_CLUSTERS: Semaphore = Semaphore::const_new(2);
 
@@ -46,6 +49,7 @@ impl Fleet {
     /// Online nodes on the cluster that tests share, whose operator and API server they must not
     /// disturb. No two tests may use one name.
     pub async fn shared(name: &str, nodes: usize) -> Result<Self> {
+        ensure!(SHARED_NAMES.lock().insert(name.into()), "another test has a fleet named {name}");
         let start = async || {
             let cluster = throwaway_cluster("shared").await?;
             let client = cluster.plane.kubectl().client().await?;
@@ -117,8 +121,13 @@ impl Fleet {
 
     /// Kills a node's sidecar, and starts it again at a new address.
     pub async fn move_node(&mut self, name: &str, launch: &Launch) -> Result<()> {
+        self.replace_sidecar(name, &launch.clone().at(self.cluster.next_ip()?)).await
+    }
+
+    /// Kills a node's sidecar if it still runs, and starts another on the same folders.
+    pub async fn replace_sidecar(&mut self, name: &str, launch: &Launch) -> Result<()> {
         self.node_mut(name)?.sidecar.process.kill();
-        let ip = self.cluster.next_ip()?;
+        let ip = launch.ip.unwrap_or(self.node(name)?.ip);
         *self.node_mut(name)? = self.cluster.start_sidecar(&self.client, name, ip, launch).await?;
         Ok(())
     }

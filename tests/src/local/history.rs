@@ -126,11 +126,12 @@ impl Recorder {
     /// The history, provided that it reaches as far as these states.
     pub(super) fn through(&self, tasks: &[SyncTask]) -> Result<History> {
         let history = self.history.lock();
+        let version = |task: &SyncTask| task.resource_version()?.parse::<u64>().ok();
         for task in tasks {
-            let version = &task.metadata.resource_version;
-            let seen =
-                history.0.iter().any(|change| change.task.metadata.resource_version == *version);
-            ensure!(seen, "it has yet to see {} at {version:?}", task.id());
+            // After an outage the watch lists again, and skips the states in between.
+            let mut seen = history.0.iter().map(|change| &change.task);
+            let is_seen = seen.any(|it| it.uid() == task.uid() && version(it) >= version(task));
+            ensure!(is_seen, "it has yet to see {} at {:?}", task.id(), version(task));
         }
         Ok(history.clone())
     }

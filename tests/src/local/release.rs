@@ -1,6 +1,6 @@
 //! A fleet's release: specs for tests, and what a user does with one and waits for.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kube::api::{Patch, PatchParams};
 use refit_api::{HoldReason, Phase, PluginRelease, PluginReleaseStatus, Reason, TaskPhase};
 use serde_json::{Value, json};
@@ -62,6 +62,12 @@ impl Spec {
     /// and can make a node unhealthy afterwards.
     pub fn gated(self) -> Self {
         self.check(&["test", "-e", &format!("$(ROOT){GATE}")], "10m")
+    }
+
+    /// Fails on hosts that lack [`GATE`]. The timeout also bounds a check that would pass, and a
+    /// busy machine is slow to start one.
+    pub fn needs_gate(self) -> Self {
+        self.gated().with(json!({"health": {"timeout": "5s"}}))
     }
 
     fn check(self, command: &[&str], timeout: &str) -> Self {
@@ -167,6 +173,16 @@ impl Fleet {
     pub fn hosts_with(&self, version: &str) -> Vec<&str> {
         let has = |node: &&super::Node| node.read(VERSION_FILE).is_some_and(|text| text == version);
         self.nodes.iter().filter(has).map(|node| node.name.as_str()).collect()
+    }
+
+    /// Waits until these nodes' hosts have a version, and no others.
+    pub async fn hosts_become(&self, version: &str, wanted: &[&str]) -> Result<()> {
+        self.until(&format!("only {wanted:?} have {version}"), async || {
+            let hosts = self.hosts_with(version);
+            ensure!(hosts == wanted, "{hosts:?} have it");
+            Ok(())
+        })
+        .await
     }
 
     /// Lets a [`Spec::gated`] version become healthy on every node.

@@ -77,8 +77,7 @@ async fn each_task_decision_and_unsupported_node_has_one_record() -> Result<()> 
 async fn the_webhook_gets_everything_across_its_outage_and_an_operator_crash() -> Result<()> {
     let webhook = AuditWebhook::start()?;
     let mut fleet = Fleet::private("webhook").await?;
-    let flags =
-        ["--lease-duration=3s", "--grace=2s", &format!("--audit-webhook={}", webhook.url())];
+    let flags = ["--grace=2s", &format!("--audit-webhook={}", webhook.url())];
     fleet
         .add_operator(&Launch::flags(&flags).env("REFIT_AUDIT_TOKEN", AuditWebhook::TOKEN))
         .await?;

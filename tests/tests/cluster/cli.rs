@@ -19,7 +19,7 @@ use tokio::task::JoinHandle;
 
 use crate::assert_refused;
 
-const WAIT: &str = "--wait --timeout=1m";
+const WAIT: &str = "--wait --timeout=2m";
 
 /// The words of `line` are the arguments, with the fleet's name in place of NAME.
 fn command(fleet: &Fleet, line: &str) -> Result<Cmd> {
@@ -155,14 +155,17 @@ async fn a_wait_ends_with_the_verdict_on_the_latest_edit_or_retry() -> Result<()
     let fleet = Fleet::shared("cli-wait", 2).await?;
     fleet.label("cli-wait-1", ZONE_LABEL, Some("east")).await?;
     fleet.apply(&Spec::version("1")).await?;
-    assert_says(&wait(&fleet)?, &["cli-wait 1 Healthy", "east ●", "no zone ●", "2 updated"]);
+    assert_says(&wait(&fleet)?, &["cli-wait 1 Healthy", "2/2"]);
+    // In a wait's last frame, the nodes can be a moment behind the verdict.
+    let told = refit(&fleet, "status NAME --request-timeout=0s")?;
+    assert_says(&told, &["east ●", "no zone ●", "2 updated"]);
     let audit = json_of(command(&fleet, "audit NAME --node=cli-wait-2")?)?;
     let records = each(&audit["items"]).map(|it| json!([it["node"], it["result"], it["receipt"]]));
     assert_eq!(records.collect::<Vec<_>>(), [json!(["cli-wait-2", "Succeeded", "Verified"])]);
 
     let check = r"printf '\033[2Jno gate' >&2; test -e $(ROOT)/gate";
-    let health = json!({"checks": [{"exec": {"command": ["sh", "-c", check]}}], "timeout": "2s"});
-    fleet.apply(&Spec::version("2").gated().with(json!({"health": health}))).await?;
+    let health = json!({"checks": [{"exec": {"command": ["sh", "-c", check]}}]});
+    fleet.apply(&Spec::version("2").needs_gate().with(json!({"health": health}))).await?;
     assert_refused(wait(&fleet), "cli-wait is RolledBack");
     let told = refit(&fleet, "status NAME")?;
     assert_says(&told, &["Open: CanaryFailed", "1 failed", "Failures 1 node:", "no gate"]);

@@ -40,7 +40,7 @@ async fn abort_rolls_back_the_revision_that_it_names_and_no_later_one() -> Resul
 async fn each_value_of_retry_closes_the_breaker_once() -> Result<()> {
     let fleet = Fleet::shared("retry", 2).await?;
     fleet.roll_out(&Spec::version("1")).await?;
-    fleet.apply(&Spec::version("2").gated().with(json!({"health": {"timeout": "3s"}}))).await?;
+    fleet.apply(&Spec::version("2").needs_gate()).await?;
     let first = fleet.reaches(Phase::RolledBack).await?;
     let revision = fleet.revision().await?;
 

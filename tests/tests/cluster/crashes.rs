@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
 use axum::http::StatusCode;
-use refit_api::{Phase, TaskPhase};
+use parking_lot::Mutex;
+use refit_api::{OPERATOR_SECRET, Phase, TaskPhase};
 use refit_testbed::local::{Fleet, Launch, Spec};
 use refit_testbed::process::Process;
 use refit_testbed::proxy::{Call, Proxy, Verdict};
@@ -109,21 +109,25 @@ async fn an_operator_that_sees_half_of_a_list_changes_nothing() -> Result<()> {
 
     for kind in ["/nodes", "/nodecapabilities", "/synctasks"] {
         fleet.operators[0].process.kill();
-        let refusals = Arc::new(AtomicUsize::new(0));
-        proxy.set_rule(refuse_second_pages(kind, refusals.clone()));
-        let mark = fleet.plane().audit().mark()?;
+        let calls = Arc::<Mutex<Vec<Call>>>::default();
+        proxy.set_rule(refuse_second_pages(kind, calls.clone()));
         fleet.operators[0].process.restart()?;
         let retried = async || {
-            ensure!(refusals.load(Ordering::Relaxed) >= 2, "it has not");
+            let refusals = calls.lock().iter().filter(|it| is_second_page(it, kind)).count();
+            ensure!(refusals >= 2, "it has not");
             Ok(())
         };
         fleet.until(&format!("the operator has failed twice to list {kind}"), retried).await?;
 
+        // A write before the first list is the killed process's, which the proxy read late.
+        let calls = calls.lock();
+        let since_listing = calls.iter().skip_while(|call| !call.has("limit"));
+        let mut writes: Vec<_> = since_listing.filter(|call| call.is_write()).collect();
         // The Lease and the epoch's Secret belong to the election, which needs no list.
-        let mut writes = fleet.plane().audit().writes_since(mark)?;
-        writes.retain(|write| write.user.ends_with("refit-operator"));
-        writes.retain(|write| !matches!(&*write.name, "refit-operator" | "refit-operator-key"));
-        assert_eq!(writes, []);
+        writes.retain(|it| !it.path.contains("/leases") && !it.path.ends_with(OPERATOR_SECRET));
+        // Only finished tasks come in pages. A term begins without them, and issues its bulletin.
+        writes.retain(|it| kind != "/synctasks" || !it.path.contains("/nodecapabilities/"));
+        assert!(writes.is_empty(), "{kind}: {writes:?}");
     }
 
     proxy.set_rule(|_| Verdict::Forward);
@@ -133,21 +137,24 @@ async fn an_operator_that_sees_half_of_a_list_changes_nothing() -> Result<()> {
     Ok(())
 }
 
+fn is_second_page(call: &Call, kind: &str) -> bool {
+    call.path.ends_with(kind) && call.has("continue")
+}
+
 /// Has the real server answer lists of a kind one object to a page, and refuses the second page.
 fn refuse_second_pages(
     kind: &'static str,
-    refusals: Arc<AtomicUsize>,
+    calls: Arc<Mutex<Vec<Call>>>,
 ) -> impl FnMut(&mut Call) -> Verdict {
     move |call| {
-        if call.is_write() || call.is_watch() || !call.path.ends_with(kind) {
-            return Verdict::Forward;
-        }
-        if call.has("continue") {
-            refusals.fetch_add(1, Ordering::Relaxed);
+        calls.lock().push(call.clone());
+        if is_second_page(call, kind) {
             return Verdict::Refuse(StatusCode::INTERNAL_SERVER_ERROR);
         }
-        call.query.retain(|(name, _)| name != "limit");
-        call.query.push(("limit".into(), "1".into()));
+        if !call.is_write() && !call.is_watch() && call.path.ends_with(kind) {
+            call.query.retain(|(name, _)| name != "limit");
+            call.query.push(("limit".into(), "1".into()));
+        }
         Verdict::Forward
     }
 }

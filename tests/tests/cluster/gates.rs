@@ -188,7 +188,7 @@ async fn a_dependency_comes_first_and_goes_last_and_a_cycle_is_named() -> Result
 async fn reset_after_gives_a_failed_revision_a_new_trial_on_one_node() -> Result<()> {
     let fleet = Fleet::shared("reset-after", 3).await?;
     fleet.roll_out(&Spec::version("1").all_at_once()).await?;
-    let flaky = Spec::version("2").gated().with(json!({"health": {"timeout": "3s"}}));
+    let flaky = Spec::version("2").needs_gate();
     fleet.apply(&flaky).await?;
     fleet.reaches(Phase::RolledBack).await?;
 

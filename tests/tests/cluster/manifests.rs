@@ -116,7 +116,7 @@ async fn every_way_to_type_a_release_gives_the_same_revision() -> Result<()> {
 #[tokio::test]
 async fn what_is_ambiguous_or_mistyped_is_refused_both_ways_with_its_field_and_cause() -> Result<()>
 {
-    let fleet = Fleet::shared("mistyped", 0).await?;
+    let fleet = Fleet::shared("ambiguous", 0).await?;
     let kubectl = fleet.kubectl();
     let mode = |typed| with(r#""0644""#, typed);
     let both = |field, cause| (field, cause, cause);
@@ -140,7 +140,7 @@ async fn what_is_ambiguous_or_mistyped_is_refused_both_ways_with_its_field_and_c
         (with("Release", "release"), ("Pluginrelease", "no matches", "kind: must be one of")),
         (plus("\tsuspend: true"), ("line 22", "error parsing", "tab")),
     ] {
-        let manifest = manifest.replace("NAME", "mistyped");
+        let manifest = manifest.replace("NAME", &fleet.name);
         let lint = kubectl.refit(["lint", "-f", "-"])?.stdin(&*manifest).run();
         for (verdict, cause) in [(kubectl.apply(&manifest), from_server), (lint, from_lint)] {
             let told = format!("{:#}", verdict.expect_err(&manifest));

@@ -3,29 +3,32 @@
 use std::collections::HashSet;
 use std::fs;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use kube::api::PostParams;
-use refit_api::{HoldReason, Liveness, Phase, Reason, Span, SyncTask, TaskPhase};
-use refit_testbed::local::{Fleet, Launch, Spec};
+use refit_api::{
+    HoldReason, Liveness, Phase, PluginReleaseStatus, Reason, Span, SyncTask, TaskPhase,
+};
+use refit_testbed::kubectl::Kubectl;
+use refit_testbed::local::{Fleet, Launch, PATIENCE, Spec};
 use refit_testbed::proxy::{Proxy, Verdict};
+use refit_testbed::release::Release;
 use serde_json::json;
 use tokio::time::sleep;
 
 /// Waits for a bake that began after `moment`, and gives its start as the status tells it.
 async fn bake_begun_after(
-    fleet: &Fleet,
+    release: &Release<'_, Kubectl>,
     bake: SignedDuration,
     moment: Timestamp,
 ) -> Result<Timestamp> {
-    let baking = async || {
-        let hold = fleet.status().await?.hold.context("nothing holds the rollout")?;
-        ensure!(hold.reason == HoldReason::Baking, "it is held by {hold:?}");
-        let start = hold.until.context("the bake is over")? - bake;
-        ensure!(start > moment, "it began at {start}");
-        Ok(start)
+    let start = |status: &PluginReleaseStatus| {
+        let hold = status.hold.as_ref().filter(|hold| hold.reason == HoldReason::Baking)?;
+        Some(hold.until? - bake)
     };
-    fleet.until(&format!("a bake begins after {moment}"), baking).await
+    let what = format!("a bake begins after {moment}");
+    let status = release.shows(&what, |status| start(status) > Some(moment)).await?;
+    start(&status).context("it bakes")
 }
 
 /// When each node claimed a version, earliest first.
@@ -45,15 +48,20 @@ async fn an_api_outage_rolls_nothing_back_and_starts_the_bake_again() -> Result<
     fleet.add_nodes(3, &Launch::default()).await?;
     fleet.roll_out(&Spec::version("1")).await?;
     fleet.apply(&Spec::version("2").bake(&format!("{bake:#}"))).await?;
-    let began = bake_begun_after(&fleet, bake, Timestamp::MIN).await?;
+    let kubectl = fleet.kubectl();
+    let release = Release::new(&fleet.name, fleet.client.clone(), &kubectl, PATIENCE);
+    let began = bake_begun_after(&release, bake, Timestamp::MIN).await?;
 
     // The outage takes all that was left of the bake.
     fleet.plane_mut()?.stop_api_server();
     sleep(bake.unsigned_abs()).await;
     assert_eq!(fleet.hosts_with("2").len(), 1);
-    fleet.plane_mut()?.start_api_server().await?;
 
-    let began_again = bake_begun_after(&fleet, bake, began + bake).await?;
+    // The API server serves the operator before it calls itself ready.
+    let ((), began_again) = tokio::try_join!(
+        fleet.plane_mut()?.start_api_server(),
+        bake_begun_after(&release, bake, began + bake),
+    )?;
     let status = fleet.reaches(Phase::Healthy).await?;
     assert_eq!(status.failures, []);
     assert_eq!(fleet.hosts_with("2").len(), 3);
@@ -99,8 +107,8 @@ async fn machines_whose_clocks_are_two_hours_off_bake_and_expire_by_the_api_serv
     let proxy = Proxy::start(fleet.plane())?;
     let launch = Launch::default().via(proxy.url());
     let bake = SignedDuration::from_secs(2);
-    // The Date header has no fractions.
-    let precision = SignedDuration::from_secs(2);
+    // The Date header has no fractions, and is as old as its answer was slow.
+    let precision = SignedDuration::from_mins(1);
 
     for (version, hours) in [("1", -2), ("2", 2)] {
         let shift = SignedDuration::from_hours(hours);

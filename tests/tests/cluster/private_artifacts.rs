@@ -94,7 +94,8 @@ async fn a_wrong_signature_is_final_and_a_missing_one_is_a_failed_fetch() -> Res
 #[tokio::test]
 async fn a_registrys_file_installs_and_its_manifests_digest_is_explained() -> Result<()> {
     let (fleet, registry) = (Fleet::shared("pushed", 1).await?, Registry::open().await?);
-    let (file, manifest) = registry.push("team/tool:v1", b"tool")?;
+    // Nodes of different tests would serve each other the same bytes.
+    let (file, manifest) = registry.push("team/tool:v1", b"pushed")?;
     let pinning = |digest: &str| {
         installing(
             "1",
@@ -104,6 +105,6 @@ async fn a_registrys_file_installs_and_its_manifests_digest_is_explained() -> Re
     fleet.apply(&pinning(&manifest)).await?;
     fleet.fails_with(Reason::BadArtifact, &format!("file is {}", file.digest)).await?;
     fleet.roll_out(&pinning(&file.digest)).await?;
-    assert_eq!(fleet.nodes[0].read("/opt/tool").as_deref(), Some("tool"));
+    assert_eq!(fleet.nodes[0].read("/opt/tool").as_deref(), Some("pushed"));
     Ok(())
 }

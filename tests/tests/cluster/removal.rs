@@ -1,6 +1,6 @@
 //! When a plugin leaves a host, and when it must not.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use refit_api::{Controls, HoldReason, Phase};
 use refit_testbed::local::{FLEET_LABEL, Fleet, Spec, VERSION_FILE};
 use serde_json::json;
@@ -36,7 +36,7 @@ async fn a_node_that_leaves_the_selector_loses_the_plugin() -> Result<()> {
     let fleet = Fleet::shared("leaver", 3).await?;
     fleet.roll_out(&Spec::version("1")).await?;
     fleet.label("leaver-2", FLEET_LABEL, None).await?;
-    hosts_become(&fleet, &["leaver-1", "leaver-3"]).await?;
+    fleet.hosts_become("1", &["leaver-1", "leaver-3"]).await?;
     assert_eq!(fleet.reaches(Phase::Healthy).await?.nodes.targeted, 2);
     Ok(())
 }
@@ -51,7 +51,7 @@ async fn removal_from_more_nodes_than_the_budget_waits_for_approval() -> Result<
     assert!(fleet.history().await?.removals().is_empty());
 
     fleet.control(Controls::PROMOTE, &fleet.revision().await?).await?;
-    hosts_become(&fleet, &["exodus-1"]).await?;
+    fleet.hosts_become("1", &["exodus-1"]).await?;
     let history = fleet.history().await?;
     assert_eq!((history.removals().len(), history.most_in_flight()), (2, 1));
     Ok(())
@@ -70,13 +70,4 @@ async fn a_mistyped_selector_removes_nothing_whatever_the_budget() -> Result<()>
     assert_eq!(fleet.hosts_with("1").len(), 2);
     assert_eq!(fleet.history().await?.tasks().len(), 2, "the two installs, and nothing since");
     Ok(())
-}
-
-async fn hosts_become(fleet: &Fleet, wanted: &[&str]) -> Result<()> {
-    let exactly = async || {
-        let holders = fleet.hosts_with("1");
-        ensure!(holders == wanted, "{holders:?} have it");
-        Ok(())
-    };
-    fleet.until(&format!("only {wanted:?} have the plugin"), exactly).await
 }

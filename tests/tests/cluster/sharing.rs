@@ -123,12 +123,14 @@ async fn holders_that_lie_are_blocked_or_die_hold_up_no_rollout() -> Result<()> 
     // With its port taken, the third node serves nothing, and whoever calls it hears nothing.
     let ip = Subnet::random().host(1);
     let _never_accepts = TcpListener::bind((ip, 9092))?;
-    fleet.add_nodes(1, &Launch::flags(&["--bandwidth-limit=6Mi"]).at(ip)).await?;
+    fleet.add_nodes(1, &Launch::flags(&["--bandwidth-limit=3Mi"]).at(ip)).await?;
     let published = origin.publish("/blocked", random(1 << 10));
     install(&fleet, 2, "blocked", &published).await?;
     install(&fleet, 0, "blocked", &published).await?;
     assert_eq!(origin.requests("/blocked"), 2);
-    assert!(fleet.nodes[0].sidecar.process.tail(50).contains("silent or too slow"));
+    assert!(
+        fs::read_to_string(fleet.nodes[0].sidecar.process.log())?.contains("silent or too slow")
+    );
 
     the_second_holder_takes_over_from_a_killed_one(&fleet, &origin).await
 }

@@ -37,22 +37,33 @@ async fn a_good_version_reaches_the_fleet_and_a_broken_one_only_its_canary() -> 
     let fleet = Fleet::shared("story", 4).await?;
     let origin = Origin::loopback()?;
     let running = || fleet.nodes.iter().filter(|node| runs_the_good_agent(node)).count();
+    // A service counts as running before its script has written anything.
+    let runs_on = async |nodes| {
+        let probe = async || {
+            ensure!(running() == nodes, "{} do", running());
+            Ok(())
+        };
+        fleet.until(&format!("{nodes} nodes run the good version"), probe).await
+    };
 
     let good = agent(&origin, "1.0", AGENT)?;
     fleet.apply(&good.clone().bake("1h")).await?;
     let baking = fleet.holds_for(HoldReason::Baking).await?;
-    assert_eq!((baking.nodes.targeted, baking.nodes.updated, running()), (4, 1, 1));
+    assert_eq!((baking.nodes.targeted, baking.nodes.updated), (4, 1));
+    runs_on(1).await?;
     assert!(!baking.holds(ConditionKind::Ready));
 
     fleet.apply(&good.bake("1s")).await?;
     let healthy = fleet.reaches(Phase::Healthy).await?;
-    assert_eq!((healthy.nodes.updated, running()), (4, 4));
+    assert_eq!(healthy.nodes.updated, 4);
+    runs_on(4).await?;
     assert!(healthy.holds(ConditionKind::Converged));
     assert_eq!(origin.requests("/agent-1.0.tar.gz"), 1, "the canary serves the others");
     fleet.kubectl().run(["wait", "--for=condition=Ready", "pluginrelease/story"])?;
 
     let broken = agent(&origin, "1.1", BROKEN_AGENT)?;
-    fleet.apply(&broken.with(json!({"health": {"timeout": "3s"}}))).await?;
+    // However slowly it starts, it must not pass for healthy first.
+    fleet.apply(&broken.with(json!({"health": {"stableFor": "1m"}}))).await?;
     let status = fleet.reaches(Phase::RolledBack).await?;
     assert_eq!(status.breaker.reason, Some(BreakerReason::CanaryFailed));
     assert_eq!(status.stable_revision, healthy.revision);
@@ -62,11 +73,11 @@ async fn a_good_version_reaches_the_fleet_and_a_broken_one_only_its_canary() -> 
     assert_eq!(fleet.history().await?.touched_by("1.1").len(), 1);
     assert_eq!(origin.requests("/agent-1.0.tar.gz"), 1, "undoing needs no download");
 
+    runs_on(4).await?;
     let (operator, canary) = (fleet.operator()?, fleet.node(&status.failures[0].node)?);
     let release = ("release", "story");
     fleet
-        .until("the hosts and the metrics agree with the status", async || {
-            ensure!(running() == 4, "only {} nodes run the good version", running());
+        .until("the metrics agree with the status", async || {
             ensure!(operator.metric("refit_breaker_open", &[release]).await? == 1.0);
             let phase = [release, ("phase", "RolledBack")];
             ensure!(operator.metric("refit_release_phase", &phase).await? == 1.0);

@@ -146,8 +146,7 @@ async fn failed_receipts_open_the_breaker_and_no_heartbeat_closes_it() -> Result
     let canary = fleet.history().await?.tasks()[0].spec.node_name.clone();
     fleet.node(&canary)?.write(GATE, "")?;
     let rules = json!({"onFailure": "Halt", "breaker": {"consecutiveFailures": 2}});
-    let hasty = json!({"health": {"timeout": "2s"}});
-    fleet.apply(&Spec::version("2").gated().with(hasty).rollout(rules)).await?;
+    fleet.apply(&Spec::version("2").needs_gate().rollout(rules)).await?;
     let status = fleet.reaches(Phase::Halted).await?;
     assert_eq!(status.breaker.reason, Some(BreakerReason::ConsecutiveFailures));
     fleet.audited(json!({"kind": "BreakerOpened", "plugin": fleet.name})).await?;
@@ -214,7 +213,8 @@ async fn with_no_api_server_services_run_and_a_receipt_waits_on_disk() -> Result
     fleet.add_nodes(1, &Launch::default()).await?;
     let service = json!({"services": [{"name": "plugin", "command": counted("sleep infinity")}]});
     fleet.apply(&Spec::version("1").gated().with(service)).await?;
-    fleet.node_installing("1").await?;
+    // A claim that is stored may not have been answered yet.
+    fleet.hosts_become("1", &["headless-1"]).await?;
 
     fleet.plane_mut()?.stop_api_server();
     fleet.open_gates()?;
