@@ -63,6 +63,8 @@ enum End {
     Verdict(Result<()>),
     /// The API server ends each watch after some minutes.
     Expired,
+    /// Each watch has its own pace, so the nodes may be behind the verdict until they are read again.
+    Decided,
 }
 
 impl Follower<'_> {
@@ -71,7 +73,7 @@ impl Follower<'_> {
         loop {
             match self.stretch(cluster).await {
                 Ok(End::Verdict(verdict)) => return verdict,
-                Ok(End::Expired) => {}
+                Ok(End::Expired | End::Decided) => {}
                 Err(error) if self.last.is_none() => return Err(error),
                 Err(error) => {
                     output::note(&format!("{}; trying again", output::causes(&error)));
@@ -100,7 +102,11 @@ impl Follower<'_> {
                     break;
                 }
             }
-            if let Some(verdict) = self.show(Summary::new(&view, &self.options.name)) {
+            let summary = Summary::new(&view, &self.options.name);
+            if self.options.wait && summary.as_ref().is_ok_and(|it| it.outcome().is_some()) {
+                return Ok(End::Decided);
+            }
+            if let Some(verdict) = self.show(summary) {
                 return Ok(End::Verdict(verdict));
             }
         }

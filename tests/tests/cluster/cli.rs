@@ -155,10 +155,8 @@ async fn a_wait_ends_with_the_verdict_on_the_latest_edit_or_retry() -> Result<()
     let fleet = Fleet::shared("cli-wait", 2).await?;
     fleet.label("cli-wait-1", ZONE_LABEL, Some("east")).await?;
     fleet.apply(&Spec::version("1")).await?;
-    assert_says(&wait(&fleet)?, &["cli-wait 1 Healthy", "2/2"]);
-    // In a wait's last frame, the nodes can be a moment behind the verdict.
-    let told = refit(&fleet, "status NAME --request-timeout=0s")?;
-    assert_says(&told, &["east ●", "no zone ●", "2 updated"]);
+    assert_says(&wait(&fleet)?, &["cli-wait 1 Healthy", "east ●", "no zone ●", "2 updated"]);
+    assert_says(&refit(&fleet, "status NAME --request-timeout=0s")?, &["2/2"]);
     let audit = json_of(command(&fleet, "audit NAME --node=cli-wait-2")?)?;
     let records = each(&audit["items"]).map(|it| json!([it["node"], it["result"], it["receipt"]]));
     assert_eq!(records.collect::<Vec<_>>(), [json!(["cli-wait-2", "Succeeded", "Verified"])]);
