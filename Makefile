@@ -20,14 +20,14 @@ TOOLS := .tools/env/bin
 INSTALLED := .tools/installed-$(firstword $(shell echo $(PACKAGES) $(HELM3) $(COSIGN2) | cksum))
 
 PROFILE ?= $(USUAL_PROFILE)
-up demo image dist bench simulate: USUAL_PROFILE := release
+up demo image dist upgrade bench simulate: USUAL_PROFILE := release
 test e2e chaos generate samples: USUAL_PROFILE := dev
 
 # Always the whole workspace: every target then shares one set of features and artifacts.
 FLAGS = --workspace --locked --profile $(PROFILE)
 REFIT_DEV = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)/$(PROFILE:dev=debug)/refit-dev
 
-.PHONY: help demo test simulate up down e2e chaos bench image dist lint generate samples tools
+.PHONY: help demo test simulate up down e2e chaos upgrade bench image dist lint generate samples tools
 
 help:
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
@@ -60,6 +60,11 @@ e2e: tools ## Run the tests on real kubelets, as root; ALL=1 adds the slow ones
 chaos: tools ## Kill and pause processes FAULTS=200 times during rollouts, from SEED=1
 	$(CARGO) build $(FLAGS)
 	@$(REFIT_DEV) chaos $(if $(SEED),--seed '$(SEED)') $(if $(FAULTS),--faults '$(FAULTS)')
+
+upgrade: tools ## Upgrade a local cluster from the version whose `make dist` is in FROM=folder
+	$(if $(FROM),,$(error FROM is not set; name the dist folder of another version))
+	$(CARGO) build $(FLAGS)
+	@$(REFIT_DEV) upgrade --from '$(FROM)'
 
 simulate: ## Check the guarantees on SEEDS=1000 seeded histories; SEED=n replays one
 	$(CARGO) build $(FLAGS) --bin refit-simulator

@@ -88,7 +88,12 @@ impl Kubectl {
 
     /// Installs or upgrades the chart with `name=value` settings. Waits for the CRDs, not the pods.
     pub fn install_chart(&self, values: &[&str]) -> Result<()> {
-        let chart = text(chart());
+        self.install_chart_from(&chart(), values)
+    }
+
+    /// The same, with the chart of any version.
+    pub fn install_chart_from(&self, chart: &Path, values: &[&str]) -> Result<()> {
+        let chart = text(chart);
         let install = ["upgrade", "--install", "--create-namespace", "refit", &chart];
         self.helm(install.into_iter().chain(values.iter().flat_map(|value| ["--set", value])))?;
         self.run(["wait", "--for=condition=Established", "customresourcedefinitions", "--all"])?;

@@ -26,3 +26,4 @@ pub mod registry;
 pub mod release;
 pub mod samples;
 mod server;
+pub mod upgrade;

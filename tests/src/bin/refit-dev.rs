@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use clap::{Args, Parser};
 use refit_testbed::local::Cluster;
 use refit_testbed::local::standing::Standing;
-use refit_testbed::{bench, chaos, demo, dist, generate, image, kubelet, samples};
+use refit_testbed::{bench, chaos, demo, dist, generate, image, kubelet, samples, upgrade};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Developer commands for Refit. The Makefile is the usual way to run them.
@@ -57,6 +57,12 @@ enum Command {
     Bench(bench::Options),
     /// Kill and pause processes during rollouts on a local cluster, and judge what is left
     Chaos(chaos::Options),
+    /// Upgrade a local cluster from another version, and check each mix of the two
+    Upgrade {
+        /// The folder that `make dist` wrote for that version
+        #[arg(long)]
+        from: PathBuf,
+    },
     /// Run a cluster of real kubelets until interrupted, as root
     Kubelets {
         #[arg(long, default_value_t = 3)]
@@ -109,6 +115,7 @@ fn run(command: Command) -> Result<()> {
         Command::Dist { dir } => dist::write(&dir).map(|checksums| print!("{checksums}")),
         Command::Bench(options) => block_on(bench::run(&options)),
         Command::Chaos(options) => block_on(chaos::run(&options)),
+        Command::Upgrade { from } => block_on(upgrade::run(&from)),
         Command::Kubelets { nodes } => block_on(kubelet::serve(nodes)),
         Command::BootNode(machine) => machine.boot(),
         Command::ClearKubelets { dir } => kubelet::clear(&dir),

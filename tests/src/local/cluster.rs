@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::{Node as NodeObject, ServiceAccount};
-use kube::api::PostParams;
+use kube::api::{ApiResource, DynamicObject, PostParams, WatchParams};
 use kube::{Api, Client};
-use refit_api::SyncTask;
+use refit_api::{NodeCapability, PluginRelease, SyncTask};
 use serde_json::{Value, json};
 
 use super::{Node, PATIENCE, Server};
@@ -18,7 +18,7 @@ use crate::control_plane::{Audit, ControlPlane, Network, log, logs};
 use crate::eventually::eventually;
 use crate::kubectl::{Kubectl, NAMESPACE};
 use crate::loopback::{Subnet, free_port, free_udp_port};
-use crate::paths::product;
+use crate::paths::{chart, product};
 use crate::process::{Cmd, Record, Watchdog};
 
 const NO_INVENTORY: &str = "--inventory-interval=0s";
@@ -45,6 +45,8 @@ pub struct Launch {
     pub via: Option<String>,
     /// A node's address, in place of the next one of the cluster's subnet.
     pub ip: Option<IpAddr>,
+    /// A folder with another version's programs, to run in place of those just built.
+    pub programs: Option<PathBuf>,
 }
 
 impl Launch {
@@ -73,6 +75,14 @@ impl Launch {
     pub fn at(self, ip: IpAddr) -> Self {
         Self { ip: Some(ip), ..self }
     }
+
+    pub fn programs_in(self, folder: &Path) -> Self {
+        Self { programs: Some(folder.to_owned()), ..self }
+    }
+
+    fn program(&self, name: &str) -> Result<PathBuf> {
+        self.programs.as_ref().map_or_else(|| product(name), |folder| Ok(folder.join(name)))
+    }
 }
 
 /// Everything of it is in one folder, which goes when the cluster is dropped or its owner dies.
@@ -87,14 +97,20 @@ pub struct Cluster {
 impl Cluster {
     /// Starts a cluster in `dir`, a new or empty folder.
     pub async fn start(dir: &Path, subnet: Subnet) -> Result<Self> {
-        Self::start_with(dir, subnet, Audit::On).await
+        Self::start_with(dir, subnet, Audit::On, &chart()).await
     }
 
-    pub async fn start_with(dir: &Path, subnet: Subnet, audit: Audit) -> Result<Self> {
+    pub async fn start_with(
+        dir: &Path,
+        subnet: Subnet,
+        audit: Audit,
+        chart: &Path,
+    ) -> Result<Self> {
         let teardown = Teardown::arm(dir)?;
         let plane = ControlPlane::start_with(dir, Network::Loopback, audit).await?;
-        plane.kubectl().install_chart(&[])?;
+        plane.kubectl().install_chart_from(chart, &[])?;
         admission_in_force(&plane.kubectl()).await?;
+        kinds_watchable(&plane.kubectl()).await?;
         Ok(Self { plane, subnet, next_node: FIRST_NODE.into(), teardown })
     }
 
@@ -106,7 +122,7 @@ impl Cluster {
         launch: &Launch,
     ) -> Result<Server> {
         let http = free_port(self.subnet.host(1), OPERATOR_PORT)?;
-        let cmd = Cmd::new(product("refit-operator")?)
+        let cmd = Cmd::new(launch.program("refit-operator")?)
             .flag("identity", name)
             .flag("http", http.to_string());
         let token = token(client, "refit-operator", None).await?;
@@ -142,7 +158,7 @@ impl Cluster {
         fs::create_dir_all(&root)?;
         fs::create_dir_all(&state)?;
         let http = free_port(ip, 9091)?;
-        let cmd = Cmd::new(product("refit-sidecar")?)
+        let cmd = Cmd::new(launch.program("refit-sidecar")?)
             .flag("node-name", name)
             .flag("node-ip", ip.to_string())
             .flag("root", &root)
@@ -233,6 +249,25 @@ async fn admission_in_force(kubectl: &Kubectl) -> Result<()> {
         answer => bail!("an administrator's task was not forbidden: {answer:?}"),
     };
     eventually(kubectl, "the chart's admission policy is in force", PATIENCE, refused).await
+}
+
+/// The API server answers the first watch of a new kind with 429, while it fills its cache. A
+/// leader that met that would list again a second later, in the middle of a test.
+async fn kinds_watchable(kubectl: &Kubectl) -> Result<()> {
+    let client = kubectl.client().await?;
+    let kinds = [
+        ApiResource::erase::<PluginRelease>(&()),
+        ApiResource::erase::<NodeCapability>(&()),
+        ApiResource::erase::<SyncTask>(&()),
+    ];
+    let watched = async || {
+        for kind in &kinds {
+            let api = Api::<DynamicObject>::all_with(client.clone(), kind);
+            drop(api.watch(&WatchParams::default(), "0").await?);
+        }
+        Ok(())
+    };
+    eventually(kubectl, "Refit's kinds can be watched", PATIENCE, watched).await
 }
 
 /// A valid task, which only the operator may create.

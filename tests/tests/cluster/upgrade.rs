@@ -1,23 +1,19 @@
 //! Today's programs on what each version has stored, and beside what a newer one may store.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, ensure};
 use json_patch::PatchOperation;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 use refit_api::{
-    Content, Health, INVENTORY_LABEL, Mirrors, NodeCapability, Phase, PluginRelease, RELEASE_LABEL,
-    Reason, Secrets, SyncTask, TaskPhase,
+    Content, INVENTORY_LABEL, Mirrors, NodeCapability, Phase, PluginRelease, RELEASE_LABEL, Reason,
+    Secrets, SyncTask, TaskPhase,
 };
 use refit_inventory::Snapshot;
 use refit_protocol::verify_receipt;
 use refit_testbed::local::{Fleet, GATE, Launch, Node, Spec};
 use refit_testbed::samples::{BUSY, FLEET, IDLE, ORIGINALS, PENDING, Samples, packets};
+use refit_testbed::upgrade::untouched::{no_change_is_made, stamps};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -155,25 +151,7 @@ async fn the_open_task_ends_and_no_other_is_made(fleet: &Fleet, samples: &Sample
     fleet.task_reaches(open, TaskPhase::Succeeded).await?;
     fleet.other_release("pending").reaches(Phase::Healthy).await?;
     assert_eq!(busy.read(PENDING.1).as_deref(), Some("2"));
-
-    // A node runs its tasks in turn, so any that the operator had for it come before this one.
-    let mut known: BTreeSet<_> = stored.iter().map(SyncTask::id).collect();
-    for node in [IDLE, BUSY] {
-        let verify = fleet.submit(&fleet.verify_task(node, node)).await?;
-        known.insert(fleet.task_reaches(&verify, TaskPhase::Succeeded).await?.id());
-        let healthy = async || {
-            let plugins = fleet.node_status(node).await?.plugins;
-            let is_sound =
-                plugins.iter().all(|it| it.health == Health::Healthy && it.drift.is_none());
-            ensure!(is_sound && !plugins.is_empty(), "it has {plugins:?}");
-            Ok(())
-        };
-        fleet.until(&format!("{node} is healthy, and has repaired nothing"), healthy).await?;
-    }
-    let mut new = fleet.kubectl().list::<SyncTask>()?;
-    new.retain(|task| task.changes().is_some() && !known.contains(&task.id()));
-    assert_eq!(new, []);
-    Ok(())
+    no_change_is_made(fleet, &stored).await
 }
 
 /// With the same revisions, breakers and key, and with no audit record repeated.
@@ -203,18 +181,6 @@ fn assert_originals_are_back(node: &Node) {
         assert_eq!(node.read(path).as_deref(), Some(content));
     }
     assert!(!node.path("/opt").exists());
-}
-
-/// The inode and change time of everything beneath a path. Any write moves one of them.
-fn stamps(path: PathBuf) -> Result<BTreeMap<PathBuf, (u64, i64, i64)>> {
-    let (stat, mut all) = (path.symlink_metadata()?, BTreeMap::new());
-    if stat.is_dir() {
-        for entry in fs::read_dir(&path)? {
-            all.extend(stamps(entry?.path())?);
-        }
-    }
-    all.insert(path, (stat.ino(), stat.ctime(), stat.ctime_nsec()));
-    Ok(all)
 }
 
 #[tokio::test]

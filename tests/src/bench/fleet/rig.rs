@@ -17,7 +17,7 @@ use crate::control_plane::Audit;
 use crate::eventually::{Diagnose, eventually};
 use crate::local::{Cluster, Launch, PATIENCE, Server, Spec};
 use crate::loopback::Subnet;
-use crate::paths::scratch;
+use crate::paths::{chart, scratch};
 use crate::release::Release;
 
 const SIDECARS_STARTED_AT_ONCE: usize = 500;
@@ -53,7 +53,7 @@ impl Rig {
     /// Returns once every node is Online and knows its peers.
     pub async fn start(nodes: usize) -> Result<Self> {
         let dir = scratch("fleet")?.keep();
-        let cluster = Cluster::start_with(&dir, Subnet::random(), Audit::Off).await?;
+        let cluster = Cluster::start_with(&dir, Subnet::random(), Audit::Off, &chart()).await?;
         let admin = cluster.plane.kubectl().client().await?;
         let mut rig = Self {
             stored_by_the_chart: stored_bytes(cluster.plane.etcd_url()).await?,

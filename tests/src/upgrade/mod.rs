@@ -1,0 +1,122 @@
+//! `make upgrade`: takes a fleet from another version's programs and chart to today's, part by
+//! part, and checks each mix of the two on the way.
+
+mod fleet_works;
+pub mod untouched;
+
+use std::fs;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use refit_api::{Liveness, SyncTask};
+
+use self::fleet_works::{Plugin, all_hear_each_other, nothing_was_refused};
+use self::untouched::{no_change_is_made, stamps};
+use crate::control_plane::Audit;
+use crate::dist;
+use crate::local::{Cluster, Fleet, Launch};
+use crate::loopback::Subnet;
+use crate::paths::{product, scratch};
+
+const NODES: usize = 4;
+const HEARTBEATS: &str = "--heartbeat-interval=1s";
+
+enum Part {
+    Chart,
+    Operator,
+    Sidecars(Range<usize>),
+}
+
+/// What is upgraded at once, after a description of the mix that it leaves.
+type Step = (&'static str, &'static [Part]);
+
+const HALF: Part = Part::Sidecars(0..NODES / 2);
+const REST: Part = Part::Sidecars(NODES / 2..NODES);
+/// Helm changes the CRDs at once, and the Deployment and the DaemonSet then roll independently.
+const ORDERS: [&[Step]; 2] = [
+    &[
+        ("New operator, half of the sidecars new", &[Part::Chart, Part::Operator, HALF]),
+        ("New operator, all sidecars new", &[REST]),
+    ],
+    &[
+        ("Old operator, half of the sidecars new", &[Part::Chart, HALF]),
+        ("Old operator, all sidecars new", &[REST]),
+        ("New operator last", &[Part::Operator]),
+    ],
+];
+
+/// Upgrades from the version that `make dist` has put in `from`, once in each order.
+pub async fn run(from: &Path) -> Result<()> {
+    let old_chart = dist::chart_in(from)?;
+    let old_sidecar = from.join("refit-sidecar");
+    ensure!(
+        fs::read(&old_sidecar)? != fs::read(product("refit-sidecar")?)?,
+        "{} is today's sidecar, byte for byte; name the dist folder of another version",
+        old_sidecar.display()
+    );
+    for steps in ORDERS {
+        let dir = scratch("upgrade")?.keep();
+        let cluster = Cluster::start_with(&dir, Subnet::random(), Audit::Off, &old_chart).await?;
+        let mut fleet = Fleet::on(cluster, "upgrade").await?;
+        fleet.add_operator(&Launch::default().programs_in(from)).await?;
+        fleet.add_nodes(NODES, &Launch::flags(&[HEARTBEATS]).programs_in(from)).await?;
+        let mut plugin = Plugin::prepare(&fleet)?;
+        plugin.good_version_reaches_all(&fleet).await.context("before any upgrade")?;
+        println!("The old chart, operator and {NODES} sidecars have rolled out a plugin.");
+        for (mix, parts) in steps {
+            println!("{mix}:");
+            take_step(&mut fleet, &mut plugin, parts).await.context(*mix)?;
+        }
+        println!();
+    }
+    println!("The upgrade from {} holds in both orders.", from.display());
+    Ok(())
+}
+
+async fn take_step(fleet: &mut Fleet, plugin: &mut Plugin, parts: &[Part]) -> Result<()> {
+    let hosts = |fleet: &Fleet| -> Result<Vec<_>> {
+        fleet.nodes.iter().map(|node| stamps(node.root.clone())).collect()
+    };
+    let (files, tasks) = (hosts(fleet)?, fleet.kubectl().list::<SyncTask>()?);
+    let revision = fleet.revision().await?;
+    for part in parts {
+        upgrade(fleet, part).await?;
+    }
+    no_change_is_made(fleet, &tasks).await?;
+    ensure!(fleet.revision().await? == revision, "the same spec is no longer revision {revision}");
+    let now = hosts(fleet)?;
+    ensure!(now == files, "the hosts were written to: they had {files:?}, and have {now:?}");
+    println!("  No changing task was made, and no host file was rewritten.");
+
+    all_hear_each_other(fleet).await?;
+    println!("  Each sidecar hears every other.");
+    plugin.bad_versions_are_undone(fleet).await?;
+    println!("  Two bad versions opened the breaker and were undone, on the canary and on all.");
+    plugin.good_version_reaches_all(fleet).await?;
+    println!("  A good version reached every host.");
+    nothing_was_refused(fleet).await?;
+    println!("  There was no invalid receipt, security event or malformed packet.");
+    Ok(())
+}
+
+async fn upgrade(fleet: &mut Fleet, part: &Part) -> Result<()> {
+    match part {
+        Part::Chart => fleet.kubectl().install_chart(&[]),
+        // As in a Deployment, the new replica is ready before the old one stops.
+        Part::Operator => {
+            fleet.add_operator(&Launch::default()).await?;
+            fleet.operators[0].process.stop()
+        }
+        Part::Sidecars(range) => {
+            for index in range.clone() {
+                let name = fleet.nodes[index].name.clone();
+                fleet.nodes[index].sidecar.process.stop()?;
+                fleet.node_becomes(&name, Liveness::Left).await?;
+                fleet.replace_sidecar(&name, &Launch::flags(&[HEARTBEATS])).await?;
+                fleet.node_becomes(&name, Liveness::Online).await?;
+            }
+            Ok(())
+        }
+    }
+}
