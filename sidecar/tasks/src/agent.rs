@@ -284,7 +284,7 @@ impl Agent {
     fn run_tasks(&mut self, requests: &mut Vec<Request>) {
         loop {
             if matches!(self.slot, Slot::Free)
-                && let Some(dispatch) = self.inbox.take_unanswered()
+                && let Some(dispatch) = self.inbox.take_new()
             {
                 let retry = Retry::new(self.rng.fork());
                 self.slot = Slot::Running(Run::new(dispatch, retry, self.now).into());

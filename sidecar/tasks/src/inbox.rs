@@ -8,18 +8,18 @@ pub(crate) struct Inbox {
     /// `None` while the node has no NodeCapability, or none has been seen yet.
     spec: Option<NodeCapabilitySpec>,
     /// The dispatches that have been looked at. Any change to an entry rings again.
-    answered: Vec<Dispatch>,
+    taken: Vec<Dispatch>,
     bulletin: Option<Verified<Notice>>,
 }
 
 impl Inbox {
     pub(crate) fn observe(&mut self, spec: &NodeCapabilitySpec) {
-        self.answered.retain(|dispatch| spec.inbox.contains(dispatch));
+        self.taken.retain(|dispatch| spec.inbox.contains(dispatch));
         self.spec = Some(spec.clone());
     }
 
     pub(crate) fn clear(&mut self) {
-        self.answered.clear();
+        self.taken.clear();
         self.spec = None;
     }
 
@@ -37,9 +37,9 @@ impl Inbox {
 
     /// A deposed leader's dispatch is among these, since its task may have been claimed already,
     /// and no later leader dispatches a claimed task again.
-    pub(crate) fn take_unanswered(&mut self) -> Option<Dispatch> {
-        let dispatch = self.dispatches().find(|entry| !self.answered.contains(entry))?.clone();
-        self.answered.push(dispatch.clone());
+    pub(crate) fn take_new(&mut self) -> Option<Dispatch> {
+        let dispatch = self.dispatches().find(|entry| !self.taken.contains(entry))?.clone();
+        self.taken.push(dispatch.clone());
         Some(dispatch)
     }
 
