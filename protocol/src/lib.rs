@@ -8,8 +8,9 @@ mod id;
 mod key;
 mod node_key;
 mod seal;
-mod sharing;
 mod signed;
+mod statement;
+mod ticket;
 
 pub use authenticity::Authenticity;
 pub use bulletin::{Generations, Notice, StateDigest};
@@ -20,5 +21,6 @@ pub use key::{KeyError, OperatorKey, random};
 pub use node_key::{NodeKey, NodePublicKey, PairKey, TAG_LEN};
 pub use refit_api::{MAX_GENERATIONS, MAX_REVOKED};
 pub use seal::{SealError, seal};
-pub use sharing::{TicketError, verify_statement, verify_ticket};
 pub use signed::{BadSignature, Signable, Signature, Signed, Verified, VerifyingKey};
+pub use statement::verify_statement;
+pub use ticket::{TicketError, verify_ticket};

@@ -1,10 +1,10 @@
-//! Tickets for peers' artifacts, and statements that peers pass on.
+//! The operator's leave for a node to fetch artifacts from its peers.
 
 use jiff::Timestamp;
-use refit_api::{Digest, Flaw, Forwarded, NodeName, Statement, Ticket};
+use refit_api::{Digest, Ticket};
 use serde::Serialize;
 
-use crate::{NodeKey, NodePublicKey, OperatorKey, Signable, VerifyingKey, envelope::check};
+use crate::{NodePublicKey, OperatorKey, Signable, VerifyingKey, envelope::check};
 
 #[derive(Serialize)]
 struct Permit<'a>(&'a str, &'a [Digest], i64);
@@ -57,35 +57,10 @@ pub fn verify_ticket(
     }
 }
 
-#[derive(Serialize)]
-struct Word<'a>(&'a str, &'a str);
-
-impl Signable for Word<'_> {
-    const DOMAIN: &'static str = "refit.dev/statement/v1";
-}
-
-impl NodeKey {
-    pub fn sign_statement(&self, node: &NodeName, statement: &Statement) -> Forwarded {
-        let statement = serde_json::json!(statement).to_string();
-        let signature = self.sign(Word(node, &statement)).signature.to_string();
-        Forwarded { node: node.clone(), statement, signature }
-    }
-}
-
-/// `public_key` is that of the node that it claims to be from.
-pub fn verify_statement(forwarded: &Forwarded, public_key: &str) -> Result<Statement, Flaw> {
-    let key = public_key.parse::<NodePublicKey>().map_err(|_| Flaw::BadSignature)?;
-    check(
-        Word(&forwarded.node, &forwarded.statement),
-        &forwarded.signature,
-        &[key.verifying_key()],
-    )?;
-    serde_json::from_str(&forwarded.statement).map_err(|_| Flaw::BadHash)
-}
-
 #[cfg(test)]
 mod tests {
     use super::{TicketError::*, *};
+    use crate::NodeKey;
 
     #[test]
     fn a_ticket_is_good_for_one_node_and_its_digests_until_it_expires() {
@@ -108,21 +83,5 @@ mod tests {
         assert_eq!(verify(&ticket, node, &digest, expires_at), Err(Expired));
         let widened = Ticket { digests: vec![other.clone()], ..ticket.clone() };
         assert_eq!(verify(&widened, node, &other, now), Err(Forged));
-    }
-
-    #[test]
-    fn a_peer_cannot_change_a_statement_or_whose_it_is() {
-        let key = NodeKey::generate();
-        let statement = Statement::Receipt { task: "t".into(), status: Box::default() };
-        let (forwarded, public) =
-            (key.sign_statement(&"a".into(), &statement), key.public().to_string());
-        assert_eq!(verify_statement(&forwarded, &public), Ok(statement));
-        let reworded = Forwarded {
-            statement: forwarded.statement.replace("Pending", "Failed"),
-            ..forwarded.clone()
-        };
-        for changed in [reworded, Forwarded { node: "b".into(), ..forwarded }] {
-            assert_eq!(verify_statement(&changed, &public), Err(Flaw::BadSignature));
-        }
     }
 }
