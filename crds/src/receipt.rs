@@ -62,3 +62,33 @@ pub enum InventoryKind {
     Diff,
     Full,
 }
+
+/// Fits `lines` into a receipt. The last counts those that were left out, here or in an earlier cut.
+pub fn bound_changes(mut lines: impl Iterator<Item = String>) -> Vec<String> {
+    let count = |line: &str| line.strip_prefix("and ")?.strip_suffix(" more")?.parse().ok();
+    let mut changes: Vec<_> = lines.by_ref().take(MAX_CHANGES).collect();
+    let more: usize = lines.map(|line| count(&line).unwrap_or(1)).sum();
+    if let (1.., Some(last)) = (more, changes.last_mut()) {
+        *last = format!("and {} more", more + count(last).unwrap_or(1));
+    }
+    for line in &mut changes {
+        *line = line.replace(char::is_control, " ");
+        line.truncate(line.floor_char_boundary(MAX_CHANGE_LENGTH));
+    }
+    changes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_line_counts_what_did_not_fit() {
+        let lines = |count| bound_changes(std::iter::repeat_n("é".repeat(200), count));
+        assert_eq!(lines(MAX_CHANGES), vec!["é".repeat(128); MAX_CHANGES]);
+        let cut = lines(MAX_CHANGES + 1);
+        assert_eq!(cut[MAX_CHANGES - 1..], ["and 2 more"]);
+        let both = bound_changes([cut.clone(), cut].into_iter().flatten());
+        assert_eq!(both[MAX_CHANGES - 1..], ["and 35 more"]);
+    }
+}

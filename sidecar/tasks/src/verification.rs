@@ -1,6 +1,6 @@
 //! The result of a Verify task, from what the host found for each of its plugins.
 
-use refit_api::{Health, MAX_CHANGES, PluginName, Reason};
+use refit_api::{Health, PluginName, Reason, bound_changes};
 
 use crate::{Applied, Failure, OnHost};
 
@@ -15,9 +15,5 @@ pub(crate) fn judge(repairs: Vec<(PluginName, Applied)>, host: &OnHost) -> Appli
             return Err(fail(Reason::Unhealthy, cause.unwrap_or("its checks have not passed")));
         }
     }
-    if drifted.len() > MAX_CHANGES {
-        let left_out = drifted.drain(MAX_CHANGES - 1..).count();
-        drifted.push(format!("and {left_out} more"));
-    }
-    Ok(drifted)
+    Ok(bound_changes(drifted.into_iter()))
 }

@@ -1,6 +1,6 @@
 //! Pure: the list of changes for a receipt. It names things, and never their content.
 
-use refit_api::{Content, MAX_CHANGE_LENGTH, MAX_CHANGES};
+use refit_api::Content;
 
 use super::{
     effects::Effects,
@@ -41,28 +41,4 @@ pub(super) fn of_effects(
     lines.extend(dropped.map(|service| format!("- service {}", service.name)));
     lines.extend(effects.restart.iter().map(|unit| format!("~ unit {unit}")));
     lines
-}
-
-pub(super) fn bounded(mut lines: impl Iterator<Item = String>) -> Changes {
-    let mut changes: Changes = lines.by_ref().take(MAX_CHANGES).collect();
-    if let (more @ 1.., Some(last)) = (lines.count(), changes.last_mut()) {
-        *last = format!("and {} more", more + 1);
-    }
-    for line in &mut changes {
-        *line = line.replace(char::is_control, " ");
-        line.truncate(line.floor_char_boundary(MAX_CHANGE_LENGTH));
-    }
-    changes
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_last_line_counts_what_did_not_fit() {
-        let lines = |count| bounded(std::iter::repeat_n("é".repeat(200), count));
-        assert_eq!(lines(MAX_CHANGES), vec!["é".repeat(128); MAX_CHANGES]);
-        assert_eq!(lines(MAX_CHANGES + 1)[MAX_CHANGES - 1..], ["and 2 more"]);
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use refit_api::{Disruption, PluginName, Reason};
+use refit_api::{Disruption, PluginName, Reason, bound_changes};
 
 use super::{
     Changes, Effects, HeldKeys, HeldSysctls, Motive, changes,
@@ -72,7 +72,7 @@ pub(crate) fn differences(
         decide(site, plugin, Some(revision), Motive::Repair, Disruption::None)?;
     let has_services = !revision.manifest.chosen().services.is_empty();
     Ok(Differences {
-        drifted: changes::bounded(changes::of_steps(&plan.steps)),
+        drifted: bound_changes(changes::of_steps(&plan.steps)),
         disturbs: effects.runs_hooks
             || !effects.restart.is_empty()
             || (effects.restarts_own && has_services),
@@ -141,7 +141,7 @@ pub(super) fn decide(
         .iter()
         .map(|(path, _)| format!("~ {path}: it cannot be parsed, so its keys are left"));
     let lines = left.chain(changes::of_effects(old, new, &effects));
-    let changes = changes::bounded(lines.chain(changes::of_steps(&plan.steps)));
+    let changes = bound_changes(lines.chain(changes::of_steps(&plan.steps)));
     let obstacle = broken.into_iter().next().map(|(_, failure)| failure);
     let replacements = revision.map(|it| replacements(it, &situation, &plan)).unwrap_or_default();
     Ok(Decision { before, plan, derived, replacements, edits, sysctls, effects, changes, obstacle })

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, io};
 
-use refit_api::PluginName;
+use refit_api::{PluginName, bound_changes};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Changes, Effects, Motive, changes,
+    Changes, Effects, Motive,
     step::{Spares, Step, Supplies},
     sysctl::{self, Readbacks, SysctlStep},
 };
@@ -70,7 +70,7 @@ impl Journal {
         let refused = self.sysctls().filter(|step| step.was_refused(root));
         let refused =
             refused.map(|it| format!("~ sysctl {}: the kernel refuses its old value", it.name));
-        changes::bounded(refused.chain(self.changes.iter().cloned()))
+        bound_changes(refused.chain(self.changes.iter().cloned()))
     }
 
     /// The sysctls whose old values the kernel has refused, once the change is undone.
