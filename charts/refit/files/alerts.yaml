@@ -64,8 +64,10 @@ groups:
         annotations:
           summary: "Inventory syncs have kept failing for an hour."
       - alert: RefitAPIErrors
+        # A disruption budget refuses an eviction with 429, which is no fault of the API server.
         expr: |-
-          sum(rate(refit_api_requests_total{code=~"none|401|403|429|5.."}[5m]))
+          sum(rate(refit_api_requests_total{code=~"none|401|403|429|5.."}[5m])
+            unless refit_api_requests_total{method="POST", code="429"})
           / sum(rate(refit_api_requests_total[5m])) > 0.2
         for: 15m
         labels: {severity: warning}

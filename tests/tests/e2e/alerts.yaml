@@ -146,11 +146,12 @@ tests:
             exp_annotations:
               summary: Inventory syncs have kept failing for an hour.
 
-  - name: conflicts are normal and throttling is not
+  - name: conflicts and refused evictions are normal and throttling is not
     interval: 1m
     input_series:
-      - {series: 'refit_api_requests_total{code="409"}', values: 0+60x60}
-      - {series: 'refit_api_requests_total{code="429"}', values: 0x20 60+60x40}
+      - {series: 'refit_api_requests_total{method="PATCH", code="409"}', values: 0+30x60}
+      - {series: 'refit_api_requests_total{method="POST", code="429"}', values: 0+30x60}
+      - {series: 'refit_api_requests_total{method="PATCH", code="429"}', values: 0x20 60+60x40}
     alert_rule_test:
       - {alertname: RefitAPIErrors, eval_time: 20m}
       - alertname: RefitAPIErrors
