@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use kube::Resource;
-use refit_api::{Arch, Digest, PluginRelease, names_an_archive};
+use refit_api::{Arch, Digest, PluginRelease, PluginReleaseSpec, Sources, names_an_archive};
 use regex::Regex;
 use reqwest::Url;
 use serde::Serialize;
@@ -102,6 +102,9 @@ impl Draft {
         if let Some(problem) = Schema::of_release().admit(&mut manifest.clone())?.first() {
             bail!("the manifest would be refused: {problem}");
         }
+        PluginReleaseSpec::parse(&manifest["spec"])?
+            .resolve(&Sources::default())
+            .context("the release would be Invalid")?;
         Ok(Self { manifest, text })
     }
 }
@@ -194,8 +197,11 @@ mod tests {
 
     #[test]
     fn what_cannot_be_guessed_is_asked_for() {
-        let refusal = |url, members| draft(url, members).err().unwrap().to_string();
+        let refusal = |url, members| format!("{:#}", draft(url, members).err().unwrap());
         assert!(refusal("https://example.com/latest/tool", None).contains("--version"));
+        assert!(
+            refusal("https://example.com/a-1.0.gz", None).contains("only a tar is decompressed")
+        );
         let documents = [("a", 0o644), ("b", 0o644)];
         assert!(refusal("https://example.com/a-1.0.zip", Some(&documents)).contains("only: a, b"));
     }

@@ -18,6 +18,7 @@ const ARCHIVE_ENDINGS: [&str; 11] = [
     ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz", ".tar.zst", ".tzst",
     ".zip",
 ];
+const COMPRESSED_ENDINGS: [&str; 4] = [".gz", ".bz2", ".xz", ".zst"];
 
 /// The ConfigMaps and Secrets of Refit's namespace, by name.
 #[derive(Clone, Default)]
@@ -76,11 +77,11 @@ impl Resolver<'_> {
     fn content(&mut self, spec: &PluginReleaseSpec) -> Result<Content, InvalidSpec> {
         let mut artifacts = Vec::new();
         for (i, artifact) in spec.artifacts.iter().enumerate() {
+            let invalid = |cause| InvalidSpec::new(format!("artifacts[{i}]"), cause);
             for source in &artifact.sources {
-                self.add_source(artifact, source)
-                    .map_err(|cause| InvalidSpec::new(format!("artifacts[{i}]"), cause))?;
+                self.add_source(artifact, source).map_err(invalid)?;
             }
-            artifacts.push(pin(spec, artifact));
+            artifacts.push(pin(spec, artifact).map_err(invalid)?);
         }
         artifacts.sort_by(|a, b| a.name.cmp(&b.name));
 
@@ -239,24 +240,41 @@ fn signature(artifact: &Artifact, source: &Source) -> Result<Option<SignatureSou
     Ok(Some(SignatureSource { public_key: signer.public_key.clone(), inline, urls }))
 }
 
-fn pin(spec: &PluginReleaseSpec, artifact: &Artifact) -> PinnedArtifact {
-    let mut urls = artifact.sources.iter().flat_map(|source| &source.urls);
-    let is_archive = spec.reaches_into(artifact) || urls.any(|url| names_an_archive(url));
+fn pin(spec: &PluginReleaseSpec, artifact: &Artifact) -> Result<PinnedArtifact, String> {
     let sources = artifact.sources.iter();
     let mut builds: Vec<_> =
         sources.map(|it| Build { arch: it.arch, digest: it.digest.clone() }).collect();
     builds.sort();
-    PinnedArtifact {
+    Ok(PinnedArtifact {
         name: artifact.name.clone(),
-        format: artifact.format.unwrap_or(if is_archive { Format::Archive } else { Format::Raw }),
+        format: artifact.format.map_or_else(|| implied_format(spec, artifact), Ok)?,
         strip_components: artifact.strip_components,
         builds,
+    })
+}
+
+/// Whoever names `tool.gz` may expect the program, and would get its compressed bytes.
+fn implied_format(spec: &PluginReleaseSpec, artifact: &Artifact) -> Result<Format, String> {
+    let mut urls = artifact.sources.iter().flat_map(|source| &source.urls);
+    if spec.reaches_into(artifact) || urls.clone().any(|url| names_an_archive(url)) {
+        return Ok(Format::Archive);
+    }
+    match urls.find_map(|url| ending_among(&COMPRESSED_ENDINGS, url)) {
+        None => Ok(Format::Raw),
+        Some(ending) => Err(format!(
+            "its URL ends in {ending}, and only a tar is decompressed; set format: archive if it \
+             holds one, or format: raw to install it still compressed"
+        )),
     }
 }
 
 pub fn names_an_archive(url: &str) -> bool {
+    ending_among(&ARCHIVE_ENDINGS, url).is_some()
+}
+
+fn ending_among(endings: &[&'static str], url: &str) -> Option<&'static str> {
     let path = url.trim().split(['?', '#']).next().unwrap_or_default().to_ascii_lowercase();
-    ARCHIVE_ENDINGS.iter().any(|ending| path.ends_with(ending))
+    endings.iter().copied().find(|ending| path.ends_with(ending))
 }
 
 fn relative(path: &str) -> String {
@@ -311,6 +329,20 @@ mod tests {
         assert!(!public.contains("hunter2") && !public.contains(Digest::sha256(b"hunter2").hex()));
         let missing = resolve(&spec, &secret(&[("other", "")])).unwrap_err().to_string();
         assert_eq!(missing, "spec.files[0].from: Secret s has no key k, only: other");
+    }
+
+    #[test]
+    fn a_compressed_file_that_may_be_no_tar_needs_its_format() {
+        let mut spec = edited("/files", json!([{"path": "/a", "from": {"artifact": "bundle"}}]));
+        let format = |spec: &Value| {
+            resolve(spec, &Sources::default()).map(|it| it.content.artifacts[0].format)
+        };
+        assert_eq!(format(&spec).unwrap(), Format::Archive);
+        spec["artifacts"][0]["sources"][0]["urls"] = json!(["https://example.com/a.GZ?b"]);
+        let refusal = format(&spec).unwrap_err().to_string();
+        assert!(refusal.starts_with("spec.artifacts[0]: its URL ends in .gz"), "{refusal}");
+        spec["artifacts"][0]["format"] = json!("raw");
+        assert_eq!(format(&spec).unwrap(), Format::Raw);
     }
 
     #[test]
