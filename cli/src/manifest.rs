@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use kube::Resource;
 use refit_api::{NodeCapability, PluginRelease, SyncTask};
+use regex::bytes::Regex;
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Error, budget::BudgetBreach};
 
@@ -91,6 +92,8 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn parse(bytes: &[u8], file: &str) -> Result<Vec<Value>> {
+    // Files that were joined each keep their byte-order mark.
+    let bytes = &Regex::new(r"(?m)^(---.*\n)\u{feff}")?.replace_all(bytes, b"$1");
     let documents = documents(bytes, DuplicateKeyPolicy::Error).or_else(|error| {
         let Some(Error::DuplicateMappingKey { location, .. }) = error.downcast_ref() else {
             return Err(error);
@@ -203,6 +206,7 @@ mod tests {
         for saved in [
             TYPED.replace('\n', "\r\n").into_bytes(),
             format!("\u{feff}---\n# none\n---\n{TYPED}---\n").into_bytes(),
+            format!("\u{feff}# none\r\n---\r\n\u{feff}{TYPED}").into_bytes(),
             utf16,
             json!({"kind": "List", "items": [object()]}).to_string().into_bytes(),
             "apiVersion: v1\nkind: A\nspec: {<<: &a {mode: 420, flag: yes}, size: 1, size: 2}"

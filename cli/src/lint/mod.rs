@@ -15,6 +15,9 @@ use crate::{
     text::{Line, Page, Tone, count},
 };
 
+/// The API server's limit, within which a plain `kubectl apply` keeps a copy of the manifest.
+const MAX_ANNOTATIONS: usize = 256 << 10;
+
 #[derive(Serialize)]
 pub(crate) struct Lint {
     items: Vec<Checked>,
@@ -47,7 +50,10 @@ pub(crate) fn run(documents: &[Document]) -> Result<Lint> {
         if !refusals.is_empty() {
             return Ok(Checked { file, name, refusals, invalid: None, notes: Vec::new() });
         }
-        let (sources, notes) = stand_ins(&object["spec"], documents);
+        let (sources, mut notes) = stand_ins(&object["spec"], documents);
+        if document.object.to_string().len() > MAX_ANNOTATIONS {
+            notes.push("it is over 256 KiB, so it needs kubectl apply --server-side".into());
+        }
         let resolved =
             PluginReleaseSpec::parse(&object["spec"]).and_then(|it| it.resolve(&sources));
         let invalid = resolved.err().map(|it| it.to_string());
@@ -155,6 +161,14 @@ pub(crate) mod tests {
                 "spec.version: must be text, and YAML reads it as 1.1; put it in quotes",
             ),
             (format!("{{{file}}}"), "spec.version: is required"),
+            (
+                format!("{{version: a, {file}, health: {{timeout: 90}}}}"),
+                "spec.health.timeout: must be a duration",
+            ),
+            (
+                format!("{{version: a, files: [{{path: /a, content: {}}}]}}", "a".repeat(300_000)),
+                "is valid\n  note: it is over 256 KiB",
+            ),
             (format!("{{version: '', {file}}}"), "spec.version: takes at least 1 characters"),
             (
                 format!("{{version: a, {file}, rollOut: {{}}}}"),

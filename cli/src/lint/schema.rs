@@ -103,7 +103,13 @@ impl Walk<'_> {
     fn visit(&mut self, schema: &Value, value: &mut Value, path: &str) -> Result<()> {
         let earlier = self.problems.len();
         if let Some(cause) = wrong_type(schema, value).or(out_of_bounds(schema, value)?) {
-            self.refuse(path, cause);
+            // Quotes would not help a number that is no duration either.
+            if value.is_number() && schema["type"] == "string" {
+                self.visit(schema, &mut value.to_string().into(), path)?;
+            }
+            if self.problems.len() == earlier {
+                self.refuse(path, cause);
+            }
             return Ok(());
         }
         match value {

@@ -209,7 +209,7 @@ fn read(root: &Root, path: &str) -> io::Result<Option<String>> {
     let mut bytes = Vec::new();
     root.open_file(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > MAX_BYTES {
-        return Err(unfit("it is too large to edit"));
+        return Err(unfit("it is too large to edit: the limit is 1 MiB"));
     }
     String::from_utf8(bytes).map(Some).map_err(|_| unfit("it is not UTF-8 text"))
 }
