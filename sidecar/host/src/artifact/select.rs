@@ -37,7 +37,7 @@ impl Selection<'_> {
     /// Of two wishes for one path the later counts, and so a nested one overrides its folder's.
     pub(super) fn place(&self, listing: &Listing) -> Result<BTreeMap<String, Item<Data>>, Failure> {
         let mut placed = BTreeMap::new();
-        let mut links = Vec::new();
+        let (mut links, mut taken) = (Vec::new(), 0);
         for wish in &self.wishes {
             for top in self.tops(listing, wish)? {
                 for (path, member) in path::subtree(&listing.members, &top) {
@@ -47,8 +47,10 @@ impl Selection<'_> {
                         links.push((&path[1..], target, destination.clone(), wish.destination));
                     }
                     placed.insert(destination, wish.adapt(rest, &member.item)?);
+                    taken += 1;
                 }
-                if placed.len() > limits::ENTRIES {
+                // Folders that are merged can cost far more than they place.
+                if taken > limits::ENTRIES {
                     return Err(Failure::bad_artifact(format!(
                         "the release takes more than the limit of {} entries from it; link to one copy",
                         limits::ENTRIES
@@ -190,6 +192,14 @@ mod tests {
         let entries = ["d/v1", "d/soft -> v1", "hard = d/v1"];
         let placed = place(&entries, 0, &[("/d/soft", "/a"), ("/hard", "/b"), ("/d", "/c")]);
         assert_eq!(placed.unwrap(), "/a:0 /b:0 /c/soft->v1 /c/v1:0");
+    }
+
+    #[test]
+    fn entries_count_towards_the_limit_each_time_that_they_are_taken() {
+        let names: Vec<_> = (0..1000).map(|number| number.to_string()).collect();
+        let entries: Vec<_> = names.iter().map(String::as_str).collect();
+        let failure = place(&entries, 0, &[("", "/x"); 201]).unwrap_err();
+        assert!(failure.message.contains("limit of 200000 entries"), "{failure}");
     }
 
     #[test]
