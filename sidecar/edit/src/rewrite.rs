@@ -279,3 +279,19 @@ fn splice_if_it_means(document: &mut Document, splices: Vec<Splice>, intended: &
     let spliced = document.spliced(splices).ok().filter(|new| new.meaning == *intended);
     spliced.map(|new| *document = new).is_some()
 }
+
+#[cfg(test)]
+mod tests {
+    use refit_api::EditFormat::Toml;
+
+    use super::*;
+
+    #[test]
+    fn plain_keys_go_back_in_one_step_and_the_last_is_left() {
+        let parse = |text| Document::parse(Toml, Some(text)).unwrap();
+        let mut document = parse("a = 2 # one\nb = 2\nc = 2\n");
+        let paths = ["a", "b", "c"].map(|key| vec![Step::Key(key.into())]);
+        restore_together(&mut document, &paths, &parse("a = 0x1 # one\n"));
+        assert_eq!(document.text(), "a = 0x1 # one\nc = 2\n");
+    }
+}

@@ -79,7 +79,7 @@ fn a_header_that_was_written_for_a_key_goes_with_it() {
 }
 
 #[test]
-fn many_keys_go_back_at_once_in_their_old_spelling() {
+fn many_keys_go_back_in_their_old_spelling() {
     for (format, text) in [
         (Toml, "a = 0x1 # one\nb = 'b'\n"),
         (Yaml, "a: 0x1 # one\nb:\n"),

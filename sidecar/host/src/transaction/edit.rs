@@ -202,14 +202,14 @@ fn digest(text: &Option<String>) -> Option<Digest> {
 /// `None` if there is no file, and `InvalidData` if what is there cannot be edited.
 fn read(root: &Root, path: &str) -> io::Result<Option<String>> {
     let Some(stat) = root.stat(path)? else { return Ok(None) };
-    let unfit = |cause| root.blame(path, io::Error::new(ErrorKind::InvalidData, cause));
+    let unfit = |cause: &str| root.blame(path, io::Error::new(ErrorKind::InvalidData, cause));
     if file_type(&stat) != FileType::RegularFile {
         return Err(unfit("it is not a regular file"));
     }
     let mut bytes = Vec::new();
     root.open_file(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > MAX_BYTES {
-        return Err(unfit("it is too large to edit: the limit is 1 MiB"));
+        return Err(unfit(&EditError::TooLarge.to_string()));
     }
     String::from_utf8(bytes).map(Some).map_err(|_| unfit("it is not UTF-8 text"))
 }
