@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode};
 use parking_lot::Mutex;
-use refit_api::{OPERATOR_SECRET, Phase, TaskPhase};
+use refit_api::{NodeCapability, OPERATOR_SECRET, Phase, TaskPhase};
 use refit_testbed::local::{Fleet, Launch, Spec};
 use refit_testbed::process::Process;
 use refit_testbed::proxy::{Call, Proxy, Verdict};
@@ -107,6 +107,12 @@ async fn an_operator_that_sees_half_of_a_list_changes_nothing() -> Result<()> {
     fleet.add_nodes(3, &Launch::default()).await?;
     fleet.roll_out(&Spec::version("1")).await?;
 
+    let inboxes = |fleet: &Fleet| -> Result<Vec<_>> {
+        let records = fleet.kubectl().list::<NodeCapability>()?;
+        Ok(records.into_iter().flat_map(|it| it.spec.inbox).map(|it| it.task).collect())
+    };
+    let before = inboxes(&fleet)?;
+
     for kind in ["/nodes", "/nodecapabilities", "/synctasks"] {
         fleet.operators[0].process.kill();
         let calls = Arc::<Mutex<Vec<Call>>>::default();
@@ -126,8 +132,10 @@ async fn an_operator_that_sees_half_of_a_list_changes_nothing() -> Result<()> {
         // The Lease and the epoch's Secret belong to the election, which needs no list.
         writes.retain(|it| !it.path.contains("/leases") && !it.path.ends_with(OPERATOR_SECRET));
         // Only finished tasks come in pages. A term begins without them, and issues its bulletin.
-        writes.retain(|it| kind != "/synctasks" || !it.path.contains("/nodecapabilities/"));
+        let is_update = |it: &Call| it.method == Method::PATCH && it.path.contains("/nodecap");
+        writes.retain(|it| kind != "/synctasks" || !is_update(it));
         assert!(writes.is_empty(), "{kind}: {writes:?}");
+        assert_eq!(inboxes(&fleet)?, before);
     }
 
     proxy.set_rule(|_| Verdict::Forward);

@@ -8,14 +8,14 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
-use refit_api::{
-    InventoryAnswer, InventoryKind, NodeCapability, Operation, SyncTask, SyncTaskSpec,
-};
+use refit_api::{InventoryAnswer, InventoryKind, Operation, SyncTask, SyncTaskSpec};
 use refit_inventory::{Inventory, Snapshot};
 use refit_testbed::kubectl::NAMESPACE;
-use refit_testbed::local::{Fleet, Launch, Node, Spec};
+use refit_testbed::local::{Fleet, Launch, Node, PATIENCE, Spec};
 use refit_testbed::proxy::{Proxy, Verdict};
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 /// From `dpkg-query` on a Debian machine: name, architecture, version and source.
 const PACKAGES: &str = include_str!("debian-packages.tsv");
@@ -230,12 +230,16 @@ async fn a_concurrent_write_to_the_snapshot_is_counted_refetched_and_never_overw
         Ok(())
     };
     fleet.until("a sync has failed", has_failed).await?;
+    let (called, mut calls) = mpsc::unbounded_channel();
+    let name = theirs.name_any();
+    proxy.set_rule(move |call| {
+        if call.path.ends_with(&name) {
+            called.send(call.method.clone()).ok();
+        }
+        Verdict::Forward
+    });
     fleet.delete_node(node).await?;
-    let is_forgotten = async || {
-        ensure!(fleet.api::<NodeCapability>().get_opt(node).await?.is_none(), "it is there");
-        Ok(())
-    };
-    fleet.until("the node's record is deleted", is_forgotten).await?;
+    assert_eq!(timeout(PATIENCE, calls.recv()).await?, Some(Method::GET));
     assert_eq!(maps(&fleet).get(&theirs.name_any()).await?, theirs);
     Ok(())
 }

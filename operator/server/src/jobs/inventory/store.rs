@@ -112,7 +112,11 @@ impl Store {
 
     pub(super) async fn delete(&self, node: &NodeName) -> anyhow::Result<()> {
         let name = Snapshot::name(node);
-        if !self.api.get_metadata_opt(&name).await?.as_ref().is_some_and(is_snapshot) {
+        let is_ours = match self.api.get_metadata(&name).await {
+            Err(error) if is_gone(&error, &name) => false,
+            answer => is_snapshot(&answer?),
+        };
+        if !is_ours {
             return Ok(());
         }
         anyhow::ensure!(self.fence.is_open(), "the Lease has run out");
