@@ -128,7 +128,7 @@ async fn what_is_ambiguous_or_mistyped_is_refused_both_ways_with_its_field_and_c
         (with("by-hand", "true"), unquoted("spec.nodeSelector.matchLabels.typed")),
         (mode("644"), decimal),
         (mode("400"), decimal),
-        (with("1m30s", "90"), unquoted("spec.health.timeout")),
+        (with("1m30s", "90"), ("spec.health.timeout", "of type string", "must be a duration")),
         (with("1m30s", "1 minute"), both("spec.health.timeout", "must be a duration")),
         (with("{typed: by-hand}", ""), both("spec.nodeSelector", "needs matchLabels")),
         (with("/b,", "/a,"), ("spec.files[2]", "Duplicate value", "has the same path")),

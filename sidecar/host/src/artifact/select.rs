@@ -196,9 +196,9 @@ mod tests {
 
     #[test]
     fn entries_count_towards_the_limit_each_time_that_they_are_taken() {
-        let names: Vec<_> = (0..1000).map(|number| number.to_string()).collect();
+        let names: Vec<_> = (0..100).map(|number| number.to_string()).collect();
         let entries: Vec<_> = names.iter().map(String::as_str).collect();
-        let failure = place(&entries, 0, &[("", "/x"); 201]).unwrap_err();
+        let failure = place(&entries, 0, &[("", "/x"); 2001]).unwrap_err();
         assert!(failure.message.contains("limit of 200000 entries"), "{failure}");
     }
 
