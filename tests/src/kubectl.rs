@@ -39,11 +39,22 @@ impl Kubectl {
 
     /// A client for the same user, in the calling runtime and its network namespace.
     pub async fn client(&self) -> Result<Client> {
+        Ok(self.config().await?.try_into()?)
+    }
+
+    /// One that retries nothing. A starting API server tells the other to stay away for seconds.
+    pub async fn prompt_client(&self) -> Result<Client> {
+        let mut config = self.config().await?;
+        config.default_retry = false;
+        Ok(config.try_into()?)
+    }
+
+    async fn config(&self) -> Result<Config> {
         let file = Kubeconfig::read_from(&self.kubeconfig)?;
         let mut config = Config::from_custom_kubeconfig(file, &Default::default()).await?;
         config.proxy_url = None;
         config.default_namespace = NAMESPACE.to_owned();
-        Ok(config.try_into()?)
+        Ok(config)
     }
 
     /// Runs kubectl and returns what it printed.

@@ -72,12 +72,14 @@ impl Fleet {
     /// An empty fleet on any cluster.
     pub async fn on(cluster: impl Into<Arc<Cluster>>, name: &str) -> Result<Self> {
         let cluster = cluster.into();
-        let client = cluster.plane.kubectl().client().await?;
+        let kubectl = cluster.plane.kubectl();
+        // A whole task can come and go while a watch stays away.
+        let (client, watching) = (kubectl.client().await?, kubectl.prompt_client().await?);
         Ok(Self {
             name: name.to_owned(),
             nodes: Vec::new(),
             operators: Vec::new(),
-            recorder: Recorder::start(Api::all(client.clone()), name).await?,
+            recorder: Recorder::start(Api::all(watching), name).await?,
             nodes_made: 0,
             client,
             cluster,
