@@ -1,16 +1,14 @@
-//! `promote`, `abort`, `retry`, `pause` and `resume`. Each sets one annotation, which no manifest
-//! has, so no GitOps tool takes it back.
+//! `promote`, `abort`, `rollback`, `retry`, `pause` and `resume`. Each sets one annotation, which
+//! no manifest has, so no GitOps tool takes it back. It then reports what the operator made of it.
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use kube::{
     ResourceExt,
     api::{DynamicObject, Patch},
 };
-use refit_api::{
-    Controls, HoldReason, PAUSED_ANNOTATION, Phase, PluginReleaseStatus, RevisionName,
-};
+use refit_api::{Control, Controls, PAUSED_ANNOTATION, PluginReleaseStatus, RevisionName, Verdict};
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -21,8 +19,8 @@ use crate::{
     text::Page,
 };
 
-/// How long the operator may take to report on an edit, or a control to get a word in.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long the operator may take to answer. A new spec can itself wait ten seconds.
+const PATIENCE: Duration = Duration::from_secs(15);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
@@ -34,11 +32,13 @@ pub(crate) struct Target {
     revision: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Control {
-    Promote,
-    Abort,
-    Retry,
+#[derive(clap::Args)]
+pub(crate) struct Rollback {
+    #[command(flatten)]
+    pub(crate) target: Target,
+    /// The version or revision to return to, in place of the last good one
+    #[arg(long, value_name = "VERSION")]
+    pub(crate) to: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -52,86 +52,83 @@ impl Report for Done {
     }
 }
 
-impl Control {
-    fn annotation(self) -> &'static str {
-        match self {
-            Self::Promote => Controls::PROMOTE,
-            Self::Abort => Controls::ABORT,
-            Self::Retry => Controls::RETRY,
-        }
-    }
-
-    fn effect(self, revision: &RevisionName, status: &PluginReleaseStatus) -> String {
-        match self {
-            Self::Promote => format!("approved {revision}"),
-            Self::Abort if status.breaker.is_open() => format!("{revision} was stopped already"),
-            Self::Abort => format!("aborted {revision}"),
-            Self::Retry => format!("retrying {revision}"),
-        }
-    }
-}
-
 /// Acts on the revision, and approves the step, that it first saw, and never a later one.
-pub(crate) async fn give(cluster: &Cluster, control: Control, target: &Target) -> Result<Done> {
+pub(crate) async fn give(
+    cluster: &Cluster,
+    control: Control,
+    target: &Target,
+    to: Option<&str>,
+) -> Result<Done> {
     let (name, deadline) = (&target.name, Instant::now() + PATIENCE);
     let (mut meant_revision, mut meant_step) = (target.revision.clone(), None);
-    loop {
-        let (release, status) = observed(cluster, name, deadline).await?;
-        let revision = match (&status.revision, status.phase) {
-            (_, Some(phase @ (Phase::Invalid | Phase::Removing))) => {
-                bail!("{name} is {phase}; see: kubectl refit status {name}")
-            }
-            (None, _) => bail!("{name} has no revision yet"),
-            (Some(revision), _) => revision,
-        };
+    let value = loop {
+        let (release, status) =
+            observed(cluster, name, deadline).await.context("nothing was done")?;
+        let revision =
+            status.revision.as_ref().with_context(|| format!("{name} has no revision yet"))?;
         let meant = meant_revision.get_or_insert_with(|| revision.to_string());
         ensure!(**revision == **meant, "{name} is on {revision}, not {meant}; nothing was done");
         let is_same_step = *meant_step.get_or_insert(status.step) == status.step;
         ensure!(is_same_step || control != Control::Promote, "{name} has gone on to another step");
-        let is_moot =
-            control == Control::Promote && !awaits_approval(cluster, name, &status).await?;
-        ensure!(!is_moot, "{revision} waits for no approval");
-        let message = control.effect(revision, &status);
 
+        let subject = match to {
+            Some(to) => format!("{revision}:{}", good_revision(name, &status, to)?),
+            None => revision.to_string(),
+        };
         let used = release.annotations().get(control.annotation());
+        let value = Controls::next_value(used.map(String::as_str), &subject);
         let patch = Patch::Merge(json!({"metadata": {
             "resourceVersion": release.resource_version(),
-            "annotations": {control.annotation(): Controls::next_value(used.map(String::as_str), revision)},
+            "annotations": {control.annotation(): value},
         }}));
         match cluster.releases().patch(name, &write_params(), &patch).await {
             Err(kube::Error::Api(status)) if status.is_conflict() && Instant::now() < deadline => {}
-            answer => return answer.map(|_| Done { message }).map_err(refusal),
+            answer => break answer.map(|_| value).map_err(refusal)?,
+        }
+    };
+    let (_, status) = answered(cluster, name, control.annotation()).await?;
+    match status.controls.into_iter().find(|it| it.control == control && it.value == value) {
+        Some(result) if result.accepted => Ok(Done { message: result.message.to_string() }),
+        Some(result) => bail!("{}", result.message),
+        None => bail!("the operator gave no answer; see: kubectl refit status {name}"),
+    }
+}
+
+/// The last good revision with this version or name.
+fn good_revision<'a>(
+    name: &str,
+    status: &'a PluginReleaseStatus,
+    wanted: &str,
+) -> Result<&'a RevisionName> {
+    let named = status.history.iter().filter(|it| it.version == wanted || *it.revision == *wanted);
+    let is_current = |revision| status.revision.as_ref() == Some(revision);
+    let best = named.max_by_key(|it| (!is_current(&it.revision), it.verdict == Verdict::Stable));
+    let see = format!("see: kubectl refit history {name}");
+    match best {
+        None => bail!("{name} has no version {wanted} in its history; {see}"),
+        Some(it) if is_current(&it.revision) && status.breaker.is_open() => {
+            bail!(
+                "{wanted} is what the spec asks for; to go on with it, run: kubectl refit retry {name}"
+            )
+        }
+        Some(it) if is_current(&it.revision) => bail!("{wanted} is the current version; {see}"),
+        Some(it) if it.verdict == Verdict::Stable => Ok(&it.revision),
+        Some(it) => {
+            bail!("{wanted} is {}, and only a Stable revision is gone back to; {see}", it.verdict)
         }
     }
 }
 
-async fn awaits_approval(
-    cluster: &Cluster,
-    name: &str,
+/// Whether the status describes the spec, and has taken in the controls.
+pub(crate) fn is_up_to_date(
+    metadata: &kube::api::ObjectMeta,
     status: &PluginReleaseStatus,
-) -> Result<bool> {
-    Ok(match status.hold.as_ref().map(|hold| hold.reason) {
-        // Only the gravest hold is reported, and an approval may wait behind it.
-        Some(reason) if reason < HoldReason::Approval => {
-            cluster.view().await?.explain_in_full(name)?.1.awaits_approval
-        }
-        reason => reason == Some(HoldReason::Approval),
-    })
+) -> bool {
+    let given = metadata.annotations.as_ref().map(Controls::from_annotations).unwrap_or_default();
+    metadata.generation == Some(status.observed_generation)
+        && status.ledger.as_ref().is_none_or(|ledger| ledger.controls == given)
 }
 
-/// The operator's advice needs only kubectl. Whoever reads it here has the shorter way.
-pub(crate) fn in_own_terms(advice: &str) -> String {
-    let shortened = || {
-        let (before, command) = advice.split_once("kubectl annotate --overwrite pluginrelease ")?;
-        let (name, annotation) = command.split_once(" refit.dev/")?;
-        let (verb, value) = annotation.split_once('=')?;
-        let after = value.trim_start_matches(|c: char| !c.is_whitespace());
-        Some(format!("{before}kubectl refit {verb} {name}{after}"))
-    };
-    shortened().unwrap_or_else(|| advice.into())
-}
-
-/// The release, once its status describes its spec and has taken in the earlier controls.
 async fn observed(
     cluster: &Cluster,
     name: &str,
@@ -139,11 +136,7 @@ async fn observed(
 ) -> Result<(DynamicObject, PluginReleaseStatus)> {
     loop {
         let (release, status) = cluster.release(name).await?;
-        let given = Controls::from_annotations(release.annotations());
-        let is_frozen = matches!(status.phase, Some(Phase::Invalid | Phase::Removing));
-        if release.metadata.generation == Some(status.observed_generation)
-            && (is_frozen || status.ledger.as_ref().is_none_or(|ledger| ledger.controls == given))
-        {
+        if is_up_to_date(&release.metadata, &status) {
             return Ok((release, status));
         }
         ensure!(
@@ -152,6 +145,16 @@ async fn observed(
         );
         sleep(LOOK_AGAIN_AFTER).await;
     }
+}
+
+/// The release, once the operator has taken in an annotation that was just changed.
+async fn answered(
+    cluster: &Cluster,
+    name: &str,
+    annotation: &str,
+) -> Result<(DynamicObject, PluginReleaseStatus)> {
+    let so_far = || format!("the change to {annotation} is stored, and has had no effect so far");
+    observed(cluster, name, Instant::now() + PATIENCE).await.with_context(so_far)
 }
 
 pub(crate) async fn pause(cluster: &Cluster, name: &str) -> Result<Done> {
@@ -172,5 +175,6 @@ pub(crate) async fn resume(cluster: &Cluster, name: &str) -> Result<Done> {
 /// A pause is for the release, whatever its revision, so it needs no precondition.
 async fn set_paused(cluster: &Cluster, name: &str, value: Option<&str>) -> Result<DynamicObject> {
     let patch = Patch::Merge(json!({"metadata": {"annotations": {PAUSED_ANNOTATION: value}}}));
-    cluster.releases().patch(name, &write_params(), &patch).await.map_err(refusal)
+    cluster.releases().patch(name, &write_params(), &patch).await.map_err(refusal)?;
+    Ok(answered(cluster, name, PAUSED_ANNOTATION).await?.0)
 }

@@ -1,17 +1,19 @@
-//! `history`: the revisions that are still stored, and the decisions that the ledger still holds.
+//! `history`: the last ten revisions with their verdicts, and the latest decisions.
 
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
-use kube::{ResourceExt, api::ListParams};
-use refit_api::{Decision, NodeCapability, RELEASE_LABEL, RevisionName};
+use kube::api::ListParams;
+use refit_api::{
+    BreakerReason, Decision, Message, NodeCapability, RELEASE_LABEL, RevisionName, Verdict,
+};
 use refit_planner::StoredRevision;
 use serde::Serialize;
 
 use crate::{
     cluster::Cluster,
     output::Report,
-    text::{Line, Page, Tone, time},
+    text::{Line, Page, Tone, or_dash, time},
 };
 
 #[derive(Serialize)]
@@ -26,6 +28,13 @@ pub(crate) struct History {
 struct Revision {
     name: RevisionName,
     version: String,
+    verdict: Verdict,
+    /// What rejected it.
+    reason: Option<BreakerReason>,
+    message: Option<Message>,
+    applied_at: Option<Timestamp>,
+    applied_by: Option<String>,
+    /// That of its ControllerRevision, while that is stored.
     created_at: Option<Timestamp>,
     /// How many have it now.
     nodes: usize,
@@ -39,21 +48,28 @@ pub(crate) async fn run(cluster: &Cluster, name: &str) -> Result<History> {
         cluster.list(&cluster.own::<ControllerRevision>().await?, &own).await
     };
     let (records, all) = (cluster.all::<NodeCapability>(), ListParams::default());
-    let ((_, status), mut stored, records) =
+    let ((_, mut status), stored, records) =
         tokio::try_join!(cluster.release(name), stored, cluster.list(&records, &all))?;
-    stored.sort_by_key(|it| (it.creation_timestamp(), it.revision));
+    let decode = |object: ControllerRevision| {
+        let created_at = object.metadata.creation_timestamp.as_ref().map(|at| at.0);
+        Some((StoredRevision::decode(object)?.reference, created_at))
+    };
+    let stored: Vec<_> = stored.into_iter().filter_map(decode).collect();
+    status.migrate(stored.iter().map(|(reference, _)| reference));
+    status.history.sort_by_key(|entry| entry.applied_at);
     let installed = || records.iter().filter_map(|record| record.status.as_ref()?.plugin(name));
-    let revisions = stored.into_iter().filter_map(|object| {
-        let created_at = object.creation_timestamp().map(|at| at.0);
-        let reference = StoredRevision::decode(object)?.reference;
-        Some(Revision {
-            created_at,
-            nodes: installed().filter(|plugin| plugin.revision == reference.name).count(),
-            desired: status.revision.as_ref() == Some(&reference.name),
-            stable: status.stable_revision.as_ref() == Some(&reference.name),
-            name: reference.name,
-            version: reference.version,
-        })
+    let revisions = status.history.into_iter().map(|entry| Revision {
+        created_at: stored.iter().find(|(it, _)| it.name == entry.revision).and_then(|it| it.1),
+        nodes: installed().filter(|plugin| plugin.revision == entry.revision).count(),
+        desired: status.revision.as_ref() == Some(&entry.revision),
+        stable: status.stable_revision.as_ref() == Some(&entry.revision),
+        name: entry.revision,
+        version: entry.version,
+        verdict: entry.verdict,
+        reason: entry.reason,
+        message: entry.message,
+        applied_at: entry.applied_at,
+        applied_by: entry.applied_by,
     });
     Ok(History {
         revisions: revisions.collect(),
@@ -68,17 +84,20 @@ impl Report for History {
                 (true, true) => "desired,stable",
                 (true, false) => "desired",
                 (false, true) => "stable",
-                (false, false) => "superseded",
+                (false, false) => "-",
             };
             let nodes = it.nodes.to_string();
-            [&it.name, &*it.version, &nodes, role, &time(it.created_at)].map(Line::from)
+            let verdict =
+                it.reason.map_or(it.verdict.to_string(), |why| format!("{}:{why}", it.verdict));
+            let (at, by) = (time(it.applied_at.or(it.created_at)), or_dash(it.applied_by.as_ref()));
+            [&it.name, &*it.version, &nodes, role, &verdict, &at, &by].map(Line::from)
         });
-        page.table(["REVISION", "VERSION", "NODES", "ROLE", "CREATED"], revisions);
+        page.table(["REVISION", "VERSION", "NODES", "ROLE", "VERDICT", "APPLIED", "BY"], revisions);
         if self.decisions.is_empty() {
             return;
         }
         let decisions = self.decisions.iter().map(|it| {
-            let why = it.message.lines().next().unwrap_or_default();
+            let why = it.message.headline();
             [
                 time(Some(it.at)).into(),
                 Tone::Plain.on(it.kind),

@@ -22,10 +22,11 @@ use std::{io, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
+use refit_api::Control;
 
 use crate::{
     cluster::Cluster,
-    control::Control,
+    control::Rollback,
     options::{Command, Options},
 };
 
@@ -48,7 +49,8 @@ async fn main() -> ExitCode {
 
 async fn run(Options { command, access, output }: Options) -> Result<()> {
     let cluster = async || Cluster::connect(&access).await;
-    let give = async |control, target| control::give(&cluster().await?, control, &target).await;
+    let give =
+        async |control, target| control::give(&cluster().await?, control, &target, None).await;
     match command {
         Command::Status(options) => status::run(&cluster().await?, &options, output).await,
         Command::Plan(files) => output.show(&plan::run(&cluster().await?, &files.read()?).await?),
@@ -61,6 +63,10 @@ async fn run(Options { command, access, output }: Options) -> Result<()> {
         Command::Inventory(options) => inventory::run(&cluster().await?, &options, output).await,
         Command::Promote(target) => output.show(&give(Control::Promote, target).await?),
         Command::Abort(target) => output.show(&give(Control::Abort, target).await?),
+        Command::Rollback(Rollback { target, to }) => {
+            let cluster = cluster().await?;
+            output.show(&control::give(&cluster, Control::Rollback, &target, to.as_deref()).await?)
+        }
         Command::Retry(target) => output.show(&give(Control::Retry, target).await?),
         Command::Pause { name } => output.show(&control::pause(&cluster().await?, &name).await?),
         Command::Resume { name } => output.show(&control::resume(&cluster().await?, &name).await?),

@@ -3,8 +3,14 @@
 use clap::{Parser, Subcommand};
 
 use crate::{
-    audit, cluster::Access, control::Target, init, inventory, manifest::Files, nodes,
-    output::Format, status, stop,
+    audit,
+    cluster::Access,
+    control::{Rollback, Target},
+    init, inventory,
+    manifest::Files,
+    nodes,
+    output::Format,
+    status, stop,
 };
 
 /// Preview, follow, explain and steer Refit's rollouts.
@@ -22,7 +28,7 @@ pub(crate) struct Options {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Show a rollout: its steps, breaker, nodes and failures
+    /// Show a rollout with its steps, breaker, nodes and failures, or list every release
     Status(status::Options),
     /// Show what applying a file would do, and change nothing
     Plan(Files),
@@ -35,7 +41,7 @@ pub(crate) enum Command {
     },
     /// List the nodes, with liveness, class and plugins
     Nodes(nodes::Options),
-    /// List a release's stored revisions and latest decisions
+    /// List a release's last ten revisions with their verdicts, and its latest decisions
     History {
         /// The release
         name: String,
@@ -56,8 +62,10 @@ pub(crate) enum Command {
         /// The release
         name: String,
     },
-    /// Open the breaker on the current revision
+    /// Reject a revision that is not yet stable, and take it off every node
     Abort(Target),
+    /// Return every node to the last good revision, or to an earlier one
+    Rollback(Rollback),
     /// Close the breaker, try failed nodes again and write off dead ones
     Retry(Target),
     /// Stop every rollout in the cluster, or let them go on

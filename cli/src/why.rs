@@ -7,7 +7,6 @@ use serde::Serialize;
 
 use crate::{
     cluster::Cluster,
-    control::in_own_terms,
     output::Report,
     text::{Line, Page, Tone},
 };
@@ -43,7 +42,7 @@ pub(crate) async fn run(cluster: &Cluster, name: &str, node: &str) -> Result<Why
     match explanation.nodes.into_iter().find(|account| *account.node == *node) {
         Some(it) => {
             (why.standing, why.version) = (Some(it.standing), it.version);
-            (why.reason, why.remedy) = (it.reason, it.remedy.as_deref().map(in_own_terms));
+            (why.reason, why.remedy) = (it.reason, it.remedy);
         }
         None => ensure!(
             view.fleet.nodes.contains_key(node),

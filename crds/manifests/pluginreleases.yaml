@@ -1710,12 +1710,14 @@ spec:
                     - CanaryFailed
                     - FailureRate
                     - ConsecutiveFailures
+                    - BudgetExhausted
                     - NodeSilent
                     - DigestMismatch
                     - BadSignature
                     - BadArtifact
                     - AnalysisFailed
                     - Aborted
+                    - RolledBack
                     type: string
                   state:
                     description: While Open, the revision is dispatched no further. Only refit.dev/retry, a new revision or the one trial of breaker.resetAfter closes it.
@@ -1774,6 +1776,37 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              controls:
+                description: What the operator did with the last value of each control annotation.
+                items:
+                  properties:
+                    accepted:
+                      description: Whether it did anything.
+                      type: boolean
+                    control:
+                      description: The control.
+                      enum:
+                      - Retry
+                      - Promote
+                      - Abort
+                      - Rollback
+                      type: string
+                    message:
+                      description: What it did, or why it did nothing.
+                      maxLength: 1024
+                      type: string
+                    value:
+                      description: The annotation's value.
+                      maxLength: 256
+                      type: string
+                  required:
+                  - accepted
+                  - control
+                  - message
+                  - value
+                  type: object
+                maxItems: 4
+                type: array
               failures:
                 description: Up to ten of the nodes that failed or are unsupported, with the cause.
                 items:
@@ -1824,9 +1857,75 @@ spec:
                   type: object
                 maxItems: 10
                 type: array
+              history:
+                description: The last ten revisions, each with its verdict. The one last applied or returned to is last.
+                items:
+                  properties:
+                    appliedAt:
+                      description: When the spec last came to ask for it.
+                      format: date-time
+                      type: string
+                    appliedBy:
+                      description: The field manager that had last written the spec then, such as helm or argocd-controller.
+                      maxLength: 128
+                      type: string
+                    message:
+                      description: The start of the evidence, in words.
+                      maxLength: 1024
+                      type: string
+                    reason:
+                      description: What rejected it.
+                      enum:
+                      - CanaryFailed
+                      - FailureRate
+                      - ConsecutiveFailures
+                      - BudgetExhausted
+                      - NodeSilent
+                      - DigestMismatch
+                      - BadSignature
+                      - BadArtifact
+                      - AnalysisFailed
+                      - Aborted
+                      - RolledBack
+                      type: string
+                    revision:
+                      description: The revision.
+                      maxLength: 80
+                      type: string
+                    undo:
+                      description: 'Which nodes go back from it once it is Rejected or Superseded. Harmed: those where it is unhealthy or silent. All: every node, if there is a stable revision. Both need onFailure to be Rollback. Requested: every node, because a user asked for that.'
+                      enum:
+                      - Harmed
+                      - All
+                      - Requested
+                      type: string
+                    verdict:
+                      description: 'Rolling: it is taking its steps. Passed: every online node has had its turn. Stable: its nodes have confirmed it, so a rollback may return to it. Rejected: it was stopped, and only a retry starts it again. Superseded: it was replaced before it was stable or rejected.'
+                      enum:
+                      - Rolling
+                      - Passed
+                      - Stable
+                      - Rejected
+                      - Superseded
+                      type: string
+                    version:
+                      description: The plugin's version in it.
+                      maxLength: 128
+                      type: string
+                  required:
+                  - revision
+                  - verdict
+                  - version
+                  type: object
+                maxItems: 10
+                type: array
               hold:
                 description: Why nothing is being dispatched, while that is so.
                 properties:
+                  command:
+                    description: A command that clears it and needs only kubectl. The message ends with it too.
+                    maxLength: 512
+                    type: string
                   message:
                     description: The cause in words, and what clears it.
                     maxLength: 1024
@@ -1841,6 +1940,7 @@ spec:
                     - Suspended
                     - Approval
                     - BudgetFull
+                    - NodeUnhealthy
                     - Fetching
                     - Analysis
                     - Baking
@@ -1873,6 +1973,23 @@ spec:
                     description: When that was.
                     format: date-time
                     type: string
+                  bake:
+                    description: How much of the current step's bake a leader has watched.
+                    properties:
+                      nodes:
+                        description: How many of the steps' nodes have the revision. One more starts the bake again.
+                        format: int32
+                        minimum: 0.0
+                        type: integer
+                      seconds:
+                        description: The time, rounded down to a tenth of the bake or to 30 seconds, whichever is less.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - nodes
+                    - seconds
+                    type: object
                   casualties:
                     description: Nodes that fell silent under any revision. Each holds a slot until it returns or a retry.
                     items:
@@ -1887,15 +2004,22 @@ spec:
                     description: The control annotations as last seen, so that each value acts once.
                     properties:
                       abort:
-                        description: refit.dev/abort, which opens the breaker.
+                        description: refit.dev/abort, which rejects a revision that is not yet stable.
                         maxLength: 256
                         type: string
+                      paused:
+                        description: Whether refit.dev/paused is there.
+                        type: boolean
                       promote:
                         description: refit.dev/promote, which gives the approval that the release waits for.
                         maxLength: 256
                         type: string
                       retry:
                         description: refit.dev/retry, which closes the breaker and tries failed nodes again.
+                        maxLength: 256
+                        type: string
+                      rollback:
+                        description: refit.dev/rollback, which returns to an earlier good revision. To choose it, write `<revision>:<earlier revision>`.
                         maxLength: 256
                         type: string
                     type: object
@@ -1996,7 +2120,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   recall:
-                    description: Which nodes the open breaker takes the revision back from.
+                    description: Written only by 0.1.0. The operator moves it to the undo of the history.
                     enum:
                     - NoNodes
                     - SilentNodes
@@ -2095,6 +2219,86 @@ spec:
                     format: int64
                     minimum: 0.0
                     type: integer
+                  stableOutline:
+                    description: Enough of the stable revision to send nodes back to their own copies of it, should its ControllerRevision be deleted.
+                    properties:
+                      disruption:
+                        description: The most that any of its variants needs from a node.
+                        enum:
+                        - None
+                        - Drain
+                        - Reboot
+                        type: string
+                      revision:
+                        description: Its name, hash and version.
+                        properties:
+                          hash:
+                            description: The hash that its content must have.
+                            maxLength: 400
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                              rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
+                          name:
+                            description: The ControllerRevision, in Refit's namespace.
+                            maxLength: 80
+                            type: string
+                          version:
+                            description: The plugin's version in it.
+                            maxLength: 128
+                            type: string
+                        required:
+                        - hash
+                        - name
+                        - version
+                        type: object
+                      variants:
+                        description: The condition of each of its variants.
+                        items:
+                          properties:
+                            kernel:
+                              description: The kernel's version.
+                              maxLength: 64
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be comparisons such as ">=5.4" or ">=5.4, <6.2"
+                                rule: (self + ',').matches('^( *([<>]=?|=) *[0-9]+([.][0-9]+){0,2} *,)+$')
+                            os:
+                              description: Any of these as the ID or ID_LIKE in the host's os-release, such as debian or rhel.
+                              items:
+                                maxLength: 64
+                                type: string
+                              maxItems: 16
+                              minItems: 1
+                              type: array
+                            osVersion:
+                              description: The VERSION_ID in its os-release, such as ">=22.04".
+                              maxLength: 64
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be comparisons such as ">=5.4" or ">=5.4, <6.2"
+                                rule: (self + ',').matches('^( *([<>]=?|=) *[0-9]+([.][0-9]+){0,2} *,)+$')
+                            runtime:
+                              description: Text in the container runtime that the Node reports, such as containerd, cri-o or k3s.
+                              maxLength: 64
+                              minLength: 1
+                              type: string
+                            runtimeVersion:
+                              description: That runtime's version, such as ">=2".
+                              maxLength: 64
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be comparisons such as ">=5.4" or ">=5.4, <6.2"
+                                rule: (self + ',').matches('^( *([<>]=?|=) *[0-9]+([.][0-9]+){0,2} *,)+$')
+                          type: object
+                          x-kubernetes-validations:
+                          - message: needs a condition; what is for every node belongs in the base
+                            rule: has(self.os) || has(self.osVersion) || has(self.kernel) || has(self.runtime) || has(self.runtimeVersion)
+                        maxItems: 8
+                        type: array
+                    required:
+                    - revision
+                    type: object
                   stableScope:
                     description: The nodes that the stable revision passed its steps for.
                     properties:
@@ -2185,6 +2389,14 @@ spec:
                     format: int32
                     minimum: 0.0
                     type: integer
+                  stepsSkipped:
+                    description: Those of them that were skipped because they added no node, from 1.
+                    items:
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                    maxItems: 16
+                    type: array
                   trial:
                     description: How far the revision is with the one new trial of breaker.resetAfter.
                     enum:
@@ -2219,7 +2431,7 @@ spec:
                 description: How many nodes are in each state.
                 properties:
                   failed:
-                    description: Nodes on which the revision failed, or is unhealthy.
+                    description: Nodes on which the revision failed, or where the plugin is unhealthy.
                     format: int32
                     minimum: 0.0
                     type: integer
@@ -2230,6 +2442,16 @@ spec:
                     type: integer
                   queued:
                     description: Nodes that need a change and are offline, or whose task is Queued.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  rolledBack:
+                    description: While the whole fleet is rolled back, the nodes that are on the stable revision. With no stable revision, those that are without the plugin.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  rollingBack:
+                    description: Nodes that have yet to go back from a revision.
                     format: int32
                     minimum: 0.0
                     type: integer

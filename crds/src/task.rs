@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest, Disruption, Message, Mirrors, NodeName, PluginName, Receipt, RevisionName, RevisionRef,
-    Span, TaskName, display_as_variant, is_default,
+    Digest, Disruption, Message, Mirrors, NodeName, PluginName, Reason, Receipt, RevisionName,
+    RevisionRef, Span, TaskName, display_as_variant, is_default,
 };
 
 /// What to do, and where. It never changes.
@@ -131,7 +131,8 @@ pub struct Attempt {
     /// the revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub known_fault: Option<Reason>,
-    /// The plugin was unhealthy there beforehand, so a failure is not held against the revision.
+    /// A failure is not held against the revision, because the plugin was unhealthy there
+    /// beforehand or because the task is a rollback.
     #[serde(default, skip_serializing_if = "is_default")]
     pub excused: bool,
     /// A hash of the URLs, the credentials, and the node's key, capabilities and sidecar version. When it changes, a refusal is tried again.
@@ -204,73 +205,6 @@ impl TaskPhase {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Reason {
-    /// No mirror delivered the artifact, or the revision could not be read.
-    FetchFailed,
-    /// A download, or the stored revision, is not what its digest says.
-    DigestMismatch,
-    /// The artifact's cosign signature does not verify.
-    BadSignature,
-    /// The artifact is unsafe, too large or corrupt, or lacks a member.
-    BadArtifact,
-    /// The node lacks a requirement, such as a writable destination. The task is Skipped.
-    Unsupported,
-    /// The sidecar's guardrails refuse it. The task is Skipped.
-    Forbidden,
-    /// The host would not execute a command. The change is undone, and the task is Skipped.
-    Denied,
-    /// A file to edit cannot be parsed, or its keys do not fit the edit.
-    EditFailed,
-    /// A hook failed.
-    HookFailed,
-    /// The node's pods did not leave it in time.
-    DrainTimeout,
-    /// Something else keeps undoing the repair of drift.
-    Drifted,
-    /// The inventory could not be collected, or is too large.
-    InventoryFailed,
-    /// Another plugin owns one of the paths or keys.
-    Conflict,
-    /// The node's own disk refused a write.
-    WriteFailed,
-    /// A service could not be started.
-    StartFailed,
-    /// The plugin did not become healthy in time.
-    Unhealthy,
-    /// The sidecar kept dying while it applied the change.
-    Interrupted,
-    /// The node undid the change because a bulletin revoked the task.
-    Revoked,
-    /// The plugin was healthy, and then was not.
-    HealthLost,
-    /// The node fell silent after it was touched.
-    NodeSilent,
-    NodeOffline,
-    NodeDeleted,
-    /// The download made no progress.
-    Stalled,
-    /// The rollout is held, or its budget is full.
-    Held,
-    /// The task waited past its TTL.
-    Expired,
-    /// The node needs something else now, or nothing.
-    Superseded,
-    BreakerOpen,
-}
-
-impl Reason {
-    /// Whether the node cannot take the revision, which says nothing against either.
-    pub fn skips(self) -> bool {
-        matches!(self, Self::Unsupported | Self::Forbidden | Self::Denied)
-    }
-
-    /// Whether it may mean that someone has tampered with a download.
-    pub fn is_security_event(self) -> bool {
-        matches!(self, Self::DigestMismatch | Self::BadSignature)
-    }
-}
-
 impl SyncTask {
     /// The API server makes a new UID for each object, also under a name that was used before.
     pub fn nonce(&self) -> &str {
@@ -303,10 +237,16 @@ impl SyncTask {
         self.status.as_ref()?.claimed_at
     }
 
+    /// Whether it returns its node to the stable revision, or to the host as it was.
+    pub fn is_rollback(&self) -> bool {
+        self.spec.attempt.excused
+            && self.revision().is_none_or(|it| self.spec.keep.as_ref() == Some(it))
+    }
+
     /// The revision that it installs.
     pub fn revision(&self) -> Option<&RevisionName> {
         self.spec.revision.as_ref().map(|revision| &revision.name)
     }
 }
 
-display_as_variant!(Operation, TaskPhase, Reason);
+display_as_variant!(Operation, TaskPhase);

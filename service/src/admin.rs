@@ -1,6 +1,10 @@
 //! The HTTP endpoints for the kubelet and Prometheus.
 
-use std::{collections::VecDeque, convert::Infallible, net::SocketAddr};
+use std::{
+    collections::{HashMap, VecDeque},
+    convert::Infallible,
+    net::SocketAddr,
+};
 
 use anyhow::Context;
 use axum::{
@@ -13,7 +17,11 @@ use axum::{
 };
 use hyper::server::conn::http1;
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
-use prometheus::{Registry, TEXT_FORMAT, TextEncoder, core::Collector};
+use prometheus::{
+    Registry, TEXT_FORMAT, TextEncoder,
+    core::{Collector, MetricVec, MetricVecBuilder},
+    proto::MetricFamily,
+};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -74,6 +82,21 @@ pub fn register<M: Collector + Clone + 'static>(
     let metric = metric?;
     registry.register(Box::new(metric.clone()))?;
     Ok(metric)
+}
+
+/// Drops the series whose `label` names something that is gone. An empty value names nothing.
+pub fn prune_series<T: MetricVecBuilder>(
+    metric: &MetricVec<T>,
+    label: &str,
+    exists: impl Fn(&str) -> bool,
+) {
+    for series in metric.collect().iter().flat_map(MetricFamily::get_metric) {
+        let labels: HashMap<_, _> =
+            series.get_label().iter().map(|it| (it.name(), it.value())).collect();
+        if labels.get(label).is_some_and(|value| !value.is_empty() && !exists(value)) {
+            metric.remove(&labels).ok();
+        }
+    }
 }
 
 async fn metrics(State(admin): State<Admin>) -> Response {

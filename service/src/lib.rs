@@ -9,7 +9,7 @@ mod readiness;
 mod shutdown;
 mod traffic;
 
-pub use admin::{Admin, register};
+pub use admin::{Admin, prune_series, register};
 pub use backoff::{backoff, watch_backoff};
 pub use client::{Connection, is_gone};
 pub use clock::ApiClock;

@@ -25,7 +25,7 @@ const KINDS: [Kind; 7] = [
     Kind::Secret,
     Kind::Revision,
     Kind::Node,
-    Kind::Record,
+    Kind::NodeCapability,
     Kind::Task,
     Kind::Release,
 ];
@@ -85,7 +85,7 @@ impl Cluster {
         Ok(match kind {
             Kind::Release => PluginRelease::url_path(&(), None),
             Kind::Node => Node::url_path(&(), None),
-            Kind::Record => NodeCapability::url_path(&(), None),
+            Kind::NodeCapability => NodeCapability::url_path(&(), None),
             Kind::Task => SyncTask::url_path(&(), None),
             Kind::Revision => ControllerRevision::url_path(&(), Some(self.namespace().await?)),
             Kind::Secret => Secret::url_path(&(), Some(self.namespace().await?)),
@@ -117,10 +117,14 @@ impl View {
     pub(crate) fn explain(&self, name: &str) -> Result<(&Release, Option<Explanation>)> {
         let release = self.fleet.releases.get(name).ok_or_else(|| no_release(name))?;
         let reads_secrets = self.versions.iter().any(|(kind, _)| *kind == Kind::Secret);
-        let is_hidden = |it: &Explanation| {
-            !reads_secrets && it.phase == Phase::Invalid && it.message.contains("no Secret")
-        };
-        Ok((release, explain(&self.fleet, name, Timestamp::now()).filter(|it| !is_hidden(it))))
+        let is_hidden = !reads_secrets && release.spec.as_ref().is_ok_and(|it| it.names_a_secret());
+        let explanation = || explain(&self.fleet, name, Timestamp::now());
+        Ok((
+            release,
+            (!is_hidden || release.metadata.deletion_timestamp.is_some())
+                .then(explanation)
+                .flatten(),
+        ))
     }
 
     /// For a command that is of no use without that account.
@@ -147,9 +151,9 @@ fn decode<'de, D: Deserializer<'de>>(kind: Kind, json: D) -> Result<Object, D::E
         Kind::Revision => Object::Revision(Box::deserialize(json)?),
         Kind::Secret => Object::Secret(Box::deserialize(json)?),
         Kind::ConfigMap => Object::ConfigMap(Box::deserialize(json)?),
-        Kind::Record => {
+        Kind::NodeCapability => {
             let Lean { metadata, spec, status } = Lean::deserialize(json)?;
-            Object::Record(NodeCapability { metadata: metadata.rest, spec, status }.into())
+            Object::NodeCapability(NodeCapability { metadata: metadata.rest, spec, status }.into())
         }
         Kind::Task => {
             let Lean { metadata, spec, status } = Lean::deserialize(json)?;

@@ -10,7 +10,6 @@ use serde_json::json;
 use similar::TextDiff;
 
 use crate::{
-    control::in_own_terms,
     output::yaml,
     text::{Line, Page, Tone, count, some_of},
     why::NOT_SELECTED,
@@ -76,6 +75,8 @@ pub(super) struct Preview {
     updated: Vec<NodeName>,
     /// Nodes that would lose the plugin.
     removed: Vec<NodeName>,
+    /// Nodes that would go back to the stable revision, with no steps.
+    rolled_back: Vec<NodeName>,
     skipped: Vec<Skipped>,
     /// Unified. It is empty for a new release, whose file says it all.
     diff: String,
@@ -105,7 +106,7 @@ impl Preview {
     ) -> Result<Self> {
         let (spec, revision) = (release.spec.clone()?, release.revision().map_err(Clone::clone)?);
         let (mut turns, mut skipped) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
-        let (mut updated, mut removed) = (Vec::new(), Vec::new());
+        let (mut updated, mut removed, mut rolled_back) = (Vec::new(), Vec::new(), Vec::new());
         let concerned: BTreeSet<_> = explanation.nodes.iter().map(|it| &it.node).collect();
         for node in fleet.nodes.keys().filter(|node| !concerned.contains(node)) {
             skipped.entry(NOT_SELECTED.to_owned()).or_default().push(node.clone());
@@ -115,6 +116,7 @@ impl Preview {
                 (Some(step), _) => turns.entry(step).or_default(),
                 (None, Standing::Updated) => &mut updated,
                 (None, Standing::Leaving) => &mut removed,
+                (None, Standing::RollingBack) => &mut rolled_back,
                 (None, _) => skipped.entry(account.reason).or_default(),
             };
             group.push(account.node);
@@ -138,12 +140,12 @@ impl Preview {
             revision: explanation.revision,
             is_new: before.is_none(),
             current_revision: before.and_then(|before| before.revision),
-            held: is_held
-                .then(|| format!("{}: {}", explanation.phase, in_own_terms(&explanation.message))),
+            held: is_held.then(|| format!("{}: {}", explanation.phase, explanation.message)),
             warnings: explanation.warnings,
             steps: turns.into_iter().map(turn).collect(),
             updated,
             removed,
+            rolled_back,
             skipped: skipped.into_iter().map(|(reason, nodes)| Skipped { reason, nodes }).collect(),
             diff,
         })
@@ -174,6 +176,7 @@ impl Preview {
         for Turn { step, description, nodes } in &self.steps {
             group(format!("in step {step}: {description}"), nodes);
         }
+        group("would go back, as in a rollback".into(), &self.rolled_back);
         group("on it already".into(), &self.updated);
         group("would lose the plugin".into(), &self.removed);
         for Skipped { reason, nodes } in &self.skipped {

@@ -15,6 +15,8 @@ const NO_ZONE: &str = "no zone";
 fn look(standing: Standing) -> (Tone, &'static str, &'static str) {
     match standing {
         Standing::Updated => (Tone::Good, "●", "updated"),
+        Standing::RolledBack => (Tone::Good, "◆", "rolled back"),
+        Standing::RollingBack => (Tone::Warning, "◇", "to go back"),
         Standing::InFlight => (Tone::Busy, "◐", "in flight"),
         Standing::Waiting => (Tone::Faint, "○", "waiting"),
         Standing::Offline => (Tone::Warning, "?", "offline"),

@@ -1,6 +1,7 @@
 //! `status`: once, or again at every change.
 
 mod grid;
+mod overview;
 mod render;
 mod summary;
 
@@ -23,10 +24,10 @@ const FRAME: Duration = Duration::from_millis(100);
 const RECONNECT_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
-#[group(id = "follow", multiple = true, args = ["watch", "wait"])]
+#[group(id = "follow", multiple = true, args = ["watch", "wait"], requires = "name")]
 pub(crate) struct Options {
-    /// The release
-    name: String,
+    /// The release. With none, a line for each
+    name: Option<String>,
     /// Keep showing it as it changes
     #[arg(short, long)]
     watch: bool,
@@ -39,19 +40,21 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(cluster: &Cluster, options: &Options, format: Format) -> Result<()> {
+    let Some(name) = &options.name else { return format.show(&overview::run(cluster).await?) };
     if !options.watch && !options.wait {
-        return format.show(&Summary::new(&cluster.view().await?, &options.name)?);
+        return format.show(&Summary::new(&cluster.view().await?, name)?);
     }
     let screen = Screen::open().filter(|_| options.watch && format == Format::Text);
-    let mut follower = Follower { options, format, screen, last: None };
+    let mut follower = Follower { name, options, format, screen, last: None };
     let Some(patience) = options.timeout else { return follower.follow(cluster).await };
     timeout(patience.duration(), follower.follow(cluster)).await.unwrap_or_else(|_| {
         let state = follower.last.map_or("it was never read".into(), |it| it.headline());
-        Err(anyhow!("{} is not Ready after {patience}: {state}", options.name))
+        Err(anyhow!("{name} is not Ready after {patience}: {state}"))
     })
 }
 
 struct Follower<'a> {
+    name: &'a str,
     options: &'a Options,
     format: Format,
     screen: Option<Screen>,
@@ -87,7 +90,7 @@ impl Follower<'_> {
     /// An error is the connection's.
     async fn stretch(&mut self, cluster: &Cluster) -> Result<End> {
         let mut view = cluster.view().await?;
-        if let Some(verdict) = self.show(Summary::new(&view, &self.options.name)) {
+        if let Some(verdict) = self.show(Summary::new(&view, self.name)) {
             return Ok(End::Verdict(verdict));
         }
         let mut changes = cluster.changes(&view).await?;
@@ -102,7 +105,7 @@ impl Follower<'_> {
                     break;
                 }
             }
-            let summary = Summary::new(&view, &self.options.name);
+            let summary = Summary::new(&view, self.name);
             if self.options.wait && summary.as_ref().is_ok_and(|it| it.outcome().is_some()) {
                 return Ok(End::Decided);
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use refit_api::{HoldReason, Phase};
+use refit_api::{HoldReason, NodeCounts, Phase};
 
 use super::{grid, summary::Summary};
 use crate::{
@@ -47,10 +47,20 @@ impl Report for Summary {
 impl Summary {
     fn facts(&self, page: &mut Page) {
         let label = |name: &str| Line::from(name).padded(LABEL);
-        let (updated, targeted) = (self.counts.updated as usize, self.counts.targeted as usize);
-        let share = format!(" {updated}/{targeted}");
+        let NodeCounts { updated, targeted, rolled_back, rolling_back, .. } = self.counts;
+        let is_going_back = matches!(self.phase, Some(Phase::RollingBack | Phase::RolledBack));
+        let (name, done, all) = match is_going_back || rolled_back > 0 {
+            true if self.stable_revision.is_none() => {
+                ("Removed", rolled_back, rolled_back + rolling_back)
+            }
+            true => ("Back", rolled_back, rolled_back + rolling_back),
+            false => ("Updated", updated, targeted),
+        };
+        let version = self.stable_version.as_ref().filter(|_| name == "Back");
+        let share =
+            format!(" {done}/{all}{}", version.map(|it| format!(" on {it}")).unwrap_or_default());
         let cells = page.width().saturating_sub(LABEL + share.len()).min(40);
-        page.line(label("Updated") + Line::bar(Tone::Good, updated, targeted, cells) + share);
+        page.line(label(name) + Line::bar(Tone::Good, done as usize, all as usize, cells) + share);
         if let Some(revision) = &self.revision {
             let stable = match &self.stable_revision {
                 Some(stable) if stable == revision => "(stable)".into(),
@@ -93,6 +103,9 @@ impl Summary {
             let bake = step.zip(self.time_left()).filter(|_| is_baking);
             let to_go = || if ahead > 0 { count(ahead, "node") + " to go" } else { String::new() };
             let (mark, state) = match bake {
+                _ if let Some(why) = self.skipped_steps.get(&number) => {
+                    (Tone::Faint.on("–"), Tone::Faint.on(format!("skipped: {why}")))
+                }
                 _ if number < self.step => (Tone::Good.on("✔"), Line::default()),
                 _ if number > self.step => (Tone::Faint.on("·"), Tone::Faint.on(to_go())),
                 _ if self.breaker.is_open() => (Tone::Bad.on("✗"), Tone::Bad.on("stopped here")),
@@ -130,7 +143,7 @@ impl Summary {
     }
 }
 
-fn tone(phase: Phase) -> Tone {
+pub(super) fn tone(phase: Phase) -> Tone {
     match phase {
         Phase::Healthy => Tone::Good,
         Phase::Progressing | Phase::Removing => Tone::Busy,
@@ -165,7 +178,7 @@ mod tests {
                 _ => (Standing::Waiting, Some(3)),
             };
             let (node, reason) = (format!("n{i}").into(), failure.into());
-            NodeAccount { node, standing, step, version: None, reason, remedy: None }
+            NodeAccount { node, standing, step, version: None, reason, remedy: None, failure: None }
         };
         let explanation = explanation("motd-2", (0..nodes).map(account).collect());
         let zone = |node: &refit_api::NodeName| {

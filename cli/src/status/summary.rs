@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use refit_api::{
-    Breaker, ConditionKind, Controls, Hold, NodeCounts, NodeName, Phase, PluginName, RevisionName,
+    Breaker, ConditionKind, Hold, NodeCounts, NodeName, Phase, PluginName, RevisionName, Stage,
     Step,
 };
 use refit_planner::{Explanation, NodeAccount, Release, Standing};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{cluster::View, control::in_own_terms, text::or_dash};
+use crate::{cluster::View, control::is_up_to_date, text::or_dash};
+
+pub(super) const UNREPORTED: &str = "the operator has yet to report on the latest change";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,11 +29,14 @@ pub(super) struct Summary {
     stalled: bool,
     pub(super) revision: Option<RevisionName>,
     pub(super) stable_revision: Option<RevisionName>,
+    pub(super) stable_version: Option<String>,
     pub(super) breaker: Breaker,
     pub(super) hold: Option<Hold>,
     pub(super) warnings: Vec<String>,
     pub(super) counts: NodeCounts,
     pub(super) steps: Vec<Step>,
+    /// Each with the reason.
+    pub(super) skipped_steps: BTreeMap<u32, &'static str>,
     /// From 1. One past the last step is the rest of the nodes, and two past it, all is done.
     pub(super) step: u32,
     /// `None` if the release names a Secret that the user may not read.
@@ -74,14 +79,20 @@ impl Summary {
         let observed = is_observed(release, explanation.as_ref());
         let steps = spec.map(|spec| spec.rollout.steps.clone()).unwrap_or_default();
         let rest = steps.len() as u32 + 1;
-        let is_complete = status.ledger.as_ref().is_some_and(|ledger| ledger.complete);
+        let progress = status.ledger.as_ref().map(|it| it.steps.clone()).unwrap_or_default();
+        let is_complete = progress.stage == Stage::Complete;
+        let not_taken = progress.passed + 1..=progress.passed_of(steps.len()) as u32;
+        let is_stable = status.revision == status.stable_revision;
+        let why_not =
+            if is_stable { "the revision is stable already" } else { "it was added later" };
+        let skipped = (progress.skipped.iter().map(|step| (*step, "it adds no node")))
+            .chain(not_taken.map(|step| (step, why_not)));
         let told = status.conditions.iter().find(|it| it.kind == ConditionKind::Ready);
         let failures = match &explanation {
-            Some(explanation) => causes(
-                (explanation.nodes.iter())
-                    .filter(|it| matches!(it.standing, Standing::Failed | Standing::Unsupported))
-                    .map(|it| (&it.node, it.reason.clone())),
-            ),
+            Some(explanation) => causes(explanation.nodes.iter().filter_map(|it| {
+                let is_unfit = matches!(it.standing, Standing::Failed | Standing::Unsupported);
+                Some((&it.node, it.failure.clone().or(is_unfit.then(|| it.reason.clone()))?))
+            })),
             None => causes(
                 status
                     .failures
@@ -95,22 +106,22 @@ impl Summary {
             version: spec.map(|spec| spec.version.clone()),
             phase: status.phase.filter(|_| observed),
             message: match told.filter(|_| observed) {
-                Some(condition) => in_own_terms(&condition.message),
-                None => "the operator has yet to report on the latest change".into(),
+                Some(condition) => condition.message.to_string(),
+                None => UNREPORTED.into(),
             },
             observed,
             ready: observed && status.holds(ConditionKind::Ready),
             stalled: observed && status.holds(ConditionKind::Stalled),
             revision: status.revision.clone(),
             stable_revision: status.stable_revision.clone(),
+            stable_version: (status.stable_revision.as_ref())
+                .and_then(|it| Some(status.entry(it)?.version.clone())),
             breaker: status.breaker.clone(),
-            hold: status
-                .hold
-                .clone()
-                .map(|hold| Hold { message: in_own_terms(&hold.message).into(), ..hold }),
+            hold: status.hold.clone().map(|hold| Hold { message: hold.advice().into(), ..hold }),
             warnings: explanation.iter().flat_map(|it| it.warnings.clone()).collect(),
             counts: status.nodes,
             steps,
+            skipped_steps: skipped.collect(),
             step: if is_complete { rest + 1 } else { status.step.unwrap_or(1) },
             nodes: explanation.map(|it| it.nodes.into_iter().map(place).collect()),
             failures,
@@ -136,18 +147,12 @@ impl Summary {
 /// Neither a control nor an edit to a ConfigMap or Secret raises the generation.
 fn is_observed(release: &Release, explanation: Option<&Explanation>) -> bool {
     let status = &release.status;
-    if release.metadata.generation != Some(status.observed_generation) {
-        return false;
-    }
-    let given = release.metadata.annotations.as_ref().map(Controls::from_annotations);
-    let has_seen_controls =
-        status.ledger.as_ref().is_none_or(|ledger| ledger.controls == given.unwrap_or_default());
-    match (explanation, status.phase) {
-        (_, Some(Phase::Removing)) | (None, Some(Phase::Invalid)) => true,
-        (Some(now), Some(Phase::Invalid)) => now.phase == Phase::Invalid,
-        (Some(now), _) => now.revision == status.revision && has_seen_controls,
-        (None, _) => has_seen_controls,
-    }
+    is_up_to_date(&release.metadata, status)
+        && match (explanation, status.phase) {
+            (None, _) | (_, Some(Phase::Removing)) => true,
+            (Some(now), Some(Phase::Invalid)) => now.phase == Phase::Invalid,
+            (Some(now), _) => now.revision == status.revision,
+        }
 }
 
 /// Commonest first. Messages that differ only in the node's name and in numbers are one cause.
@@ -165,7 +170,7 @@ fn causes<'a>(failures: impl Iterator<Item = (&'a NodeName, String)>) -> Vec<Cau
 
 #[cfg(test)]
 pub(super) mod tests {
-    use refit_api::{Ledger, PluginReleaseStatus};
+    use refit_api::{Controls, Ledger, PluginReleaseStatus};
     use refit_planner::{Fleet, Object};
     use serde_json::{Value, from_value};
 
@@ -201,14 +206,7 @@ pub(super) mod tests {
 
     pub(in crate::status) fn explanation(revision: &str, nodes: Vec<NodeAccount>) -> Explanation {
         let (phase, revision) = (Phase::Progressing, Some(revision.into()));
-        Explanation {
-            awaits_approval: false,
-            warnings: Vec::new(),
-            phase,
-            message: String::new(),
-            revision,
-            nodes,
-        }
+        Explanation { warnings: Vec::new(), phase, message: String::new(), revision, nodes }
     }
 
     fn outcome(release: &Release, revision: &str) -> Option<bool> {

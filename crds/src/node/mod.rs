@@ -66,6 +66,10 @@ pub struct NodeCapabilitySpec {
     /// The class that the Node's labels give it, in place of the probed one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub class: Option<NodeClass>,
+    /// The container runtime that the Node last reported with a version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MAX_RUNTIME))]
+    pub runtime: Option<String>,
     /// The Node's role labels.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_ROLES), inner(length(max = 63)))]
@@ -84,6 +88,7 @@ pub struct NodeCapabilitySpec {
 }
 
 pub const MAX_PLUGINS: usize = 128;
+pub const MAX_RUNTIME: usize = 128;
 pub const MAX_ROLES: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -235,6 +235,9 @@ pub struct Lapse {
     pub at: Timestamp,
     /// What was wrong, with the end of any failing output.
     pub message: Message,
+    /// Another plugin that Refit was changing on the node then, or had just changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub during: Option<PluginName>,
 }
 
 /// The gist of a finished task, which stays after the task is deleted.

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Labels, Message, NodeName, Reason, Requires, RevisionName, Selector, display_as_variant,
-    is_default,
+    Content, Controls, Disruption, Labels, Message, NodeName, PinnedVariant, Reason, Requires,
+    RevisionName, RevisionRef, Selector, When, display_as_variant, is_default,
 };
 
 /// How many nodes the ledger names in each list. Beyond that, failures count while they are visible.
@@ -21,22 +21,22 @@ pub struct Ledger {
     pub attempt_from: u64,
     /// When that was.
     pub attempt_started_at: Timestamp,
-    /// The serial at which the steps last started. Only nodes updated since then fill them.
-    pub steps_from: u64,
-    /// How many steps have passed since then.
-    pub steps_passed: u32,
-    /// How many nodes those steps covered.
-    pub nodes_passed: u32,
-    /// The last step that has been approved, from 1.
+    /// Failures that the breaker counts. They outlive their nodes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_EVIDENCE))]
+    pub evidence: Vec<Evidence>,
+    /// Nodes that fell silent under any revision. Each holds a slot until it returns or a retry.
+    #[serde(rename = "casualties", default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_EVIDENCE))]
+    pub lost_nodes: Vec<NodeName>,
+    /// The serial of the last retry. Silent nodes touched before it hold no slot.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub step_approved: u32,
+    pub written_off_before: u64,
+    #[serde(flatten)]
+    pub steps: StepProgress,
     /// How far the revision is with the one new trial of breaker.resetAfter.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trial: Trial,
-    /// Whether the last step has passed.
-    pub all_steps_passed: bool,
-    /// Whether the rest of the online nodes have had their turn too.
-    pub complete: bool,
     /// The nodes that the steps were started for.
     pub scope: Scope,
     /// The nodes that the stable revision passed its steps for.
@@ -45,20 +45,10 @@ pub struct Ledger {
     /// The serial at which the stable revision became so.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stable_generation: u64,
-    /// Failures that the breaker counts. They outlive their nodes.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = MAX_EVIDENCE))]
-    pub evidence: Vec<Evidence>,
-    /// Nodes that fell silent under any revision. Each holds a slot until it returns or a retry.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = MAX_EVIDENCE))]
-    pub casualties: Vec<NodeName>,
-    /// The serial of the last retry. Silent nodes touched before it hold no slot.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub written_off_before: u64,
-    /// Which nodes the open breaker takes the revision back from.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub recall: Recall,
+    /// Enough of the stable revision to send nodes back to their own copies of it, should its
+    /// ControllerRevision be deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stable_outline: Option<Outline>,
     /// Whether removal from deselected nodes waits for refit.dev/promote.
     #[serde(default, skip_serializing_if = "is_default")]
     pub removal_needs_approval: bool,
@@ -72,6 +62,118 @@ pub struct Ledger {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_DECISIONS))]
     pub decisions: Vec<Decision>,
+    /// Written only by 0.1.0. The operator moves it to the undo of the history.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recall: Recall,
+}
+
+// Everything that starts afresh when the steps do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StepProgress {
+    #[serde(flatten)]
+    #[schemars(with = "StoredStage")]
+    pub stage: Stage,
+    /// The serial at which the steps last started. Only nodes updated since then fill them.
+    #[serde(rename = "stepsFrom")]
+    pub from: u64,
+    /// How many steps have passed since then.
+    #[serde(rename = "stepsPassed")]
+    pub passed: u32,
+    /// Those of them that were skipped because they added no node, from 1.
+    #[serde(rename = "stepsSkipped", default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub skipped: Vec<u32>,
+    /// How many nodes those steps covered.
+    pub nodes_passed: u32,
+    /// The last step that has been approved, from 1.
+    #[serde(rename = "stepApproved", default, skip_serializing_if = "is_default")]
+    pub approved: u32,
+    /// How much of the current step's bake a leader has watched.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bake: Bake,
+}
+
+impl StepProgress {
+    /// How many of the release's steps are behind it, whether they were taken or not needed.
+    pub fn passed_of(&self, steps: usize) -> usize {
+        if self.stage == Stage::Steps { self.passed as usize } else { steps }
+    }
+}
+
+/// How far a rollout has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredStage", into = "StoredStage")]
+pub enum Stage {
+    #[default]
+    Steps,
+    /// The last step has passed, and the rest of the nodes follow.
+    Rest,
+    /// Every online node has had its turn.
+    Complete,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct StoredStage {
+    /// Whether the last step has passed.
+    all_steps_passed: bool,
+    /// Whether the rest of the online nodes have had their turn too.
+    complete: bool,
+}
+
+impl From<StoredStage> for Stage {
+    fn from(stored: StoredStage) -> Self {
+        match (stored.all_steps_passed, stored.complete) {
+            (false, _) => Self::Steps,
+            (true, false) => Self::Rest,
+            (true, true) => Self::Complete,
+        }
+    }
+}
+
+impl From<Stage> for StoredStage {
+    fn from(stage: Stage) -> Self {
+        Self { all_steps_passed: stage != Stage::Steps, complete: stage == Stage::Complete }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Bake {
+    /// How many of the steps' nodes have the revision. One more starts the bake again.
+    pub nodes: u32,
+    /// The time, rounded down to a tenth of the bake or to 30 seconds, whichever is less.
+    pub seconds: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Outline {
+    /// Its name, hash and version.
+    pub revision: RevisionRef,
+    /// The most that any of its variants needs from a node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disruption: Disruption,
+    /// The condition of each of its variants.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub variants: Vec<When>,
+}
+
+impl Outline {
+    pub fn of(revision: &RevisionRef, content: &Content) -> Self {
+        Self {
+            revision: revision.clone(),
+            disruption: content.with_variants().map(|it| it.disruption).max().unwrap_or_default(),
+            variants: content.variants.iter().map(|variant| variant.when.clone()).collect(),
+        }
+    }
+
+    /// Content that picks the same variant for each node, and has nothing to install.
+    pub fn to_content(&self) -> Content {
+        let empty = || Content { disruption: self.disruption, ..Content::default() };
+        let variant = |when: &When| PinnedVariant { when: when.clone(), content: empty() };
+        Content { variants: self.variants.iter().map(variant).collect(), ..empty() }
+    }
 }
 
 pub const MAX_DECISIONS: usize = 6;
@@ -139,65 +241,10 @@ pub struct Evidence {
     pub at: Timestamp,
 }
 
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Recall {
     #[default]
     NoNodes,
     SilentNodes,
     AllNodes,
-}
-
-/// The control annotations. A value is `<revision>` or `<revision>/<anything>`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Controls {
-    /// refit.dev/retry, which closes the breaker and tries failed nodes again.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = Controls::MAX_LENGTH))]
-    pub retry: Option<String>,
-    /// refit.dev/promote, which gives the approval that the release waits for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = Controls::MAX_LENGTH))]
-    pub promote: Option<String>,
-    /// refit.dev/abort, which opens the breaker.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = Controls::MAX_LENGTH))]
-    pub abort: Option<String>,
-}
-
-impl Controls {
-    pub const RETRY: &str = "refit.dev/retry";
-    pub const PROMOTE: &str = "refit.dev/promote";
-    pub const ABORT: &str = "refit.dev/abort";
-    const MAX_LENGTH: usize = 256;
-
-    pub fn names(value: &str, revision: &str) -> bool {
-        value.split('/').next() == Some(revision)
-    }
-
-    /// A value that names `revision`, and differs from the one that the annotation has.
-    pub fn next_value(used: Option<&str>, revision: &str) -> String {
-        let Some(used) = used.filter(|used| Self::names(used, revision)) else {
-            return revision.into();
-        };
-        let count = used.rsplit('/').next().and_then(|count| count.parse::<u32>().ok());
-        format!("{revision}/{}", count.unwrap_or(1).wrapping_add(1))
-    }
-
-    /// Each annotation that is there, with its value.
-    pub fn all(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let all = [
-            (Self::RETRY, &self.retry),
-            (Self::PROMOTE, &self.promote),
-            (Self::ABORT, &self.abort),
-        ];
-        all.into_iter().filter_map(|(key, value)| Some((key, value.as_deref()?)))
-    }
-
-    pub fn from_annotations(annotations: &Labels) -> Self {
-        let read =
-            |key| Some(annotations.get(key)?.trim().chars().take(Self::MAX_LENGTH).collect());
-        Self { retry: read(Self::RETRY), promote: read(Self::PROMOTE), abort: read(Self::ABORT) }
-    }
 }

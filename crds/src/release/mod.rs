@@ -1,10 +1,13 @@
 //! PluginRelease: what a user wants on the hosts, and how carefully to get there.
 
 mod content;
+mod controls;
 mod gates;
 mod health;
+mod history;
 mod host;
 mod ledger;
+mod migration;
 mod portable;
 mod rollout;
 mod status;
@@ -17,8 +20,8 @@ use serde::{Deserialize, Serialize};
 
 use self::content::UnitName;
 pub use self::{
-    content::*, gates::*, health::*, host::*, ledger::*, rollout::*, status::*,
-    validate::InvalidSpec, variant::*,
+    content::*, controls::*, gates::*, health::*, history::*, host::*, ledger::*, rollout::*,
+    status::*, validate::InvalidSpec, variant::*,
 };
 use crate::{Capability, Labels, Selector, VersionRange, is_default};
 

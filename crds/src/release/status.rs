@@ -4,7 +4,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Ledger, Message, NodeName, Reason, RevisionName, display_as_variant};
+use crate::{
+    ControlResult, HistoryEntry, Ledger, MAX_HISTORY, Message, NodeName, Reason, RevisionName,
+    display_as_variant, is_default,
+};
 
 /// What the operator has observed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +45,14 @@ pub struct PluginReleaseStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    /// The last ten revisions, each with its verdict. The one last applied or returned to is last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_HISTORY))]
+    pub history: Vec<HistoryEntry>,
+    /// What the operator did with the last value of each control annotation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 4))]
+    pub controls: Vec<ControlResult>,
     /// The decisions that must outlive the operator's process.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ledger: Option<Ledger>,
@@ -74,10 +85,17 @@ pub struct NodeCounts {
     pub in_flight: u32,
     /// Nodes that need a change and are offline, or whose task is Queued.
     pub queued: u32,
-    /// Nodes on which the revision failed, or is unhealthy.
+    /// Nodes on which the revision failed, or where the plugin is unhealthy.
     pub failed: u32,
     /// Targeted nodes that lack a requirement.
     pub unsupported: u32,
+    /// Nodes that have yet to go back from a revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rolling_back: u32,
+    /// While the whole fleet is rolled back, the nodes that are on the stable revision. With no
+    /// stable revision, those that are without the plugin.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rolled_back: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -94,6 +112,10 @@ pub struct Breaker {
 }
 
 impl Breaker {
+    pub fn open(reason: BreakerReason, cause: &str) -> Self {
+        Self { state: BreakerState::Open, reason: Some(reason), message: Some(cause.into()) }
+    }
+
     pub fn is_open(&self) -> bool {
         self.state == BreakerState::Open
     }
@@ -111,12 +133,28 @@ pub enum BreakerReason {
     CanaryFailed,
     FailureRate,
     ConsecutiveFailures,
+    BudgetExhausted,
     NodeSilent,
     DigestMismatch,
     BadSignature,
     BadArtifact,
     AnalysisFailed,
     Aborted,
+    RolledBack,
+}
+
+impl BreakerReason {
+    /// Whether the same revision might pass later. A bad artifact or a user's word will not change.
+    pub fn may_be_transient(self) -> bool {
+        !matches!(
+            self,
+            Self::DigestMismatch
+                | Self::BadSignature
+                | Self::BadArtifact
+                | Self::Aborted
+                | Self::RolledBack
+        )
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -128,11 +166,30 @@ pub struct Hold {
     /// When a bake's time is up, or the next window opens.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Timestamp>,
+    /// A command that clears it and needs only kubectl. The message ends with it too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub command: Option<String>,
 }
 
 impl Hold {
+    const BEFORE_COMMAND: &str = "; or, with kubectl alone: ";
+
     pub fn new(reason: HoldReason, message: impl Into<Message>) -> Self {
-        Self { reason, message: message.into(), until: None }
+        Self { reason, message: message.into(), until: None, command: None }
+    }
+
+    pub fn with_command(self, command: String) -> Self {
+        let message = format!("{}{}{command}", self.message, Self::BEFORE_COMMAND).into();
+        Self { message, command: Some(command), ..self }
+    }
+
+    /// The message without the command.
+    pub fn advice(&self) -> &str {
+        let command = self.command.as_deref();
+        let advice = command
+            .and_then(|it| self.message.strip_suffix(it)?.strip_suffix(Self::BEFORE_COMMAND));
+        advice.unwrap_or(&self.message)
     }
 }
 
@@ -148,6 +205,7 @@ pub enum HoldReason {
     Suspended,
     Approval,
     BudgetFull,
+    NodeUnhealthy,
     Fetching,
     Analysis,
     Baking,
@@ -204,6 +262,10 @@ pub enum ConditionStatus {
 }
 
 impl PluginReleaseStatus {
+    pub fn entry(&self, revision: &RevisionName) -> Option<&HistoryEntry> {
+        self.history.iter().find(|entry| entry.revision == *revision)
+    }
+
     pub fn holds(&self, kind: ConditionKind) -> bool {
         self.conditions.iter().any(|c| c.kind == kind && c.status == ConditionStatus::True)
     }

@@ -64,6 +64,15 @@ impl PluginReleaseSpec {
         Ok(Resolved { content, mirrors: mirrors.into_values().collect(), secrets })
     }
 
+    /// Whether it cannot be resolved without reading a Secret.
+    pub fn names_a_secret(&self) -> bool {
+        let variants = self.variants.iter().map(|variant| self.with_variant(variant));
+        variants.chain([self.clone()]).any(|spec| {
+            spec.artifacts.iter().any(|artifact| artifact.auth.is_some())
+                || spec.files.iter().flat_map(|file| &file.from).any(|from| from.secret.is_some())
+        })
+    }
+
     /// Whether the spec only makes sense if `artifact` is an archive.
     pub(crate) fn reaches_into(&self, artifact: &Artifact) -> bool {
         let mut sources = self.files.iter().filter_map(|file| file.from.as_ref());

@@ -18,6 +18,13 @@ const GAP: &str = " [...] ";
 
 schema!(Message, { "type": "string", "maxLength": MAX_BYTES });
 
+impl Message {
+    /// The first line, which names the cause. Any output follows it.
+    pub fn headline(&self) -> &str {
+        self.lines().next().unwrap_or_default()
+    }
+}
+
 impl From<&str> for Message {
     fn from(text: &str) -> Self {
         let text = text.replace(|c: char| c.is_control() && c != '\n', " ");

@@ -9,7 +9,7 @@ use refit_api::{
 };
 use refit_protocol::NodePublicKey;
 
-use crate::{Key, Kind};
+use crate::{Fleet, Key, Kind};
 
 /// The writes to make, and the slow jobs that should be running. Jobs answer with a
 /// [`Report`](crate::Report), and stop when a plan no longer lists them.
@@ -26,6 +26,20 @@ pub struct Plan {
     pub(crate) settled: Vec<TaskName>,
     /// When to plan again, if nothing changes before then.
     pub wake_at: Option<Timestamp>,
+}
+
+impl Fleet {
+    /// Call it after each plan. It moves settled tasks to the archive, and drops the answers to
+    /// jobs that are no longer asked for, which would be stale if they were again.
+    pub fn follow(&mut self, plan: &Plan) {
+        for task in plan.settled.iter().filter_map(|name| self.tasks.remove(name)) {
+            self.reports.forget_task(task.nonce());
+            self.archive.add(&task);
+        }
+        self.reports.deleted.clear();
+        self.reports.drains.retain(|task, _| plan.drains.iter().any(|drain| drain.task == *task));
+        self.reports.readings.retain(|key, _| plan.queries.iter().any(|query| query.key == *key));
+    }
 }
 
 /// Evict the pods of a node that is cordoned.
@@ -57,7 +71,7 @@ pub struct Unsupported {
 }
 
 /// One write. Those to a release, a Node or a task's status must have the resourceVersion that was
-/// planned on as their precondition, and those to a record's spec its generation.
+/// planned on as their precondition, and those to a NodeCapability's spec its generation.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     AddFinalizer {
@@ -93,12 +107,12 @@ pub enum Action {
     },
     DeleteTask(TaskName),
     /// The executor adds the system UUID, for the same reason.
-    CreateRecord {
+    CreateNodeCapability {
         node: NodeName,
         spec: Box<NodeCapabilitySpec>,
     },
     /// `urgent` when it dispatches, or carries a request or a revocation.
-    WriteRecord {
+    WriteNodeCapability {
         node: NodeName,
         spec: Box<NodeCapabilitySpec>,
         urgent: bool,
@@ -107,7 +121,7 @@ pub enum Action {
         node: NodeName,
         liveness: Liveness,
     },
-    DeleteRecord(NodeName),
+    DeleteNodeCapability(NodeName),
     /// A merge patch.
     PatchNode {
         node: NodeName,
@@ -130,10 +144,10 @@ impl Action {
             Self::CreateTask { task, .. } => key(Kind::Task, &task.name_any()),
             Self::PatchNode { node, .. } => key(Kind::Node, node),
             Self::WriteTaskStatus { task, .. } | Self::DeleteTask(task) => key(Kind::Task, task),
-            Self::CreateRecord { node, .. }
-            | Self::WriteRecord { node, .. }
+            Self::CreateNodeCapability { node, .. }
+            | Self::WriteNodeCapability { node, .. }
             | Self::WriteLiveness { node, .. }
-            | Self::DeleteRecord(node) => key(Kind::Record, node),
+            | Self::DeleteNodeCapability(node) => key(Kind::NodeCapability, node),
         }
     }
 
@@ -156,15 +170,15 @@ impl Action {
             | Self::StoreRevision { .. }
             | Self::StoreDownloads { .. } => 0,
             Self::WriteTaskStatus { .. } => 1,
-            Self::WriteRecord { urgent: true, .. }
+            Self::WriteNodeCapability { urgent: true, .. }
             | Self::WriteLiveness { .. }
             | Self::PatchNode { .. } => 2,
-            Self::CreateTask { .. } | Self::CreateRecord { .. } => 3,
-            Self::WriteRecord { urgent: false, .. } => 4,
+            Self::CreateTask { .. } | Self::CreateNodeCapability { .. } => 3,
+            Self::WriteNodeCapability { urgent: false, .. } => 4,
             Self::DeleteTask(_)
             | Self::DeleteRevision(_)
             | Self::DeleteDownloads(_)
-            | Self::DeleteRecord(_) => 5,
+            | Self::DeleteNodeCapability(_) => 5,
         }
     }
 }

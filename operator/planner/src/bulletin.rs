@@ -4,15 +4,12 @@ use std::{collections::BTreeSet, time::Duration};
 
 use refit_api::{Bulletin, MAX_GENERATIONS, MAX_REVOKED, NodeName, SignedBulletin};
 
-use crate::{
-    Leader,
-    node::NodeView,
-    round::{Orders, Round},
-};
+use crate::{Leader, observe::NodeView, output::Output, round::Round};
 
-const COURIERS: usize = 3;
-/// How long routine news waits for a dispatch to ride on, which costs no write.
-const WAIT_FOR_A_RIDE: Duration = Duration::from_secs(2);
+/// How many nodes are handed a bulletin to pass on.
+const RELAYS: usize = 3;
+/// How long a routine bulletin waits to share a write with a dispatch.
+const WAIT_FOR_A_DISPATCH: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct Publisher {
@@ -21,7 +18,7 @@ pub(crate) struct Publisher {
 
 pub(crate) struct Delivery<'a> {
     pub(crate) bulletin: &'a SignedBulletin,
-    pub(crate) couriers: BTreeSet<&'a NodeName>,
+    pub(crate) relays: BTreeSet<&'a NodeName>,
 }
 
 impl Publisher {
@@ -29,38 +26,40 @@ impl Publisher {
         &'a mut self,
         round: &Round<'a>,
         leader: &Leader,
-        orders: &Orders<'a>,
+        output: &Output<'a>,
     ) -> Delivery<'a> {
-        let bulletin = self.revise(round, leader, orders);
+        let bulletin = self.revise(round, leader, output);
         let online = || round.nodes.values().filter(|node| node.is_online());
         let has_it = |node: &NodeView| {
-            node.record.is_some_and(|record| record.spec.bulletin.as_ref() == Some(bulletin))
+            node.capability
+                .is_some_and(|capability| capability.spec.bulletin.as_ref() == Some(bulletin))
         };
 
         // A revoked node may have lost the API server, so its own peers are told directly.
-        let mut couriers: BTreeSet<_> = (orders.revoked.keys())
-            .flat_map(|&node| round.nodes[&**node].record)
-            .flat_map(|record| {
+        let mut relays: BTreeSet<_> = (output.revoked.keys())
+            .flat_map(|&node| round.nodes[&**node].capability)
+            .flat_map(|capability| {
                 let peers =
-                    record.spec.peers.iter().filter_map(|peer| round.nodes.get(&*peer.name));
-                peers.filter(|peer| peer.is_online()).take(COURIERS).map(|peer| peer.name)
+                    capability.spec.peers.iter().filter_map(|peer| round.nodes.get(&*peer.name));
+                peers.filter(|peer| peer.is_online()).take(RELAYS).map(|peer| peer.name)
             })
             .collect();
         if !online().any(has_it) {
             let edition = ("bulletin", bulletin.bulletin.version);
-            if !orders.doorbells.is_empty() {
-                couriers.extend(orders.doorbells.keys().take(COURIERS));
-            } else if round.timers.lasted(edition, WAIT_FOR_A_RIDE) {
-                couriers.extend(online().take(COURIERS).map(|node| node.name));
+            if !output.dispatches.is_empty() {
+                relays.extend(output.dispatches.keys().take(RELAYS));
+            } else if round.timers.lasted(edition, WAIT_FOR_A_DISPATCH) {
+                relays.extend(online().take(RELAYS).map(|node| node.name));
             }
         }
-        Delivery { bulletin, couriers }
+        Delivery { bulletin, relays }
     }
 
     /// The latest bulletin if it still says the right thing, else its successor.
-    fn revise(&mut self, round: &Round, leader: &Leader, orders: &Orders) -> &SignedBulletin {
+    fn revise(&mut self, round: &Round, leader: &Leader, output: &Output) -> &SignedBulletin {
         let latest = self.latest.take().or_else(|| {
-            let stored = round.fleet.records.values().filter_map(|r| r.spec.bulletin.as_ref());
+            let stored =
+                round.fleet.node_capabilities.values().filter_map(|r| r.spec.bulletin.as_ref());
             let ours = stored.filter(|signed| signed.bulletin.epoch == leader.epoch);
             ours.max_by_key(|signed| signed.bulletin.version).cloned()
         });
@@ -69,7 +68,7 @@ impl Publisher {
             .filter_map(|it| Some((it.name.clone(), it.status.ledger.as_ref()?.stable_generation)))
             .take(MAX_GENERATIONS)
             .collect();
-        let revoked = orders.revoked.values().flatten().take(MAX_REVOKED).cloned().collect();
+        let revoked = output.revoked.values().flatten().take(MAX_REVOKED).cloned().collect();
         let next = Bulletin {
             epoch: leader.epoch,
             version: latest.as_ref().map_or(0, |signed| signed.bulletin.version) + 1,

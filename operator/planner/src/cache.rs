@@ -3,10 +3,7 @@
 
 use std::collections::HashMap;
 
-use crate::{Fleet, Kind, Object};
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(pub Kind, pub String);
+use crate::{Fleet, Key, Kind, Object};
 
 /// One version of one object, from a watch or from the answer to a write.
 pub struct Change {
@@ -116,15 +113,15 @@ mod tests {
     #[test]
     fn bad_news_is_alarming_and_progress_is_not() {
         let mut cache = Cache::default();
-        let record = |status| {
+        let capability = |status| {
             let spec = json!({"systemUUID": "", "epoch": 1, "sequence": 0});
-            let record = json!({"metadata": {"name": "a"}, "spec": spec, "status": status});
-            Content::Object(Object::Record(from_value(record).unwrap()))
+            let capability = json!({"metadata": {"name": "a"}, "spec": spec, "status": status});
+            Content::Object(Object::NodeCapability(from_value(capability).unwrap()))
         };
         let plugin = |revision, health| {
             let state =
                 json!({"name": "p", "version": "1", "revision": revision, "health": health});
-            record(json!({"plugins": [state]}))
+            capability(json!({"plugins": [state]}))
         };
         let task = |phase| {
             let spec = json!({"nodeName": "a", "operation": "Verify"});
@@ -139,7 +136,7 @@ mod tests {
         let bad = [
             task("Failed"),
             plugin("p-1", "Unhealthy"),
-            record(json!({"suspicions": [suspicion]})),
+            capability(json!({"suspicions": [suspicion]})),
             node("new"),
             Content::Deleted,
         ];

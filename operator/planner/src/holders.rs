@@ -10,12 +10,14 @@ use std::{
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use refit_api::{Content, Digest, MAX_HOLDERS, NodeClass, Peer, Staging, Supply, SyncTask, Ticket};
+use refit_api::{
+    Content, Digest, MAX_HOLDERS, NodeClass, Peer, RevisionName, Staging, Supply, Ticket,
+};
 
 use crate::{
-    node::{NodeView, Stage},
+    hash::memory_hash,
+    observe::{NodeView, TaskStage, has_fetched},
     round::Round,
-    timers,
 };
 
 /// How many downloads may name one holder first.
@@ -29,8 +31,11 @@ const SLOW_CROSSING: Duration = Duration::from_secs(30);
 /// A digest, in a zone.
 type Place<'a> = (Option<&'a str>, &'a Digest);
 
+#[derive(Default)]
 pub(crate) struct Holders<'a> {
     by_digest: BTreeMap<&'a Digest, Vec<Candidate<'a>>>,
+    /// The revisions for which those nodes fetched each digest.
+    pub(crate) fetched_for: BTreeMap<&'a Digest, BTreeSet<&'a RevisionName>>,
     /// Nodes that have had their time to stage it, and so most likely hold it.
     staged: BTreeMap<Place<'a>, Vec<Candidate<'a>>>,
     /// By the node's index.
@@ -38,7 +43,7 @@ pub(crate) struct Holders<'a> {
     /// How much of a zone's uplink is taken. A crossing takes all of it, and a slow one half.
     crossings: BTreeMap<Place<'a>, u32>,
     /// Loads only rise in a round, so what was refused once is refused at no cost.
-    crowded: BTreeSet<Place<'a>>,
+    busy: BTreeSet<Place<'a>>,
 }
 
 /// What a holder is ranked by, close at hand, since every booking looks at every holder.
@@ -55,7 +60,7 @@ struct Candidate<'a> {
 impl<'a> Candidate<'a> {
     fn of(node: &'a NodeView<'a>) -> Self {
         let (zone, is_edge) =
-            (timers::key(node.node.zone()), node.class() == Some(NodeClass::Edge));
+            (memory_hash(node.node.zone()), node.class() == Some(NodeClass::Edge));
         Self { node, index: node.index, zone, is_edge, seed: node.node.seed }
     }
 }
@@ -63,7 +68,7 @@ impl<'a> Candidate<'a> {
 const WHOLE_UPLINK: u32 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
+pub(crate) enum Urgency {
     Install,
     /// It waits for no holder to be free.
     Rollback,
@@ -72,7 +77,7 @@ pub(crate) enum Purpose {
 }
 
 /// The download must wait for a holder to be free, or for the zone's first copy.
-pub(crate) struct Crowded;
+pub(crate) struct HoldersBusy;
 
 /// What a node must download for `content`.
 pub(crate) fn digests<'a>(content: &'a Content, node: &NodeView) -> Vec<&'a Digest> {
@@ -85,34 +90,23 @@ fn builds<'a>(content: &'a Content, node: &NodeView) -> impl Iterator<Item = &'a
 
 impl<'a> Holders<'a> {
     pub(crate) fn new(round: &Round<'a>) -> Self {
-        let mut all = Self {
-            by_digest: BTreeMap::new(),
-            staged: BTreeMap::new(),
-            load: vec![0; round.nodes.len()],
-            crossings: BTreeMap::new(),
-            crowded: BTreeSet::new(),
-        };
+        let mut all = Self { load: vec![0; round.nodes.len()], ..Self::default() };
         let statuses = round.nodes.values().filter_map(NodeView::status);
-        let liars: BTreeSet<_> =
+        let bad_holders: BTreeSet<_> =
             statuses.flat_map(|it| &it.bad_holders).map(|it| (&it.node, &it.digest)).collect();
         for node in round.nodes.values().filter(|node| node.is_online()) {
             let (task, candidate) = (node.active_task(), Candidate::of(node));
-            let has_fetched = |task: &&SyncTask| {
-                task.claimed_at().is_some()
-                    || task.status.as_ref().is_some_and(|it| it.awaits_drain)
-            };
-            let installed = node
-                .status()
-                .into_iter()
-                .flat_map(|it| &it.plugins)
-                .filter_map(|it| node.content_of(round, it));
-            let fetched = task
-                .filter(has_fetched)
-                .into_iter()
-                .flat_map(|it| &it.spec.mirrors)
-                .map(|it| &it.digest);
-            let held = installed.flat_map(|content| builds(content, node)).chain(fetched);
-            for digest in held.filter(|digest| !liars.contains(&(node.name, *digest))) {
+            let installed =
+                node.status().into_iter().flat_map(|it| &it.plugins).flat_map(|plugin| {
+                    let content = round.fleet.content_of(plugin).into_iter();
+                    content.flat_map(|it| builds(it, node)).map(|digest| (digest, &plugin.revision))
+                });
+            let fetched = task.filter(|it| has_fetched(it)).into_iter().flat_map(|task| {
+                task.spec.mirrors.iter().filter_map(|it| Some((&it.digest, task.revision()?)))
+            });
+            let held = installed.chain(fetched);
+            for (digest, revision) in held.filter(|it| !bad_holders.contains(&(node.name, it.0))) {
+                all.fetched_for.entry(digest).or_default().insert(revision);
                 let holders = all.by_digest.entry(digest).or_default();
                 if holders.last().is_none_or(|last| last.index != node.index) {
                     holders.push(candidate);
@@ -120,19 +114,15 @@ impl<'a> Holders<'a> {
             }
 
             let fetching =
-                task.filter(|task| node.stage(task) == Stage::Offered && !has_fetched(task));
+                task.filter(|task| node.stage(task) == TaskStage::Offered && !has_fetched(task));
             if let Some(dispatch) = fetching.and_then(|task| node.dispatch_of(task))
                 && let Some(supply) = &dispatch.supply
             {
-                all.count_stored(
-                    round,
-                    node,
-                    supply,
-                    round.timers.passed(dispatch.issued_at, SLOW_CROSSING),
-                );
+                let is_slow = round.timers.passed(dispatch.issued_at, SLOW_CROSSING);
+                all.count_stored(round, node, supply, is_slow);
             }
             for Staging { issued_at, supply, .. } in
-                node.record.iter().flat_map(|it| &it.spec.staging)
+                node.capability.iter().flat_map(|it| &it.spec.staging)
             {
                 if !round.timers.passed(*issued_at, STAGING_TIME) {
                     all.count_stored(round, node, supply, false);
@@ -175,7 +165,7 @@ impl<'a> Holders<'a> {
 
     /// The nearest and least loaded first.
     fn best(&self, node: &NodeView, among: Option<&Vec<Candidate<'a>>>) -> Vec<&'a NodeView<'a>> {
-        let zone = timers::key(node.node.zone());
+        let zone = memory_hash(node.node.zone());
         // An edge node's uplink is thin, so it serves other zones only as a last resort.
         let rank = |it: &&Candidate| {
             let is_far = it.zone != zone;
@@ -186,21 +176,23 @@ impl<'a> Holders<'a> {
 
     /// Books a download. One node at a time crosses into a zone, from another zone's holder or
     /// else the origin, and the rest get it from within. `None` if there is nothing to fetch.
+    /// No holder counts for the digests that are `unseen` at their URLs.
     pub(crate) fn book(
         &mut self,
         node: &NodeView<'a>,
-        wanted: &[&'a Digest],
-        purpose: Purpose,
+        (wanted, unseen): (&[&'a Digest], &[&Digest]),
+        urgency: Urgency,
         now: Timestamp,
-    ) -> Result<Option<Supply>, Crowded> {
-        let holders_of = |digest: &Digest| self.by_digest.get(digest);
+    ) -> Result<Option<Supply>, HoldersBusy> {
+        let holders_of =
+            |digest: &Digest| self.by_digest.get(digest).filter(|_| !unseen.contains(&digest));
         let is_held = |digest: &Digest| {
             holders_of(digest)
                 .is_some_and(|all| all.binary_search_by_key(&node.index, |it| it.index).is_ok())
         };
         let missing: Vec<_> = wanted.iter().copied().filter(|digest| !is_held(digest)).collect();
         // Its own staging is counted already, and must not keep the node waiting.
-        if let Some(staging) = node.record.iter().flat_map(|it| &it.spec.staging).find(|it| {
+        if let Some(staging) = node.capability.iter().flat_map(|it| &it.spec.staging).find(|it| {
             now < it.issued_at + STAGING_TIME && it.supply.ticket.digests.iter().eq(missing.clone())
         }) {
             return Ok(Some(staging.supply.clone()));
@@ -211,14 +203,14 @@ impl<'a> Holders<'a> {
             return Ok(None);
         };
         let (place @ (zone, _), may_wait) =
-            ((node.node.zone(), rarest), purpose != Purpose::Rollback);
-        if may_wait && self.crowded.contains(&place) {
-            return Err(Crowded);
+            ((node.node.zone(), rarest), urgency != Urgency::Rollback);
+        if may_wait && self.busy.contains(&place) {
+            return Err(HoldersBusy);
         }
 
         let mut holders = self.best(node, holders_of(rarest));
         let is_far = |holder: Option<&NodeView>| holder.is_none_or(|it| it.node.zone() != zone);
-        if purpose == Purpose::Staging && is_far(holders.first().copied()) {
+        if urgency == Urgency::Staging && is_far(holders.first().copied()) {
             let likely = self.best(node, self.staged.get(&place));
             holders = likely.into_iter().take(1).chain(holders).take(MAX_HOLDERS).collect();
         }
@@ -229,15 +221,12 @@ impl<'a> Holders<'a> {
             && (first.is_some_and(|it| self.load[it.index] >= LOAD_LIMIT)
                 || is_far(first) && is_uplink_taken)
         {
-            self.crowded.insert(place);
-            return Err(Crowded);
+            self.busy.insert(place);
+            return Err(HoldersBusy);
         }
         self.count(node, first, &missing, false);
         let ticket = Ticket {
-            public_key: node
-                .status()
-                .and_then(|status| status.public_key.clone())
-                .unwrap_or_default(),
+            public_key: node.status().and_then(|it| it.public_key.clone()).unwrap_or_default(),
             digests: missing.into_iter().cloned().collect(),
             expires_at: now + TICKET_LIFE,
             signature: String::new(),

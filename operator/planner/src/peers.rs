@@ -6,8 +6,8 @@ use refit_api::{NodeName, Peer};
 use refit_heartbeat::{Member, rings};
 
 use crate::{
-    node::{NodeView, Nodes},
-    timers,
+    hash::memory_hash,
+    observe::{NodeView, Nodes},
 };
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub(crate) struct Topology {
 
 /// What a node's peers need to know of it.
 #[derive(Hash)]
-struct Card<'a> {
+struct PeerInfo<'a> {
     name: &'a NodeName,
     zone: Option<&'a str>,
     address: &'a str,
@@ -26,7 +26,7 @@ struct Card<'a> {
     roles: &'a [String],
 }
 
-impl<'a> Card<'a> {
+impl<'a> PeerInfo<'a> {
     fn of(node: &NodeView<'a>) -> Option<Self> {
         let status = node.status()?;
         Some(Self {
@@ -49,15 +49,17 @@ impl<'a> Card<'a> {
 }
 
 impl Topology {
-    /// Offline nodes stay members, or every verdict would rewrite the rings that produced it.
+    /// Offline nodes stay members, or every eviction would rewrite the rings that produced it.
     pub(crate) fn update(&mut self, nodes: &Nodes) {
-        let cards: Vec<_> = nodes.values().filter_map(Card::of).collect();
-        let membership = timers::key(&cards);
+        let members: Vec<_> = nodes.values().filter_map(PeerInfo::of).collect();
+        let membership = memory_hash(&members);
         if membership == self.membership {
             return;
         }
-        let by_name: BTreeMap<&str, _> = cards.iter().map(|card| (&**card.name, card)).collect();
-        let rings = rings(cards.iter().map(|card| Member { name: card.name, zone: card.zone }));
+        let by_name: BTreeMap<&str, _> =
+            members.iter().map(|member| (&**member.name, member)).collect();
+        let rings =
+            rings(members.iter().map(|member| Member { name: member.name, zone: member.zone }));
         self.membership = membership;
         self.peers = (rings.into_iter())
             .map(|(name, peers)| {

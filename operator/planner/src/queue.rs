@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use refit_api::{Message, Reason, SyncTask, SyncTaskStatus, TaskPhase};
+use refit_api::{Reason, SyncTask, SyncTaskStatus, TaskPhase};
 
 use crate::{
     Action,
-    node::{NodeView, Stage},
+    observe::{NodeView, TaskStage},
     round::Round,
 };
 
@@ -14,26 +14,20 @@ use crate::{
 const STALL: Duration = Duration::from_mins(2);
 
 /// Queues or ends a task on the operator's behalf.
-pub(crate) fn set_aside(
-    round: &Round,
-    task: &SyncTask,
-    phase: TaskPhase,
-    reason: Reason,
-) -> Action {
-    set_aside_with(round, task, phase, reason, None)
+pub(crate) fn withdraw(round: &Round, task: &SyncTask, phase: TaskPhase, reason: Reason) -> Action {
+    withdraw_with(round, task, (phase, reason), None)
 }
 
-pub(crate) fn set_aside_with(
+pub(crate) fn withdraw_with(
     round: &Round,
     task: &SyncTask,
-    phase: TaskPhase,
-    reason: Reason,
-    message: Option<Message>,
+    (phase, reason): (TaskPhase, Reason),
+    message: Option<String>,
 ) -> Action {
     let status = SyncTaskStatus {
         phase,
         reason: Some(reason),
-        message,
+        message: message.map(Into::into),
         finished_at: phase.is_final().then_some(round.timers.now),
         ..task.status.clone().unwrap_or_default()
     };
@@ -49,12 +43,12 @@ pub(crate) fn wake(task: &SyncTask) -> Action {
 /// Keeps a task that cannot start in the queue, until it expires for want of its node.
 pub(crate) fn hold_back(round: &Round, task: &SyncTask, reason: Reason) -> Option<Action> {
     if task.phase() == TaskPhase::Pending {
-        return Some(set_aside(round, task, TaskPhase::Queued, reason));
+        return Some(withdraw(round, task, TaskPhase::Queued, reason));
     }
     let created = task.metadata.creation_timestamp.as_ref()?.0;
     let has_expired =
         reason != Reason::Held && round.timers.passed(created, task.spec.ttl.duration());
-    has_expired.then(|| set_aside(round, task, TaskPhase::Failed, Reason::Expired))
+    has_expired.then(|| withdraw(round, task, TaskPhase::Failed, Reason::Expired))
 }
 
 /// Whether an offered task has shown no progress for too long, or still rests after that.
@@ -63,7 +57,7 @@ pub(crate) fn is_stalled(round: &Round, node: &NodeView, task: &SyncTask) -> boo
     let progress = (status.wakes, status.fetched_bytes, status.reason.is_some());
     let has_stood_still = || round.timers.lasted(("unclaimed", task.nonce(), progress), STALL);
     match node.stage(task) {
-        Stage::Offered => !node.awaits_drain(task) && has_stood_still(),
+        TaskStage::Offered => !node.awaits_drain(task) && has_stood_still(),
         _ => status.reason == Some(Reason::Stalled) && !has_stood_still(),
     }
 }

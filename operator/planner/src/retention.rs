@@ -2,74 +2,72 @@
 
 use std::time::Duration;
 
-use refit_api::{Reason, RevisionName, SyncTask, TaskPhase};
+use refit_api::{HistoryEntry, Reason, RevisionName, SyncTask, TaskPhase, Verdict};
 
 use crate::{
-    Action, Fleet, chores,
-    fleet::{Filed, is_for_history},
-    node::{NodeView, Stage, in_step},
+    Action, Fleet,
+    fleet::{ArchivedTask, is_for_archive},
+    observe::{NodeView, TaskStage, sorted_lookup},
+    output::Output,
     queue,
-    round::{Orders, Round},
+    round::Round,
+    standalone,
 };
 
 const KEEP_FINISHED: Duration = Duration::from_hours(24);
 const KEEP_FAILED: Duration = Duration::from_hours(7 * 24);
 
-pub(crate) fn plan(round: &Round, orders: &mut Orders) {
+pub(crate) fn plan(round: &Round, output: &mut Output) {
     let fleet = round.fleet;
     for task in fleet.tasks.values() {
         let node = round.nodes.get(&*task.spec.node_name);
-        let end = |phase, reason| Some(queue::set_aside(round, task, phase, reason));
+        let end = |phase, reason| Some(queue::withdraw(round, task, phase, reason));
         let action = match (task.phase(), node) {
             (phase, _) if phase.is_final() && !is_settled(round, task, node) => None,
             (phase, _) if phase.is_final() => {
-                orders.plan.settled.extend(is_for_history(task).then(|| task.id()));
-                is_spent(round, task, node).then(|| Action::DeleteTask(task.id()))
+                output.plan.settled.extend(is_for_archive(task).then(|| task.id()));
+                is_expendable(round, task, node).then(|| Action::DeleteTask(task.id()))
             }
             (TaskPhase::Running, None) => end(TaskPhase::Failed, Reason::NodeDeleted),
             (_, None) => {
-                let message = Some(format!("there is no Node {}", task.spec.node_name).into());
-                Some(queue::set_aside_with(
-                    round,
-                    task,
-                    TaskPhase::Cancelled,
-                    Reason::NodeDeleted,
-                    message,
-                ))
+                let message = Some(format!("there is no Node {}", task.spec.node_name));
+                let end = (TaskPhase::Cancelled, Reason::NodeDeleted);
+                Some(queue::withdraw_with(round, task, end, message))
             }
             (TaskPhase::Running, Some(_)) => None,
-            (_, Some(node)) if node.is_chore(task) => None,
+            (_, Some(node)) if node.is_standalone(task) => None,
             _ if task.changes().is_some_and(|plugin| fleet.releases.contains_key(plugin)) => None,
             _ => end(TaskPhase::Cancelled, Reason::Superseded),
         };
-        orders.plan.actions.extend(action);
+        output.push(action);
     }
-    prune_history(round, orders);
+    prune_archive(round, output);
     let unused = |revision: &&RevisionName| !is_in_use(fleet, revision);
     let revisions = fleet.revisions.keys().filter(unused).cloned().map(Action::DeleteRevision);
     let downloads = fleet.downloads.keys().filter(unused).cloned().map(Action::DeleteDownloads);
-    orders.plan.actions.extend(revisions.chain(downloads));
+    output.plan.actions.extend(revisions.chain(downloads));
 }
 
 /// Whether a finished task has been accounted for by everyone.
 fn is_settled(round: &Round, task: &SyncTask, node: Option<&NodeView>) -> bool {
-    let is_needed =
-        |node: &NodeView| node.stage(task) != Stage::Done || chores::awaits_storing(round, task);
+    let is_needed = |node: &NodeView| {
+        node.stage(task) != TaskStage::Done || standalone::awaits_storing(round, task)
+    };
     round.fleet.audited().contains(task.nonce()) && !node.is_some_and(is_needed)
 }
 
-fn is_spent(round: &Round, task: &SyncTask, node: Option<&NodeView>) -> bool {
+fn is_expendable(round: &Round, task: &SyncTask, node: Option<&NodeView>) -> bool {
     let Some(status) = &task.status else { return false };
     // A download that is retried says nothing that its successor does not.
     let is_worth_keeping =
         status.phase == TaskPhase::Failed && status.reason != Some(Reason::FetchFailed);
     let has_successor = node.filter(|_| task.changes().is_some()).is_some_and(|node| {
         answered_after(node, task.spec.sequence).any(|later| later.changes() == task.changes())
-            || node.has_gone_on(task)
+            || node.has_later_change(task)
     });
     let keep = if status.phase == TaskPhase::Failed { KEEP_FAILED } else { KEEP_FINISHED };
     (has_successor && !is_worth_keeping)
-        || chores::is_spent_inventory(round, task)
+        || standalone::is_expendable_inventory(round, task)
         || status.finished_at.is_none_or(|finished| round.timers.passed(finished, keep))
 }
 
@@ -78,20 +76,20 @@ fn answered_after<'a>(node: &NodeView<'a>, sequence: u64) -> impl Iterator<Item 
     later.filter(|task| task.receipt().is_some())
 }
 
-fn prune_history(round: &Round, orders: &mut Orders) {
-    let mut node_of = in_step(round.nodes);
-    for (name, history) in &round.fleet.history.by_node {
+fn prune_archive(round: &Round, output: &mut Output) {
+    let mut node_of = sorted_lookup(round.nodes);
+    for (name, archive) in &round.fleet.archive.by_node {
         let node = node_of(name);
-        for (index, task) in history.iter().enumerate() {
-            let is_followed = |next: &Filed| task.is_of_the_same_plugin(next);
+        for (index, task) in archive.iter().enumerate() {
+            let is_followed = |next: &ArchivedTask| next.plugin == task.plugin;
             let is_answered_over = |node: &NodeView| {
                 answered_after(node, task.sequence).any(|later| task.is_of_the_plugin_of(later))
             };
-            if history.get(index + 1).is_some_and(is_followed)
+            if archive.get(index + 1).is_some_and(is_followed)
                 || node.is_some_and(is_answered_over)
                 || task.finished_at.is_none_or(|at| round.timers.passed(at, KEEP_FINISHED))
             {
-                orders.push(Action::DeleteTask(task.name.clone()));
+                output.push(Action::DeleteTask(task.name.clone()));
             }
         }
     }
@@ -100,19 +98,27 @@ fn prune_history(round: &Round, orders: &mut Orders) {
 /// Whether any node has the revision, is getting it, or may return to it.
 fn is_in_use(fleet: &Fleet, revision: &RevisionName) -> bool {
     let is_it = |name: Option<&RevisionName>| name == Some(revision);
+    let is_target = |it: &HistoryEntry| {
+        it.revision == *revision && matches!(it.verdict, Verdict::Passed | Verdict::Stable)
+    };
     let wanted = fleet.releases.values().any(|release| {
-        release.is_foreign && revision.starts_with(&*release.name)
+        release.is_unreadable && revision.starts_with(&*release.name)
             || is_it(release.revision().ok().map(|it| &it.reference.name))
             || is_it(release.status.revision.as_ref())
             || is_it(release.status.stable_revision.as_ref())
+            || release.status.history.iter().any(is_target)
     });
     let installed = || {
-        let statuses = fleet.records.values().filter_map(|record| record.status.as_ref());
+        let statuses =
+            fleet.node_capabilities.values().filter_map(|capability| capability.status.as_ref());
         statuses.flat_map(|status| &status.plugins).any(|plugin| plugin.revision == *revision)
     };
     let on_its_way = || {
         fleet.tasks.values().any(|task| {
-            let inbox = fleet.records.get(&task.spec.node_name).map(|record| &record.spec.inbox);
+            let inbox = fleet
+                .node_capabilities
+                .get(&task.spec.node_name)
+                .map(|capability| &capability.spec.inbox);
             let is_latest = || inbox.into_iter().flatten().any(|it| it.task == task.id());
             is_it(task.revision())
                 && (!task.phase().is_final() || task.phase() == TaskPhase::Succeeded && is_latest())

@@ -1,19 +1,48 @@
-//! What the parts of the planner share during one round.
+//! What the parts of the planner read during one round.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{sync::Arc, time::Duration};
 
-use refit_api::{
-    Dispatch, Guardrails, HealthRequest, NodeCapability, NodeName, Staging, SyncTask, TaskName,
-};
+use refit_api::{Guardrails, NodeCapability, NodeName};
+use refit_protocol::OperatorKey;
 
 use crate::{
-    Action, Fleet, Plan, Settings,
-    holders::Holders,
-    node::{NodeView, Nodes, in_step},
+    Fleet,
+    observe::{Nodes, sorted_lookup},
     timers::Timers,
 };
 
-/// What there is to read.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How long nothing is overdue after a failover, an API outage, a sidecar's announced stop or
+    /// another release's change to the node.
+    pub grace: Duration,
+    /// How long the NodeCapability of a deleted Node stays.
+    pub node_retention: Duration,
+    /// How long a new spec waits for the nodes to confirm the revision that it replaces.
+    pub confirmation: Duration,
+    /// Whether nodes get artifacts from each other, and ahead of their turn.
+    pub sharing: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            grace: Duration::from_mins(2),
+            node_retention: Duration::from_hours(1),
+            confirmation: Duration::from_secs(10),
+            sharing: true,
+        }
+    }
+}
+
+/// Who is planning.
+#[derive(Clone)]
+pub struct Leader {
+    pub name: String,
+    pub epoch: u64,
+    pub key: Arc<OperatorKey>,
+}
+
 pub(crate) struct Round<'a> {
     pub(crate) fleet: &'a Fleet,
     pub(crate) nodes: &'a Nodes<'a>,
@@ -34,46 +63,9 @@ impl<'a> Round<'a> {
         Self { fleet, nodes, settings, timers, guardrails, stop_reason: fleet.stop_reason() }
     }
 
-    /// The records whose Node has been deleted.
+    /// The NodeCapabilities whose Node has been deleted.
     pub(crate) fn departed(&self) -> impl Iterator<Item = (&'a NodeName, &'a NodeCapability)> {
-        let mut node_of = in_step(self.nodes);
-        self.fleet.records.iter().filter(move |(name, _)| node_of(name).is_none())
-    }
-}
-
-/// What has been decided so far. Wishes for a node's record are gathered into one write.
-#[derive(Default)]
-pub(crate) struct Orders<'a> {
-    pub(crate) plan: Plan,
-    /// Nodes that a task has been created or woken for, which everything else leaves alone.
-    pub(crate) taken: BTreeSet<&'a NodeName>,
-    /// Each with its task's sequence number. They have no epoch or signature yet.
-    pub(crate) doorbells: BTreeMap<&'a NodeName, (Dispatch, u64)>,
-    pub(crate) health_requests: BTreeMap<&'a NodeName, Vec<HealthRequest>>,
-    pub(crate) revoked: BTreeMap<&'a NodeName, Vec<TaskName>>,
-    pub(crate) staging: BTreeMap<&'a NodeName, Vec<Staging>>,
-    holders: Option<Holders<'a>>,
-}
-
-impl<'a> Orders<'a> {
-    pub(crate) fn push(&mut self, action: Action) {
-        self.plan.actions.push(action);
-    }
-
-    /// Worked out only in a round that has a download to place.
-    pub(crate) fn holders(&mut self, round: &Round<'a>) -> &mut Holders<'a> {
-        self.holders.get_or_insert_with(|| Holders::new(round))
-    }
-
-    /// Keeps `task` in the node's inbox, and gives the entry to add to.
-    pub(crate) fn ring(
-        &mut self,
-        round: &Round,
-        node: &NodeView<'a>,
-        task: &SyncTask,
-    ) -> &mut Dispatch {
-        let issued_at = node.dispatch_of(task).map_or(round.timers.now, |rung| rung.issued_at);
-        let doorbell = (Dispatch::new(task, 0, issued_at), task.spec.sequence);
-        &mut self.doorbells.entry(node.name).or_insert(doorbell).0
+        let mut node_of = sorted_lookup(self.nodes);
+        self.fleet.node_capabilities.iter().filter(move |(name, _)| node_of(name).is_none())
     }
 }

@@ -2,15 +2,18 @@
 //!
 //! A timer starts when it is first asked about, and is dropped by a round that does not ask. So no
 //! code starts, stops or cleans up timers: a key that describes the situation is enough.
+//! Time that must not be lost that way, such as a bake's, is stored as well.
 
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+    hash::Hash,
     time::Duration,
 };
 
 use jiff::Timestamp;
+
+use crate::hash::memory_hash;
 
 pub(crate) struct Timers {
     pub(crate) now: Timestamp,
@@ -22,22 +25,8 @@ pub(crate) struct Timers {
 
 impl Timers {
     pub(crate) fn new(now: Timestamp) -> Self {
-        Self {
-            now,
-            watching_since: now,
-            previous: HashMap::new(),
-            asked: RefCell::default(),
-            wake_at: Cell::default(),
-        }
-    }
-
-    pub(crate) fn begin(&mut self, now: Timestamp) {
-        self.now = now;
-    }
-
-    /// The time as Kubernetes' conditions give it.
-    pub(crate) fn now_in_seconds(&self) -> Timestamp {
-        Timestamp::from_second(self.now.as_second()).unwrap_or(self.now)
+        let (previous, asked, wake_at) = Default::default();
+        Self { now, watching_since: now, previous, asked, wake_at }
     }
 
     /// Ends the round, and gives the earliest moment that it was waiting for.
@@ -61,18 +50,18 @@ impl Timers {
     }
 
     pub(crate) fn since(&self, situation: impl Hash) -> Timestamp {
-        let key = key(situation);
-        let start = self.previous.get(&key).copied().unwrap_or(self.now);
-        self.asked.borrow_mut().insert(key, start);
-        start
+        self.resume(situation, Duration::ZERO)
+    }
+
+    /// When the situation began. A timer that is not running starts with `earlier` on it.
+    pub(crate) fn resume(&self, situation: impl Hash, earlier: Duration) -> Timestamp {
+        let key = memory_hash(situation);
+        let start = self.previous.get(&key).copied().or(self.now.checked_sub(earlier).ok());
+        *self.asked.borrow_mut().entry(key).or_insert(start.unwrap_or(self.now))
     }
 
     /// Whether the last round asked about `situation`.
     pub(crate) fn is_running(&self, situation: impl Hash) -> bool {
-        self.previous.contains_key(&key(situation))
+        self.previous.contains_key(&memory_hash(situation))
     }
-}
-
-pub(crate) fn key(situation: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(situation)
 }

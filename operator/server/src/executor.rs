@@ -87,15 +87,15 @@ impl Executor {
             Action::WriteTaskStatus { status, .. } => {
                 object.patch_status(tasks, object.set_if_unchanged("/status", status)).await?
             }
-            Action::CreateRecord { node, spec } => {
+            Action::CreateNodeCapability { node, spec } => {
                 let spec =
                     NodeCapabilitySpec { system_uuid: uuid::Uuid::new_v4().to_string(), ..*spec };
                 create(records, &NodeCapability::new(&node, spec)).await?
             }
             // A write that timed out may still land, and must not undo a later one. Unlike the
             // resourceVersion, the generation does not change with the sidecar's writes.
-            Action::WriteRecord { node, spec, .. } => {
-                let generation = cache.fleet.records[&node].metadata.generation;
+            Action::WriteNodeCapability { node, spec, .. } => {
+                let generation = cache.fleet.node_capabilities[&node].metadata.generation;
                 let unchanged =
                     json!({"op": "test", "path": "/metadata/generation", "value": generation});
                 // Once emptied, field managers are no longer tracked. They would be a third of the
@@ -111,7 +111,7 @@ impl Executor {
                     .into_change()
             }
             Action::DeleteTask(_) => return object.delete(tasks).await,
-            Action::DeleteRecord(_) => return object.delete(records).await,
+            Action::DeleteNodeCapability(_) => return object.delete(records).await,
             Action::DeleteRevision(_) => return object.delete(revisions).await,
             Action::DeleteDownloads(_) => return object.delete(secrets).await,
         };

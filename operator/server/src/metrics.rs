@@ -12,8 +12,8 @@ use prometheus::{
     proto::MetricFamily,
 };
 use refit_api::Liveness;
-use refit_planner::{Action, Change, Content, Fleet, Key, Kind, Object};
-use refit_service::register;
+use refit_planner::{Action, Change, Content, Fleet, Object};
+use refit_service::{prune_series, register};
 
 pub(crate) struct Metrics {
     leader: IntGauge,
@@ -72,12 +72,16 @@ impl Metrics {
 
     pub(crate) fn step_down(&self) {
         self.leader.set(0);
+        self.tasks.reset();
         self.breaker_stop.reset();
         self.state.draw(None);
     }
 
     pub(crate) fn show(&self, fleet: &Fleet) {
         self.state.draw(Some(fleet));
+        let exists = |release: &str| fleet.releases.contains_key(release);
+        prune_series(&self.tasks, "release", exists);
+        prune_series(&self.breaker_stop, "release", exists);
     }
 
     /// Notes `overrun` for each breaker that `actions` open.
@@ -94,9 +98,6 @@ impl Metrics {
 
     /// Counts a task at the moment when it is seen to end.
     pub(crate) fn count(&self, before: &Fleet, change: &Change) {
-        if let (Key(Kind::Release, name), Content::Deleted) = (&change.key, &change.content) {
-            self.breaker_stop.remove_label_values(&[name]).ok();
-        }
         let Content::Object(Object::Task(task)) = &change.content else { return };
         let was_open = before.tasks.get(&task.id()).is_some_and(|old| !old.phase().is_final());
         if !was_open || !task.phase().is_final() {
@@ -171,7 +172,8 @@ impl FleetState {
             self.breaker.with_label_values(&[name]).set(status.breaker.is_open().into());
         }
         for liveness in [Liveness::Online, Liveness::Suspect, Liveness::Offline, Liveness::Left] {
-            let statuses = fleet.records.values().filter_map(|record| record.status.as_ref());
+            let statuses =
+                fleet.node_capabilities.values().filter_map(|record| record.status.as_ref());
             let count = statuses.filter(|status| status.liveness == Some(liveness)).count();
             self.nodes.with_label_values(&[liveness.to_string()]).set(count as i64);
         }

@@ -53,6 +53,7 @@ impl Options {
             grace: self.grace.duration(),
             node_retention: self.node_retention.duration(),
             sharing: self.sharing,
+            ..Settings::default()
         }
     }
 }

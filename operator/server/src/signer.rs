@@ -35,7 +35,7 @@ pub(crate) async fn begin_term(
         None => OperatorKey::generate(),
     };
     // The nodes' records remember the epoch even when the Secret has been lost.
-    let recorded = fleet.records.values().map(|record| record.spec.epoch);
+    let recorded = fleet.node_capabilities.values().map(|record| record.spec.epoch);
     let counted = field(EPOCH).and_then(|bytes| str::from_utf8(bytes).ok()?.parse().ok());
     let epoch = recorded.chain(counted).max().unwrap_or(0) + 1;
 

@@ -178,8 +178,10 @@ pub(crate) trait Watched:
 
     fn into_change(mut self) -> Change {
         let change = self.change(Content::Deleted);
-        // A third of most objects, and of no use here.
-        self.meta_mut().managed_fields = None;
+        // A third of most objects. Only a release's are of use: they say who applied it.
+        if Self::KIND != Kind::Release {
+            self.meta_mut().managed_fields = None;
+        }
         Change { content: self.into_content(), ..change }
     }
 
@@ -204,7 +206,7 @@ macro_rules! watched {
 }
 
 watched!(
-    UntypedRelease => Release, NodeSummary => Node, NodeCapability => Record, SyncTask => Task,
+    UntypedRelease => Release, NodeSummary => Node, NodeCapability => NodeCapability, SyncTask => Task,
     ControllerRevision => Revision, Secret => Secret, ConfigMap => ConfigMap
 );
 

@@ -83,7 +83,7 @@ impl Writer {
         let answers: Vec<_> = stream::iter(due.enumerate())
             .take_while(|(index, _)| ready(self.fence.is_open() && is_fresh(*index)))
             .map(|(_, (key, action))| {
-                if matches!(action, Action::WriteRecord { urgent: true, .. }) {
+                if matches!(action, Action::WriteNodeCapability { urgent: true, .. }) {
                     self.dispatched_at = Some(Instant::now());
                 }
                 async move { (key, executor.apply(action, cache).await) }

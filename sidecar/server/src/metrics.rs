@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use prometheus::{HistogramVec, IntCounterVec, IntGaugeVec, Registry, histogram_opts, opts};
 use refit_api::Health;
-use refit_service::register;
+use refit_service::{prune_series, register};
 use refit_tasks::{Answer, OnHost};
 
 pub(crate) struct Metrics {
@@ -35,16 +35,18 @@ impl Metrics {
 
     pub(crate) fn show_plugins(&self, host: &OnHost) {
         self.healthy.reset();
+        prune_series(&self.tasks, "plugin", |plugin| host.contains_key(plugin));
         for (name, installed) in host.iter().filter(|(_, it)| it.health != Health::Unknown) {
             let series = self.healthy.with_label_values(&[&**name, &installed.revision.version]);
             series.set((installed.health == Health::Healthy).into());
         }
     }
 
-    pub(crate) fn count_task(&self, answer: &Answer, took: Duration) {
+    /// Only a plugin that the host has gets series of its own, since nothing would remove others.
+    pub(crate) fn count_task(&self, answer: &Answer, is_installed: bool, took: Duration) {
         let (operation, result) = (answer.operation.to_string(), answer.status.phase.to_string());
         let result = if answer.is_duplicate() { "Duplicate" } else { &result };
-        let plugin = answer.plugin.as_deref().unwrap_or_default();
+        let plugin = answer.plugin.as_deref().filter(|_| is_installed).unwrap_or_default();
         self.tasks.with_label_values(&[plugin, &operation, result]).inc();
         self.durations.with_label_values(&[operation]).observe(took.as_secs_f64());
     }

@@ -69,6 +69,7 @@ impl Agent {
             None => Slot::Free,
         };
         let mut plugins = Plugins::default();
+        plugins.note_change(record.claim.as_ref().and_then(Claim::changes).cloned(), now);
         plugins.observe(host, now);
         Self {
             identity,
@@ -99,6 +100,9 @@ impl Agent {
     pub fn handle(&mut self, event: Event, now: Now) -> Vec<Request> {
         self.now = now;
         let mut requests = Vec::new();
+        let draining_for = || self.run()?.draining_for().cloned();
+        let changing = self.changing().or_else(|| self.reverting.clone()).or_else(draining_for);
+        self.plugins.note_change(changing, now);
         self.learn(event, &mut requests);
         self.advance(&mut requests);
         if !self.presence.is_stopping {
@@ -347,7 +351,7 @@ impl Agent {
         let changing = self.changing().filter(|_| receipt.is_none());
         let Self { identity, presence, peers, unsent, now, .. } = self;
         let is_news = |plugin: &_| !presence.is_rebooting && changing.as_ref() != Some(plugin);
-        unsent.notice_lapses(self.plugins.host(), is_news, *now);
+        unsent.notice_lapses(&self.plugins, is_news, *now);
         unsent.update(receipt, self.is_published, *now);
         requests.extend(self.sender.advance(unsent, identity, peers, &presence.suspicions, *now));
         self.record.carriers.clone_from(self.sender.asked());

@@ -12,16 +12,26 @@ const FIRST_HOLD: Duration = Duration::from_secs(2);
 const LONGEST_HOLD: Duration = Duration::from_secs(120);
 /// A plugin that has had no lapse for this long starts again from the first hold.
 const CALM_AFTER: Duration = Duration::from_secs(600);
+/// Three missed checks take this long by default, so a change can cause a lapse until then.
+const AFTER_EFFECTS: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub(crate) struct Plugins {
     host: OnHost,
-    /// When each plugin's latest lapse was noticed. It is an uptime, since the API server's clock
-    /// is unknown until that server has answered.
-    lapsed_at: BTreeMap<PluginName, Duration>,
+    /// How each plugin's latest lapse was noticed.
+    noticed: BTreeMap<PluginName, Noticed>,
+    /// The plugin that was last being changed, and until when.
+    last_change: Option<(PluginName, Duration)>,
     shown: BTreeMap<PluginName, Shown>,
     /// The token that each running check will answer.
     checks: BTreeMap<PluginName, String>,
+}
+
+#[derive(Debug)]
+struct Noticed {
+    /// An uptime, since the API server's clock is unknown until that server has answered.
+    at: Duration,
+    during: Option<PluginName>,
 }
 
 #[derive(Debug)]
@@ -39,11 +49,25 @@ impl Plugins {
         &self.host
     }
 
+    /// Says which plugin has been changing until now. Its restarts may upset the others.
+    pub(crate) fn note_change(&mut self, plugin: Option<PluginName>, now: Now) {
+        self.last_change = plugin.map(|it| (it, now.uptime)).or(self.last_change.take());
+    }
+
+    /// The other plugin whose change may have caused the latest lapse of this one.
+    pub(crate) fn lapsed_during(&self, plugin: &PluginName) -> Option<PluginName> {
+        self.noticed.get(plugin)?.during.clone()
+    }
+
     pub(crate) fn observe(&mut self, host: OnHost, now: Now) {
-        self.lapsed_at.retain(|name, _| host.contains_key(name));
+        self.noticed.retain(|name, _| host.contains_key(name));
         for (name, installed) in &host {
             if installed.lapse_serial() != self.host.get(name).and_then(Installed::lapse_serial) {
-                self.lapsed_at.insert(name.clone(), now.uptime);
+                let change = self.last_change.clone().filter(|(changed, until)| {
+                    changed != name && now.uptime <= *until + AFTER_EFFECTS
+                });
+                let during = change.map(|(changed, _)| changed);
+                self.noticed.insert(name.clone(), Noticed { at: now.uptime, during });
             }
         }
         self.host = host;
@@ -72,8 +96,7 @@ impl Plugins {
                     confirmed: None,
                 })
             });
-            let lapsed_at = self.lapsed_at.get(name).copied().unwrap_or(now.uptime);
-            shown.follow(installed, lapsed_at, now);
+            shown.follow(installed, self.noticed.get(name), now);
         }
     }
 
@@ -141,7 +164,7 @@ impl Shown {
         *self = Self::new(PluginState { lapse: None, drift: None, ..self.state.clone() });
     }
 
-    fn follow(&mut self, installed: &Installed, lapsed_at: Duration, now: Now) {
+    fn follow(&mut self, installed: &Installed, noticed: Option<&Noticed>, now: Now) {
         if self.state.revision != installed.revision.name {
             self.state.revision = installed.revision.name.clone();
             self.state.version.clone_from(&installed.revision.version);
@@ -152,7 +175,7 @@ impl Shown {
         if let Some((serial, message)) = &installed.drift
             && self.drift_serial.replace(*serial) != Some(*serial)
         {
-            self.state.drift = Some(Lapse { at: now.api, message: message.clone() });
+            self.state.drift = Some(Lapse { at: now.api, message: message.clone(), during: None });
         }
         let is_bad_news = installed.health == Health::Unhealthy;
         if now.uptime < self.held_until && (self.state.health == Health::Unhealthy || !is_bad_news)
@@ -163,9 +186,10 @@ impl Shown {
         if let Some((serial, message)) = &installed.lapse
             && self.lapse_serial.replace(*serial) != Some(*serial)
         {
-            let ago = now.uptime.saturating_sub(lapsed_at);
+            let ago = noticed.map_or(Duration::ZERO, |it| now.uptime.saturating_sub(it.at));
             let at = now.api.saturating_sub(ago).unwrap_or(now.api);
-            self.state.lapse = Some(Lapse { at, message: message.clone() });
+            let during = noticed.and_then(|it| it.during.clone());
+            self.state.lapse = Some(Lapse { at, message: message.clone(), during });
             let was_calm = now.uptime > self.held_until + CALM_AFTER;
             self.hold = if was_calm { FIRST_HOLD } else { self.hold * 2 };
             self.hold = self.hold.clamp(FIRST_HOLD, LONGEST_HOLD);

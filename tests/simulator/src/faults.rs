@@ -15,6 +15,11 @@ pub(crate) type Disturbance = fn(&mut World, Id, Duration);
 /// Each with its name and its weight.
 pub(crate) const DISTURBANCES: &[(&str, usize, Disturbance)] = &[
     ("edit", 6, |world, _, _| world.apply_new_version()),
+    ("revert", 2, |world, _, _| world.apply_earlier_version()),
+    ("unknown runtime", 1, lose_sight_of_runtime),
+    ("failover", 4, fail_over),
+    ("deposed leader", 2, |world, _, _| world.wake_deposed_leader()),
+    ("broken watch", 1, |world, _, span| world.interrupt_operator(span / 20, false)),
     ("control", 2, |world, _, _| world.use_a_control()),
     ("release deletion", 1, |world, _, _| world.delete_release()),
     ("task deletion", 1, |world, id, _| world.delete_task(id)),
@@ -36,12 +41,22 @@ pub(crate) const DISTURBANCES: &[(&str, usize, Disturbance)] = &[
     ("congestion", 2, |world, id, span| {
         world.machines[id].congested_until = world.now() + span / 4
     }),
-    ("failover", 4, fail_over),
-    ("deposed leader", 2, |world, _, _| world.wake_deposed_leader()),
-    ("broken watch", 1, |world, _, span| world.interrupt_operator(span / 20, false)),
+    ("change of runtime", 2, |world, id, _| {
+        world.machines[id].runtime = 3 - world.machines[id].runtime;
+        world.report_readiness(id);
+    }),
     ("API outage", 1, api_outage),
     ("clock jump", 1, step_clock),
 ];
+
+/// So many of [`DISTURBANCES`], from the first, are no reason for any good revision to fail.
+pub(crate) const HARMLESS: usize = 7;
+
+fn lose_sight_of_runtime(world: &mut World, id: Id, span: Duration) {
+    world.machines[id].runtime_unknown_until = world.now() + span;
+    world.report_readiness(id);
+    world.agenda.after(span, move |world| world.report_readiness(id));
+}
 
 fn join(world: &mut World, _: Id, _: Duration) {
     if world.machines.len() < MOST_MACHINES {
@@ -86,6 +101,7 @@ fn api_outage(world: &mut World, _: Id, span: Duration) {
     let is_failover = world.rng.bool();
     world.interrupt_operator(span, is_failover);
     world.members().into_iter().for_each(|id| world.suspect_watch(id));
+    world.history.were_all_disturbed = true;
 }
 
 /// The API server's clock is the only wall clock that any decision reads.
@@ -93,5 +109,6 @@ fn step_clock(world: &mut World, _: Id, span: Duration) {
     let step = SignedDuration::from_secs(span.as_secs().cast_signed()) * world.pick(&[1, -1]);
     world.note("api", || format!("steps its clock by {step:#}"));
     world.clock_step += step;
+    world.history.were_all_disturbed = true;
     world.tally.count(Situation::ClockJump);
 }

@@ -14,7 +14,7 @@ pub(crate) struct Network {
     pub(crate) carries_udp: bool,
     pub(crate) api_down_until: Time,
     /// The share of calls, watch events and packets that meet trouble.
-    trouble: f32,
+    pub(crate) trouble: f32,
 }
 
 /// The state of a caller's path to the API server.

@@ -4,13 +4,21 @@ use std::{iter::repeat_n, time::Duration};
 
 use refit_api::{Controls, TaskPhase};
 
-use crate::{Violation, agenda::Time, faults::DISTURBANCES, node::Id, world::World};
+use crate::{
+    Violation,
+    agenda::Time,
+    faults::{DISTURBANCES, HARMLESS},
+    node::Id,
+    world::World,
+};
 
 /// With nothing due for this long, a fleet is at rest. Old tasks are deleted only after a day.
 const HORIZON: Duration = Duration::from_hours(12);
 const PATIENCE: Duration = Duration::from_hours(2);
 /// Long enough for heartbeats to evict a node.
 const QUIET: Duration = Duration::from_secs(35);
+/// Long enough for the last fault to end, and then for a task with no reboot to be overdue.
+const TIME_TO_NOTICE: Duration = Duration::from_mins(10);
 
 impl World {
     pub(crate) fn play(&mut self) -> Result<(), Violation> {
@@ -20,15 +28,25 @@ impl World {
         if !self.one_in(4) {
             self.apply("tool", self.plain_spec("good-1"));
             self.run_until(Duration::from_secs(20))?;
+            // A second good version, so that there may be a stable one to roll back from.
+            if self.one_in(3) {
+                self.apply_version("tool", "good-2");
+                self.run_until(self.now() + self.user.window + Duration::from_secs(40))?;
+            }
         }
         self.storm()?;
 
         self.is_calm = true;
         self.note("world", || "the storm is over");
+        if self.members().into_iter().any(|id| self.is_blocked_at_once(id)) {
+            self.run_until(self.now() + TIME_TO_NOTICE)?;
+            self.check_blocked_nodes();
+        }
+        self.are_blocks_lifted = true;
         self.come_to_rest()?;
         for plugin in self.unconverged_releases() {
             self.control(&plugin, Controls::RETRY);
-            self.apply(&plugin, self.plain_spec("good-1"));
+            self.apply(&plugin, self.plain_spec("good-9"));
         }
         self.come_to_rest()?;
         self.check_convergence();
@@ -37,9 +55,10 @@ impl World {
 
     /// A run leaves out half the kinds of disturbance, so that the rest meet each other often.
     fn storm(&mut self) -> Result<(), Violation> {
-        let kinds =
-            DISTURBANCES.iter().enumerate().filter(|(index, _)| *index == 0 || self.rng.bool());
-        let urn: Vec<_> = kinds.flat_map(|(_, kind)| repeat_n(*kind, kind.1)).collect();
+        // One run in four has only what Refit and its users do, which must harm no good revision.
+        let among = if self.one_in(4) { HARMLESS } else { DISTURBANCES.len() };
+        let kinds = (0..among).filter(|index| *index == 0 || self.rng.bool());
+        let urn: Vec<_> = kinds.flat_map(|index| repeat_n(index, DISTURBANCES[index].1)).collect();
         let longest = if self.network.carries_udp { 50_000 } else { 400_000 };
         self.apply_new_version();
         for _ in 0..self.rng.usize(2..16) {
@@ -50,7 +69,9 @@ impl World {
             } else {
                 self.run_to_next_task(end)?
             }
-            let ((name, _, disturb), id) = (self.pick(&urn), self.victim());
+            let (index, id) = (self.pick(&urn), self.victim());
+            let (name, _, disturb) = DISTURBANCES[index];
+            self.machines[id].was_disturbed |= index >= HARMLESS;
             let most = self.pick(&[5000, 50_000, longest]);
             let (span, node) = (self.millis(100..most), self.machines[id].name.clone());
             self.note("world", || format!("{name} ({node}, {span:?})"));

@@ -1,5 +1,7 @@
 //! What people do with kubectl. Every edit is one that the API accepts.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 use kube::{ResourceExt, core::DynamicObject};
 use refit_api::{Controls, NodeCapability, Operation, SyncTask, SyncTaskSpec, TaskName};
@@ -12,19 +14,22 @@ use crate::{
     world::World,
 };
 
-pub(crate) const PLUGINS: [&str; 2] = ["tool", "other"];
+pub(crate) const PLUGINS: [&str; 3] = ["tool", "other", "third"];
 
 pub(crate) struct User {
     /// `maxUnavailable`, of every release of the run.
     pub(crate) budget: usize,
     pub(crate) deleted_tasks: Vec<TaskName>,
+    /// `observationWindow`, likewise.
+    pub(crate) window: Duration,
     plugins: &'static [&'static str],
 }
 
 impl User {
     pub(crate) fn new(rng: &mut Rng) -> Self {
-        let plugins = &PLUGINS[..if rng.u8(..4) == 0 { 2 } else { 1 }];
-        Self { budget: [1, 1, 2][rng.usize(..3)], deleted_tasks: Vec::new(), plugins }
+        let plugins = &PLUGINS[..[1, 1, 1, 2, 2, 3][rng.usize(..6)]];
+        let window = Duration::from_secs([20, 20, 90][rng.usize(..3)]);
+        Self { window, budget: [1, 1, 2][rng.usize(..3)], deleted_tasks: Vec::new(), plugins }
     }
 }
 
@@ -43,7 +48,7 @@ impl World {
             "rollout": {
                 "maxUnavailable": self.user.budget + usize::from(is_inflated),
                 "steps": [],
-                "breaker": {"observationWindow": "20s"},
+                "breaker": {"observationWindow": format!("{}s", self.user.window.as_secs())},
             },
         })
     }
@@ -61,8 +66,25 @@ impl World {
     /// Few versions, so that earlier ones come back.
     pub(crate) fn apply_new_version(&mut self) {
         let kind = if self.rng.bool() { "good" } else { self.pick(BAD_KINDS) };
-        let version = format!("{kind}-{}", self.rng.u8(1..3));
-        let mut spec = self.plain_spec(&version);
+        let (version, plugin) = (format!("{kind}-{}", self.rng.u8(1..4)), self.some_plugin());
+        self.apply_version(plugin, &version);
+    }
+
+    /// Mostly the stable one, as a revert in Git would.
+    pub(crate) fn apply_earlier_version(&mut self) {
+        let plugin = self.some_plugin();
+        let Some(status) = self.api.releases.get(plugin).map(|it| it.status.clone()) else {
+            return;
+        };
+        let stable = status.stable_revision.as_ref().and_then(|it| status.entry(it));
+        if let Some(entry) = stable.filter(|_| !self.one_in(4)).or(self.rng.choice(&status.history))
+        {
+            self.apply_version(plugin, &entry.version);
+        }
+    }
+
+    pub(crate) fn apply_version(&mut self, plugin: &str, version: &str) {
+        let mut spec = self.plain_spec(version);
         // A variation goes with the version if it is part of the revision.
         if version.ends_with('2') && self.scenario.seed.is_multiple_of(3) {
             spec["disruption"] = json!("Drain");
@@ -72,9 +94,18 @@ impl World {
             spec["artifacts"] = json!([{"name": "a", "sources": [source]}]);
             spec["files"] = json!([{"path": "/bin/plugin", "from": {"artifact": "a"}}]);
         }
+        if version.ends_with('3') && self.scenario.seed % 5 < 3 {
+            spec["disruption"] = json!("Reboot");
+        }
+        if !version.ends_with('1') && self.scenario.seed % 7 < 3 {
+            let files = json!([{"path": "/etc/plugin", "content": "for containerd 2"}]);
+            spec["variants"] = json!([{"when": {"runtimeVersion": ">=2"}, "files": files}]);
+        }
         let rollout = &mut spec["rollout"];
         if !self.one_in(3) {
-            rollout["steps"] = json!([{"nodes": 1, "bake": self.pick(&["3s", "15s"])}]);
+            let canary = json!({"nodes": 1, "bake": self.pick(&["3s", "15s", "60s"])});
+            let half = json!({"nodes": "50%", "bake": "15s"});
+            rollout["steps"] = if self.one_in(3) { json!([canary, half]) } else { json!([canary]) };
         }
         if self.one_in(6) {
             rollout["onFailure"] = json!("Halt");
@@ -89,13 +120,12 @@ impl World {
             spec["nodeSelector"] = json!({"matchLabels": {"pool": "a"}});
         }
         spec["suspend"] = json!(self.one_in(12));
-        let plugin = self.some_plugin();
         self.apply(plugin, spec);
     }
 
     pub(crate) fn use_a_control(&mut self) {
-        let control =
-            self.pick(&[Controls::RETRY, Controls::RETRY, Controls::ABORT, Controls::PROMOTE]);
+        let controls = [Controls::RETRY, Controls::ABORT, Controls::ROLLBACK, Controls::PROMOTE];
+        let control = controls[self.pick(&[0, 0, 1, 1, 2, 2, 3])];
         let plugin = self.some_plugin();
         self.control(plugin, control);
     }

@@ -33,6 +33,8 @@ pub(crate) struct World {
     pub(crate) clock_step: SignedDuration,
     /// From then on nothing new goes wrong.
     pub(crate) is_calm: bool,
+    /// In the end someone logs in to each node that a plugin has cut off, and opens the way.
+    pub(crate) are_blocks_lifted: bool,
     pub(crate) violation: Option<Violation>,
     pub(crate) tally: Tally,
     pub(crate) trace: Vec<String>,
@@ -52,6 +54,7 @@ impl World {
             history: History::default(),
             clock_step: SignedDuration::ZERO,
             is_calm: false,
+            are_blocks_lifted: false,
             violation: None,
             tally: Tally::default(),
             trace: Vec::new(),

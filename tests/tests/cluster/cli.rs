@@ -166,10 +166,18 @@ async fn a_wait_ends_with_the_verdict_on_the_latest_edit_or_retry() -> Result<()
     fleet.apply(&Spec::version("2").needs_gate().with(json!({"health": health}))).await?;
     assert_refused(wait(&fleet), "cli-wait is RolledBack");
     let told = refit(&fleet, "status NAME")?;
-    assert_says(&told, &["Open: CanaryFailed", "1 failed", "Failures 1 node:", "no gate"]);
+    assert_says(&told, &["Open: CanaryFailed", "2 rolled back", "Failures 1 node:", "no gate"]);
     assert!(!told.contains('\x1b'), "{told:?}");
     let history = refit(&fleet, "history NAME")?;
-    assert_says(&history, &[" 1 2 stable ", " 2 0 desired ", "BreakerOpened"]);
+    assert_says(
+        &history,
+        &[
+            " 1 2 stable Stable ",
+            " 2 0 desired Rejected:CanaryFailed ",
+            "refit-testbed",
+            "BreakerOpened",
+        ],
+    );
 
     assert_says(&refit(&fleet, "audit NAME")?, &["Install cli-wait 2 Failed:Unhealthy Verified"]);
 

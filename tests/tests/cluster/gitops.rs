@@ -50,8 +50,8 @@ async fn kubectl_helm_and_argo_cd_never_take_an_old_status_for_a_new_spec() -> R
     assert_unready(&fleet, "Suspended", "")?;
 
     fleet.kubectl().run(["annotate", RELEASE, &format!("{PAUSED_ANNOTATION}-")])?;
-    helm.says("status: Failed, message: rolled back to").await?;
-    assert_unready(&fleet, "Degraded", "rolled back to")?;
+    helm.says("status: Failed, message: 2 of 2 nodes back on 2").await?;
+    assert_unready(&fleet, "Degraded", "back on 2")?;
 
     // Nor is the old failure held against the fix.
     operator.signal(Signal::STOP)?;

@@ -13,11 +13,13 @@ async fn a_change_costs_a_swarm_the_six_writes_of_the_floor_and_rest_costs_none(
     rig.add_plugins(1).await?;
     rig.converge().await?;
 
+    let promotion = rig.promote().await?.writes;
     let rollout = rig.change().await?.writes;
     let idle = rig.idle(Duration::from_secs(1)).await?;
     let (floor, _) = rig.floor().await?;
 
     let is_stored = |write: &Write| write.succeeded && write.is_of_a_node();
+    assert_eq!(promotion.count(is_stored), 2 * NODES, "{promotion:?}");
     assert_eq!(rollout.count(is_stored), 6 * NODES, "{rollout:?}");
     assert_eq!(rollout.only(is_stored), floor.writes.only(is_stored));
     assert_eq!(idle.count(Write::is_of_a_node), 0, "{idle:?}");

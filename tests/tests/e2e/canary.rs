@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use refit_api::{BreakerReason, Phase, PluginReleaseStatus, SyncTask, TaskPhase};
 use refit_testbed::kubectl::NAMESPACE;
 use refit_testbed::kubelet::{Cluster, GATEWAY, Node};
+use refit_testbed::local::{Spec, VERSION_FILE};
 use serde_json::{Value, json};
 
 use crate::plugin;
@@ -121,5 +122,24 @@ async fn with_default_settings_a_version_that_dies_late_touches_one_node_of_ten(
     release.reaches(Phase::RolledBack).await?;
     assert_eq!(cluster.nodes().iter().filter(|node| is_canary(node)).count(), 1);
     assert_eq!(plugin::versions(&cluster), ["1"; 10]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn with_default_settings_a_version_that_crashes_every_110_seconds_is_rolled_back()
+-> Result<()> {
+    let cluster = Cluster::start(4).await?;
+    cluster.install_refit(&[]).await?;
+    let release = cluster.release(plugin::NAME);
+    let everywhere = |spec: Spec| spec.with(json!({"nodeSelector": null}));
+    release.roll_out(everywhere(plugin::healthy("1").all_at_once())).await?;
+    release.apply(everywhere(plugin::running("2", "sleep 110; exit 1"))).await?;
+
+    // The canary's first crash comes in the second bake.
+    release.shows("the first bake has ended", |it| it.step > Some(1)).await?;
+    release.reaches(Phase::RolledBack).await?;
+    for node in cluster.nodes() {
+        assert_eq!(node.read(VERSION_FILE).as_deref(), Some("1"), "on {}", node.name());
+    }
     Ok(())
 }

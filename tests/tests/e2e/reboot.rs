@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1 as core;
-use refit_api::{HoldReason, Phase};
+use refit_api::{HoldReason, Liveness, Phase};
 use refit_testbed::kubelet::{BUSYBOX, Cluster, workers};
 use refit_testbed::process::Cmd;
 use serde_json::json;
@@ -82,6 +82,31 @@ async fn a_reboot_waits_for_the_disruption_budget(cluster: &mut Cluster) -> Resu
     assert_ne!(node.boot_id()?, first_boot);
     assert!(node.file(BLOCKED).exists());
     node.main_pid(SERVICE).map(drop)
+}
+
+#[tokio::test]
+async fn a_reboot_for_one_release_is_no_evidence_against_another() -> Result<()> {
+    let mut cluster = machine::cluster(2).await?;
+    let other = cluster.release(plugin::NAME);
+    other.apply(plugin::healthy("1").bake("1h")).await?;
+    other.holds_for(HoldReason::Baking).await?;
+
+    recipe::apply(&cluster, &[], &[blocked_modules(&cluster)?])?;
+    cluster.wait_until_off(&cluster.nodes()[1]).await?;
+    let is_offline = async || {
+        let liveness = cluster.report(&cluster.nodes()[1]).await?.liveness;
+        ensure!(liveness == Some(Liveness::Offline), "it is {liveness:?}");
+        Ok(())
+    };
+    cluster.until("the boot has taken so long that the node is offline", is_offline).await?;
+    cluster.complete_reboot(1).await?;
+    cluster.release(RECIPE).reaches(Phase::Healthy).await?;
+
+    let status = cluster.release(plugin::NAME).status().await?;
+    assert!(!status.breaker.is_open(), "{:?}", status.breaker);
+    cluster.release(plugin::NAME).holds_for(HoldReason::Baking).await?;
+    assert_eq!(plugin::versions(&cluster), ["1"]);
+    Ok(())
 }
 
 fn blocked_modules(cluster: &Cluster) -> Result<Recipe> {

@@ -335,6 +335,10 @@ spec:
                   type: string
                 maxItems: 8
                 type: array
+              runtime:
+                description: The container runtime that the Node last reported with a version.
+                maxLength: 128
+                type: string
               sequence:
                 description: The highest sequence number of any task that has been in the inbox.
                 format: int64
@@ -618,7 +622,7 @@ spec:
                           maxLength: 64
                           type: string
                         excused:
-                          description: The plugin was unhealthy there beforehand, so a failure is not held against the revision.
+                          description: A failure is not held against the revision, because the plugin was unhealthy there beforehand or because the task is a rollback.
                           type: boolean
                         knownFault:
                           description: How the node's own disk or network failed its last task. The same again is not held against the revision.
@@ -767,6 +771,10 @@ spec:
                           description: When it happened.
                           format: date-time
                           type: string
+                        during:
+                          description: Another plugin that Refit was changing on the node then, or had just changed.
+                          maxLength: 63
+                          type: string
                         message:
                           description: What was wrong, with the end of any failing output.
                           maxLength: 1024
@@ -788,6 +796,10 @@ spec:
                         at:
                           description: When it happened.
                           format: date-time
+                          type: string
+                        during:
+                          description: Another plugin that Refit was changing on the node then, or had just changed.
+                          maxLength: 63
                           type: string
                         message:
                           description: What was wrong, with the end of any failing output.

@@ -53,7 +53,7 @@ spec:
                     maxLength: 64
                     type: string
                   excused:
-                    description: The plugin was unhealthy there beforehand, so a failure is not held against the revision.
+                    description: A failure is not held against the revision, because the plugin was unhealthy there beforehand or because the task is a rollback.
                     type: boolean
                   knownFault:
                     description: How the node's own disk or network failed its last task. The same again is not held against the revision.

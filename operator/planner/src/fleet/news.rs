@@ -10,8 +10,8 @@ impl Fleet {
     pub(crate) fn is_alarming(&self, object: &Object) -> bool {
         match object {
             Object::Task(task) => task.phase() == TaskPhase::Failed,
-            Object::Record(new) => (self.records.get(&*new.name_any()))
-                .is_some_and(|old| troubles(old) != troubles(new)),
+            Object::NodeCapability(new) => (self.node_capabilities.get(&*new.name_any()))
+                .is_some_and(|old| bad_news(old) != bad_news(new)),
             Object::Node(new) => self.nodes.get(&*new.name_any()).is_some_and(|old| {
                 let new = Node::from((**new).clone());
                 let is_our_doing = old.owned_labels != new.owned_labels;
@@ -36,11 +36,11 @@ impl Report {
 }
 
 /// All that a node's status can say against a revision, its peers or itself.
-fn troubles(record: &NodeCapability) -> Option<impl PartialEq> {
-    let status = record.status.as_ref()?;
-    let ailing =
+fn bad_news(capability: &NodeCapability) -> Option<impl PartialEq> {
+    let status = capability.status.as_ref()?;
+    let unhealthy =
         status.plugins.iter().filter(|it| it.health == Health::Unhealthy || it.lapse.is_some());
     let failed = status.outcomes.iter().filter(|it| it.phase == TaskPhase::Failed);
-    let (ailing, failed) = (Vec::from_iter(ailing), Vec::from_iter(failed));
-    Some((status.stopped, &status.suspicions, &status.forwarded, ailing, failed))
+    let (unhealthy, failed) = (Vec::from_iter(unhealthy), Vec::from_iter(failed));
+    Some((status.stopped, &status.suspicions, &status.forwarded, unhealthy, failed))
 }

@@ -3,11 +3,13 @@
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{self as core, NodeAddress, NodeCondition, Taint};
-use kube::{Resource, api::ObjectMeta};
-use refit_api::{CLASS_LABEL, Labels, MAX_ROLES, NodeClass, STARTUP_TAINT, ZONE_LABEL};
+use kube::{Resource, core::ObjectMeta};
+use refit_api::{
+    CLASS_LABEL, Labels, MAX_ROLES, MAX_RUNTIME, NodeClass, STARTUP_TAINT, ZONE_LABEL,
+};
 use serde::Deserialize;
 
-use super::stable_hash;
+use crate::hash::stable_hash;
 
 /// An annotation on a Node that Refit has cordoned, and will uncordon.
 pub(crate) const CORDONED: &str = "refit.dev/cordoned";
@@ -52,7 +54,8 @@ pub struct Node {
     pub(crate) ready: bool,
     pub(crate) roles: Vec<String>,
     pub(crate) class: Option<NodeClass>,
-    pub(crate) runtime: String,
+    /// `None` while the kubelet cannot reach its runtime, and reports the version as `Unknown`.
+    pub(crate) runtime: Option<String>,
     pub(crate) ip: Option<IpAddr>,
     pub(crate) taints: Vec<Taint>,
     pub(crate) is_cordoned: bool,
@@ -69,11 +72,13 @@ impl From<NodeSummary> for Node {
         let named = labels.get(CLASS_LABEL).and_then(|class| NodeClass::from_label(class));
         let mut internal = status.addresses.iter().filter(|address| address.type_ == "InternalIP");
         let owned = annotations.get(OWNED_LABELS).into_iter().flat_map(|keys| keys.split(','));
+        let runtime = status.node_info.container_runtime_version;
         Self {
             ready: status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True"),
             class: named.or(roles.clone().any(|role| role == "edge").then_some(NodeClass::Edge)),
             roles: roles.take(MAX_ROLES).map(String::from).collect(),
-            runtime: status.node_info.container_runtime_version,
+            runtime: (!runtime.ends_with("://Unknown"))
+                .then(|| runtime.chars().take(MAX_RUNTIME).collect()),
             ip: internal.find_map(|address| address.address.parse().ok()),
             taints: spec.taints,
             is_cordoned: spec.unschedulable,

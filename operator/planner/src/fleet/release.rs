@@ -3,13 +3,14 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::DynamicObject;
 use refit_api::{
-    Content, Controls, DeletionPolicy, Dependency, FINALIZER, InvalidSpec, Mirrors, PluginName,
-    PluginReleaseSpec, PluginReleaseStatus, Resolved, Selector, expand,
+    Controls, DeletionPolicy, Dependency, FINALIZER, Guardrails, InvalidSpec, Mirrors, PluginName,
+    PluginReleaseSpec, PluginReleaseStatus, Resolved, Rollout, SETTINGS, Selector, Sources,
 };
 use serde::Deserialize;
 use serde_json::from_value;
 
-use super::{Downloads, Fleet, Node, StoredRevision, stable_hash};
+use super::{Downloads, Node, StoredRevision};
+use crate::hash::stable_hash;
 
 #[derive(Clone, Debug)]
 pub struct Release {
@@ -17,12 +18,18 @@ pub struct Release {
     pub metadata: ObjectMeta,
     pub status: PluginReleaseStatus,
     /// Its status is a newer operator's, and cannot be read. To start afresh could close a breaker.
-    pub is_foreign: bool,
+    pub is_unreadable: bool,
     pub spec: Result<PluginReleaseSpec, InvalidSpec>,
     /// Also an error when a source is missing or a guardrail forbids it.
     pub(crate) desired: Result<Desired, InvalidSpec>,
-    pub(crate) duties: Duties,
+    pub(crate) safeguards: Safeguards,
+    /// Read by itself, so that a rollback keeps to it while the rest of the spec is invalid.
+    pub(crate) rules: Rollout,
     pub(crate) controls: Controls,
+    /// The field manager that last wrote the spec.
+    pub(crate) applied_by: Option<String>,
+    /// The stable revision as the ledger outlines it, with nothing to install.
+    pub(crate) stable_outline: Option<StoredRevision>,
     pub(crate) seed: u64,
 }
 
@@ -30,7 +37,7 @@ pub struct Release {
 /// elsewhere drops no safeguard.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Duties {
+pub(crate) struct Safeguards {
     pub(crate) deletion_policy: DeletionPolicy,
     pub(crate) depends_on: Vec<Dependency>,
     pub(crate) required_at_startup: bool,
@@ -44,32 +51,37 @@ pub(crate) struct Desired {
 }
 
 impl Release {
-    pub(super) fn new(
-        DynamicObject { metadata, mut data, .. }: DynamicObject,
-        fleet: &Fleet,
-    ) -> Self {
+    pub(super) fn new(object: DynamicObject, sources: &Sources) -> Self {
+        let DynamicObject { mut metadata, mut data, .. } = object;
         let name = PluginName::from(metadata.name.as_deref().unwrap_or_default());
         let spec = PluginReleaseSpec::parse(&data["spec"]);
-        let status = from_value::<Option<_>>(data["status"].take());
+        let status = from_value::<Option<PluginReleaseStatus>>(data["status"].take());
+        let (is_unreadable, status) = (status.is_err(), status.ok().flatten().unwrap_or_default());
+        let outline = status.ledger.as_ref().and_then(|ledger| ledger.stable_outline.as_ref());
+        let writers = (metadata.managed_fields.take().into_iter().flatten())
+            .filter(|it| it.fields_v1.as_ref().is_some_and(|it| it.0.get("f:spec").is_some()));
         Self {
-            desired: desire(&name, &spec, fleet),
-            duties: from_value(data["spec"].take()).unwrap_or_default(),
-            controls: metadata
-                .annotations
-                .as_ref()
-                .map(Controls::from_annotations)
-                .unwrap_or_default(),
-            is_foreign: status.is_err(),
-            status: status.ok().flatten().unwrap_or_default(),
+            desired: desire(&name, &spec, sources),
+            rules: Rollout::deserialize(&data["spec"]["rollout"]).unwrap_or_default(),
+            safeguards: from_value(data["spec"].take()).unwrap_or_default(),
+            controls: Controls::from_annotations(&metadata.annotations.clone().unwrap_or_default()),
+            applied_by: writers.max_by_key(|it| it.time.clone()).and_then(|it| it.manager),
+            stable_outline: outline.map(|it| StoredRevision {
+                plugin: name.clone(),
+                reference: it.revision.clone(),
+                content: it.to_content(),
+            }),
             seed: stable_hash(name.as_bytes()),
+            is_unreadable,
+            status,
             name,
             spec,
             metadata,
         }
     }
 
-    pub(super) fn resolve(&mut self, fleet: &Fleet) {
-        self.desired = desire(&self.name, &self.spec, fleet);
+    pub(super) fn resolve(&mut self, sources: &Sources) {
+        self.desired = desire(&self.name, &self.spec, sources);
     }
 
     /// The revision that the spec asks for.
@@ -82,7 +94,7 @@ impl Release {
     }
 
     pub(crate) fn selects(&self, node: &Node) -> bool {
-        self.duties.node_selector.as_ref().is_none_or(|selector| selector.matches(&node.labels))
+        self.safeguards.node_selector.as_ref().is_none_or(|selector| selector.matches(&node.labels))
     }
 
     pub(crate) fn is_deleted(&self) -> bool {
@@ -94,26 +106,27 @@ impl Release {
     }
 }
 
+pub(super) fn guardrails(sources: &Sources) -> Result<Guardrails, String> {
+    let (name, key) = SETTINGS;
+    let json = sources.config_maps.get(name).and_then(|settings| settings.values.get(key));
+    let json = json.ok_or_else(|| format!("ConfigMap {name} has no {key}; run helm upgrade"))?;
+    serde_json::from_slice(json).map_err(|error| format!("{key} in ConfigMap {name}: {error}"))
+}
+
 fn desire(
     name: &PluginName,
     spec: &Result<PluginReleaseSpec, InvalidSpec>,
-    fleet: &Fleet,
+    sources: &Sources,
 ) -> Result<Desired, InvalidSpec> {
     let Resolved { content, mirrors, secrets } =
-        spec.as_ref().map_err(Clone::clone)?.resolve(&fleet.sources)?;
-    let guardrails = fleet.guardrails().unwrap_or_default();
-    guardrails.check(&content, &with_version(&mirrors, &content)).map_err(InvalidSpec::whole)?;
-    Ok(Desired {
-        revision: StoredRevision::new(name, content),
-        downloads: Downloads::new(mirrors, secrets),
-    })
-}
-
-/// The version is the one variable in a URL that the release's author sets.
-fn with_version(mirrors: &[Mirrors], content: &Content) -> Vec<Mirrors> {
-    let mut mirrors = mirrors.to_vec();
-    for url in mirrors.iter_mut().flat_map(|mirrors| &mut mirrors.urls) {
-        *url = expand(url, |name| (name == "VERSION").then(|| content.version.clone()));
-    }
-    mirrors
+        spec.as_ref().map_err(Clone::clone)?.resolve(sources)?;
+    let downloads = Downloads::new(mirrors, secrets);
+    let expanded =
+        |it: &Mirrors| Mirrors { urls: downloads.urls(&it.digest, &content.version), ..it.clone() };
+    let mirrors = Vec::from_iter(downloads.mirrors.iter().map(expanded));
+    guardrails(sources)
+        .unwrap_or_default()
+        .check(&content, &mirrors)
+        .map_err(InvalidSpec::whole)?;
+    Ok(Desired { revision: StoredRevision::new(name, content), downloads })
 }

@@ -5,8 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use refit_api::{Digest, Message, NodeName, PluginName, SyncTask};
 
-use super::Fleet;
-
 /// Tasks are named by their nonce.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
@@ -49,59 +47,17 @@ pub(crate) struct Reports {
     pub(crate) readings: BTreeMap<u64, Vec<Reading>>,
     pub(crate) inventories: BTreeMap<NodeName, Digest>,
     pub(crate) are_inventories_listed: bool,
-    pub(crate) absorbed: BTreeSet<String>,
+    /// The Inventory tasks whose answers have been dealt with.
+    pub(crate) stored_inventories: BTreeSet<String>,
     pub(crate) audited: BTreeSet<String>,
-    pub(super) deleted: Vec<String>,
+    pub(crate) deleted: Vec<String>,
     pub(crate) refusals: BTreeMap<PluginName, Message>,
 }
 
 impl Reports {
-    pub(super) fn forget_task(&mut self, nonce: &str) {
+    pub(crate) fn forget_task(&mut self, nonce: &str) {
         self.drains.remove(nonce);
-        self.absorbed.remove(nonce);
+        self.stored_inventories.remove(nonce);
         self.audited.remove(nonce);
-    }
-}
-
-impl Fleet {
-    pub fn report(&mut self, report: Report) {
-        let reports = &mut self.reports;
-        match report {
-            Report::Drain { task, state } => drop(reports.drains.insert(task, state)),
-            Report::Reading { key, reading } => {
-                reports.readings.entry(key).or_default().push(reading)
-            }
-            Report::Inventory { node, hash, task } => {
-                reports.inventories.remove(&node);
-                reports.inventories.extend(hash.map(|hash| (node, hash)));
-                reports.absorbed.extend(task);
-            }
-            Report::InventoriesListed => reports.are_inventories_listed = true,
-            Report::EarlierTasks(tasks) => {
-                for (name, task) in tasks.into_iter().map(|task| (task.id(), task)) {
-                    // What the watch has shown is newer.
-                    if self.history.nonce_of(&name).is_none() {
-                        self.tasks.entry(name).or_insert(task);
-                    }
-                }
-            }
-            Report::Audited(tasks) => reports.audited.extend(tasks),
-            Report::Refusal { release, cause } => {
-                reports.refusals.remove(&release);
-                reports.refusals.extend(cause.map(|cause| (release, cause)));
-            }
-        }
-    }
-
-    /// Call it after each plan. It moves settled tasks to the history, and drops the answers to
-    /// jobs that are no longer asked for, which would be stale if they were again.
-    pub fn follow(&mut self, plan: &crate::Plan) {
-        for task in plan.settled.iter().filter_map(|name| self.tasks.remove(name)) {
-            self.reports.forget_task(task.nonce());
-            self.history.file(&task);
-        }
-        self.reports.deleted.clear();
-        self.reports.drains.retain(|task, _| plan.drains.iter().any(|drain| drain.task == *task));
-        self.reports.readings.retain(|key, _| plan.queries.iter().any(|query| query.key == *key));
     }
 }

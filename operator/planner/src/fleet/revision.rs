@@ -8,12 +8,14 @@ use k8s_openapi::{
     api::{apps::v1::ControllerRevision, core::v1::Secret},
     apimachinery::pkg::runtime::RawExtension,
 };
-use kube::{ResourceExt, api::ObjectMeta};
-use refit_api::{Content, Mirrors, PluginName, RELEASE_LABEL, RevisionName, RevisionRef, Secrets};
+use kube::{ResourceExt, core::ObjectMeta};
+use refit_api::{
+    Content, Digest, Mirrors, PluginName, RELEASE_LABEL, RevisionName, RevisionRef, Secrets, expand,
+};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::stable_hash;
+use crate::hash::stable_hash;
 
 const MIRRORS: &str = "mirrors";
 const SECRETS: &str = "secrets";
@@ -67,6 +69,12 @@ impl Downloads {
     pub(super) fn new(mirrors: Vec<Mirrors>, secrets: Secrets) -> Self {
         let hash = stable_hash(json!([mirrors, secrets.access]).to_string());
         Self { mirrors, secrets: secrets.into(), hash }
+    }
+
+    /// Where the digest is downloaded from. The version is the one variable that the author sets.
+    pub(crate) fn urls(&self, digest: &Digest, version: &str) -> Vec<String> {
+        let urls = self.mirrors.iter().filter(|it| it.digest == *digest).flat_map(|it| &it.urls);
+        urls.map(|url| expand(url, |name| (name == "VERSION").then(|| version.into()))).collect()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use refit_api::{Dependency, Health, InvalidSpec, PluginName, TaskPhase};
+use refit_api::{Dependency, Health, InvalidSpec, PluginName};
 
-use super::{Context, Target, support};
-use crate::{Fleet, Release, node::NodeView, round::Round};
+use super::context::Context;
+use crate::{Fleet, Release, observe::NodeView};
 
 pub(super) fn cycle(fleet: &Fleet, release: &Release) -> Option<InvalidSpec> {
     let mut path = vec![&*release.name];
@@ -19,7 +19,7 @@ fn leads_back<'a>(
     path: &mut Vec<&'a str>,
     seen: &mut BTreeSet<&'a str>,
 ) -> bool {
-    for Dependency { name, .. } in &from.duties.depends_on {
+    for Dependency { name, .. } in &from.safeguards.depends_on {
         path.push(name);
         let next = fleet.releases.get(name).filter(|_| seen.insert(name));
         if **name == *path[0] || next.is_some_and(|next| leads_back(fleet, next, path, seen)) {
@@ -35,28 +35,9 @@ pub(super) fn unmet<'a>(
     release: &'a Release,
     node: &NodeView,
 ) -> impl Iterator<Item = &'a Dependency> {
-    release.duties.depends_on.iter().filter(|dependency| {
+    release.safeguards.depends_on.iter().filter(|dependency| {
         let plugin = node.status().and_then(|status| status.plugin(&dependency.name));
         !plugin.is_some_and(|it| it.health == Health::Healthy && dependency.accepts(&it.version))
-    })
-}
-
-/// Why waiting for a dependency would be in vain on this node, which must not hold up the rest.
-pub(super) fn lack(round: &Round, release: &Release, node: &NodeView) -> Option<String> {
-    unmet(release, node).find_map(|Dependency { name, .. }| {
-        let other = round.fleet.releases.get(name).filter(|it| cycle(round.fleet, it).is_none())?;
-        let target = Target { revision: other.revision().ok()?, downloads: None };
-        let has_failed = node.status()?.outcome(name).is_some_and(|outcome| {
-            outcome.revision.as_ref() == Some(target.name())
-                && (outcome.phase == TaskPhase::Skipped
-                    || outcome.phase == TaskPhase::Failed && outcome.claimed)
-        });
-        let is_in_vain = !other.selects(node.node)
-            || has_failed
-            || support::lack(round, other, &target, node).is_some();
-        is_in_vain.then(|| {
-            format!("it depends on {name}, which is not for this node or has failed there")
-        })
     })
 }
 
@@ -74,10 +55,10 @@ pub(super) fn describe(fleet: &Fleet, dependency: &Dependency) -> String {
 }
 
 /// A release that still has its plugin on the node, and needs this one.
-pub(super) fn dependent<'a>(cx: &Context<'a, '_>, node: &NodeView) -> Option<&'a PluginName> {
-    let fleet = cx.round.fleet;
+pub(super) fn dependent<'a>(cx: Context<'a>, node: &NodeView) -> Option<&'a PluginName> {
+    let fleet = cx.fleet;
     let needs_us =
-        |other: &&Release| other.duties.depends_on.iter().any(|it| it.name == cx.release.name);
+        |other: &&Release| other.safeguards.depends_on.iter().any(|it| it.name == cx.release.name);
     (fleet.releases.values().filter(needs_us))
         .filter(|other| cycle(fleet, other).is_none())
         .map(|other| &other.name)

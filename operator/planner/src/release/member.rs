@@ -1,147 +1,92 @@
-//! A node as one release sees it.
+//! A node as one release sees it, and the task that it should get next.
 
 use std::borrow::Cow;
 
 use refit_api::{
-    Health, Ledger, Outcome, PluginName, PluginState, Reason, RevisionName, SyncTask, TaskPhase,
-    Topology,
+    Health, Ledger, Outcome, PluginState, Reason, RevisionName, SyncTask, TaskPhase, Topology,
 };
-use refit_protocol::verify_receipt;
 
-use super::{
-    Context,
-    goal::Target,
-    silence::{self, Silence},
-    support,
-};
-use crate::node::{NodeView, Stage};
+use super::{context::Context, target::Target};
+use crate::observe::NodeView;
+
+const NAMES_SHOWN: usize = 5;
 
 pub(super) struct Member<'a> {
     pub(super) node: &'a NodeView<'a>,
-    pub(super) selected: bool,
-    /// Why the node cannot have the desired revision.
-    pub(super) lack: Option<String>,
+    pub(super) is_selected: bool,
+    /// Why the node cannot have the current revision.
+    pub(super) unsupported: Option<String>,
     pub(super) installed: Option<&'a PluginState>,
     /// Of the last task that the node answered, even if its status does not say so yet.
     pub(super) outcome: Option<Cow<'a, Outcome>>,
     /// The task that the node has taken, which can no longer be withdrawn.
     pub(super) taken: Option<&'a SyncTask>,
     pub(super) unclaimed: Vec<&'a SyncTask>,
-    pub(super) troubled: bool,
+    /// Now or lately, since a plugin that crashes in a loop looks healthy between its crashes.
+    pub(super) is_unhealthy: bool,
+    /// The same, and another release's change to the node does not explain it.
+    pub(super) is_harmed: bool,
     pub(super) silence: Option<Silence>,
+    /// It has a revision that it must go back from.
+    pub(super) must_go_back: bool,
+    pub(super) next: Option<NextTask<'a>>,
+    /// The current revision, which may take the place of a rollback if it is the node's turn.
+    pub(super) fix: Option<NextTask<'a>>,
 }
 
-/// The nodes that the release selects or has dealings with, in the order of the rollout.
-pub(super) fn gather<'a>(
-    cx: &Context<'a, '_>,
-    ledger: &Ledger,
-    target: Option<&Target>,
-) -> Vec<Member<'a>> {
-    let nodes = cx.round.nodes.values();
-    let mut members: Vec<_> =
-        nodes.filter_map(|node| Member::new(cx, ledger, target, node)).collect();
-    let by_zone = cx.rules.topology.as_ref().filter(|topology| topology.one_at_a_time);
-    members.sort_by_cached_key(|it| {
-        (!it.troubled, it.zone(by_zone), mix(it.node.node.seed, cx.release.seed))
-    });
-    members
+/// How a node stands that has stopped answering since the release touched it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Silence {
+    /// It is too early to blame the revision. No node is updated meanwhile.
+    Recent,
+    /// It counts as a failure, and keeps its slot.
+    Lost,
+    /// It counts for nothing: a user gave it up, or another release lost it.
+    WrittenOff,
 }
 
-/// SplitMix64's finalizer, so that each release has an order of its own.
-fn mix(node: u64, release: u64) -> u64 {
-    let round = |x: u64, shift: u32, factor: u64| (x ^ (x >> shift)).wrapping_mul(factor);
-    let x = round(node.wrapping_add(release), 30, 0xbf58_476d_1ce4_e5b9);
-    round(round(x, 27, 0x94d0_49bb_1331_11eb), 31, 1)
+/// What a node should get, before the steps, the gates and the budget have their say.
+#[derive(Clone, Copy)]
+pub(super) struct NextTask<'a> {
+    /// `None` removes the plugin.
+    pub(super) target: Option<Target<'a>>,
+    pub(super) purpose: Purpose,
+    pub(super) due: Due,
+    pub(super) retries: u32,
 }
 
-/// Unhealthy, or lately so: a plugin that crashes in a loop looks healthy between its crashes.
-pub(super) fn is_troubled(cx: &Context, plugin: &PluginState) -> bool {
-    let window = cx.rules.breaker.observation_window.duration();
-    plugin.health == Health::Unhealthy
-        || plugin.lapse.as_ref().is_some_and(|lapse| !cx.round.timers.passed(lapse.at, window))
+/// It decides which gates a task must pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// The current revision: the steps, the holds and the budget.
+    Update,
+    /// The stable revision for a node that has missed it: the holds and the budget.
+    Join,
+    /// Removal from a deselected node: `suspend`, windows and dependents.
+    Deselect,
+    /// Removal for a deleted release: windows and dependents.
+    Delete,
+    /// No hold, and a window only to disrupt a healthy node.
+    Rollback,
 }
 
-/// The breaker does not wait for a node's status to repeat what its signed receipt says.
-/// A success counts only once the node has reported it itself.
-fn early_failure(node: &NodeView, taken: Option<&SyncTask>) -> Option<Outcome> {
-    let stored = taken.filter(|task| {
-        task.phase() == TaskPhase::Failed
-            && node.record.is_some_and(|it| verify_receipt(task, it).is_ok())
-    });
-    let forwarded =
-        || node.forwarded_receipt(taken?).filter(|task| task.phase() == TaskPhase::Failed);
-    Outcome::of(stored.or_else(forwarded)?)
+impl Purpose {
+    /// Whether only the tasks in flight that go back count against its budget.
+    pub(super) fn goes_back(self) -> bool {
+        matches!(self, Self::Deselect | Self::Delete | Self::Rollback)
+    }
 }
 
-/// The one failure that the operator finds, and the node knows nothing of.
-fn undrained(node: &NodeView, plugin: &PluginName, reported: Option<&Outcome>) -> Option<Outcome> {
-    let last = node
-        .tasks
-        .iter()
-        .rfind(|task| task.changes() == Some(plugin) && task.phase().is_final())
-        .filter(|task| task.reason() == Some(Reason::DrainTimeout) && !node.has_gone_on(task))?;
-    // It is kept for longer than the success that may have followed it.
-    Outcome::of_any(last).filter(|it| reported.is_none_or(|own| own.finished_at < it.finished_at))
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Due {
+    Now,
+    /// It failed, and will be tried again.
+    Later,
+    /// It failed, and waits for a control or a new revision.
+    Never,
 }
 
 impl<'a> Member<'a> {
-    fn new(
-        cx: &Context<'a, '_>,
-        ledger: &Ledger,
-        target: Option<&Target>,
-        node: &'a NodeView<'a>,
-    ) -> Option<Self> {
-        let plugin = &cx.release.name;
-        let selected = target.is_some() && ledger.scope.selects(&node.node.labels);
-        let installed = node.status().and_then(|status| status.plugin(plugin));
-        let (mut taken, mut unclaimed) = (None, Vec::new());
-        for &task in
-            node.tasks.iter().filter(|task| task.changes() == Some(plugin) && !node.is_chore(task))
-        {
-            match node.stage(task) {
-                Stage::Taken => taken = Some(task),
-                Stage::Queued | Stage::Stored | Stage::Offered => unclaimed.push(task),
-                Stage::Done => {}
-            }
-        }
-        let reported = node.status().and_then(|status| status.outcome(plugin));
-        let outcome = early_failure(node, taken).or_else(|| undrained(node, plugin, reported));
-        let outcome = outcome.map(Cow::Owned).or(reported.map(Cow::Borrowed));
-        let is_involved =
-            installed.is_some() || outcome.is_some() || taken.is_some() || !unclaimed.is_empty();
-        if !selected && !is_involved {
-            return None;
-        }
-        let troubled = installed.is_some_and(|plugin| is_troubled(cx, plugin));
-        let mut member = Self {
-            node,
-            selected,
-            lack: None,
-            installed,
-            outcome,
-            taken,
-            unclaimed,
-            troubled,
-            silence: None,
-        };
-        member.lack =
-            target.filter(|_| selected).and_then(|target| member.lack_for(cx, ledger, target));
-        member.silence = silence::assess(cx, ledger, &member);
-        Some(member)
-    }
-
-    fn lack_for(&self, cx: &Context, ledger: &Ledger, target: &Target) -> Option<String> {
-        if self.has_exactly(target) {
-            return None;
-        }
-        let refusal = || {
-            let outcome = self.setback(ledger, Some(target))?;
-            let message = outcome.message.as_deref().unwrap_or_default();
-            (outcome.phase == TaskPhase::Skipped).then(|| message.to_owned())
-        };
-        support::lack(cx.round, cx.release, target, self.node).or_else(refusal)
-    }
-
     pub(super) fn zone(&self, topology: Option<&Topology>) -> Option<&'a str> {
         self.node.node.labels.get(&topology?.key).map(String::as_str)
     }
@@ -151,7 +96,12 @@ impl<'a> Member<'a> {
     }
 
     pub(super) fn is_eligible(&self) -> bool {
-        self.selected && self.lack.is_none()
+        self.is_selected && self.unsupported.is_none()
+    }
+
+    /// Whether the node has the plugin, and is no longer selected.
+    pub(super) fn is_leaving(&self) -> bool {
+        !self.is_selected && self.installed.is_some()
     }
 
     pub(super) fn has(&self, revision: Option<&RevisionName>) -> bool {
@@ -160,19 +110,36 @@ impl<'a> Member<'a> {
 
     /// In the variant that the node should have, which changes with its OS and runtime.
     pub(super) fn has_exactly(&self, target: &Target) -> bool {
-        self.has(Some(target.name()))
-            && self
-                .installed
-                .is_some_and(|plugin| plugin.variant == target.content_for(self.node).0)
+        let variant = || target.content_for(self.node).0;
+        self.installed.is_some_and(|it| it.revision == *target.name() && it.variant == variant())
     }
 
-    /// Whether the node has the plugin, and is no longer selected.
-    pub(super) fn is_leaving(&self) -> bool {
-        !self.selected && self.installed.is_some()
+    pub(super) fn reports(&self, health: Health) -> bool {
+        self.installed.is_some_and(|plugin| plugin.health == health)
     }
 
-    pub(super) fn is_healthy_on(&self, revision: Option<&RevisionName>) -> bool {
-        self.has(revision) && self.installed.is_some_and(|plugin| plugin.health == Health::Healthy)
+    pub(super) fn is_answering(&self) -> bool {
+        self.node.is_online() && self.silence.is_none()
+    }
+
+    /// Whether it runs a task, and has not fallen silent over it.
+    pub(super) fn is_working(&self) -> bool {
+        self.taken.is_some() && self.silence.is_none()
+    }
+
+    /// A node that answered before its claim and then went offline has touched nothing.
+    pub(super) fn is_in_flight(&self) -> bool {
+        self.silence != Some(Silence::WrittenOff)
+            && self.taken.is_some_and(|task| task.claimed_at().is_some() || self.node.is_online())
+    }
+
+    /// Whether it has yet to have the first try of its next task, and could have it.
+    pub(super) fn awaits_first_try(&self) -> bool {
+        self.next.is_some_and(|next| next.retries == 0) && self.is_answering()
+    }
+
+    pub(super) fn is_next(&self, purpose: Purpose) -> bool {
+        self.next.is_some_and(|next| next.purpose == purpose)
     }
 
     /// The taken task, if it installs `revision`.
@@ -182,32 +149,46 @@ impl<'a> Member<'a> {
 
     /// The outcome that gave the node the revision that it has.
     pub(super) fn installation(&self) -> Option<&Outcome> {
-        let outcome = self.outcome.as_deref()?;
-        (outcome.phase == TaskPhase::Succeeded && self.has(outcome.revision.as_ref()))
-            .then_some(outcome)
+        let outcome = self.outcome.as_deref();
+        outcome.filter(|it| it.phase == TaskPhase::Succeeded && self.has(it.revision.as_ref()))
     }
 
-    /// The node's failure or refusal, in this attempt, to install `target` (or with none, to remove
-    /// the plugin). One from before the claim is void once the URLs or the capabilities change.
-    pub(super) fn setback(&self, ledger: &Ledger, target: Option<&Target>) -> Option<&Outcome> {
-        self.outcome.as_deref().filter(|outcome| {
+    /// The outcome, unless it is from before the last new revision or retry.
+    pub(super) fn outcome_in(&self, ledger: &Ledger) -> Option<&Outcome> {
+        self.outcome.as_deref().filter(|it| it.attempt.serial >= ledger.attempt_from)
+    }
+
+    /// The node's failure or refusal to install `target`, or with none, to remove the plugin.
+    /// One from before the claim is void once the URLs or the capabilities change.
+    pub(super) fn failure(&self, ledger: &Ledger, target: Option<&Target>) -> Option<&Outcome> {
+        self.outcome_in(ledger).filter(|outcome| {
             outcome.phase != TaskPhase::Succeeded
-                && outcome.attempt.serial >= ledger.attempt_from
                 && outcome.revision.as_ref() == target.map(Target::name)
                 && (outcome.claimed || outcome.attempt.basis == Target::basis(target, self.node))
         })
     }
+}
 
-    /// A failure that, if it comes again, says more about the node than about the revision.
-    pub(super) fn known_fault(&self) -> Option<Reason> {
-        let reason = self.outcome.as_ref()?.reason?;
-        matches!(reason, Reason::WriteFailed | Reason::Interrupted | Reason::DigestMismatch)
-            .then_some(reason)
-    }
+/// How many nodes may be unavailable. Deselected nodes count towards it only for going back.
+pub(super) fn max_unavailable(cx: Context, members: &[Member], goes_back: bool) -> usize {
+    let counts = |it: &&Member| it.is_eligible() || goes_back && it.installed.is_some();
+    cx.rules.max_unavailable.of(members.iter().filter(counts).count()).max(1)
+}
 
-    /// A node that answered before its claim and then went offline has touched nothing.
-    pub(super) fn is_in_flight(&self) -> bool {
-        self.silence != Some(Silence::WrittenOff)
-            && self.taken.is_some_and(|task| task.claimed_at().is_some() || self.node.is_online())
+/// Such as `a, b, c, d, e and 3 more`, or `None` for no nodes.
+pub(super) fn names<'m, 'a: 'm>(
+    members: impl IntoIterator<Item = &'m Member<'a>>,
+) -> Option<String> {
+    let mut names: Vec<&str> = members.into_iter().map(|member| &**member.node.name).collect();
+    names.sort_unstable();
+    match names.split_at_checked(NAMES_SHOWN) {
+        Some((shown, rest @ [_, ..])) => {
+            Some(format!("{} and {} more", shown.join(", "), rest.len()))
+        }
+        _ => (!names.is_empty()).then(|| names.join(", ")),
     }
+}
+
+pub(super) fn count(nodes: usize) -> String {
+    if nodes == 1 { "1 node".into() } else { format!("{nodes} nodes") }
 }

@@ -1,149 +1,351 @@
-//! The stored decisions of a release, and how an edit or a retry starts them afresh.
+//! The state machine of a rollout. No other file changes a verdict, the stable revision or the
+//! breaker. `docs/rollouts.md` has the diagram.
 
+use jiff::Timestamp;
 use refit_api::{
-    Breaker, Decision, DecisionKind, Ledger, MAX_DECISIONS, OnFailure, PluginReleaseSpec, Recall,
-    RevisionName, Scope, Trial,
+    Breaker, BreakerReason, Control, ControlResult, Decision, DecisionKind, Evidence, HistoryEntry,
+    Ledger, MAX_DECISIONS, MAX_HISTORY, Message, Outline, PluginReleaseStatus, RevisionName, Stage,
+    StepProgress, Trial, Undo, Verdict,
 };
 
-use super::{Context, stable, support};
-use crate::Release;
+use super::context::Context;
 
-/// The rest of a long cause is in the breaker's message and the failures.
-const DECISION_LENGTH: usize = 256;
+/// What can happen to a revision.
+#[derive(Clone, Copy)]
+enum Event {
+    /// The spec asks for it in place of another, and it is not the stable one.
+    Applied,
+    /// Its steps have passed, and every online node has had its turn.
+    Completed,
+    /// More nodes need it, so its steps start again.
+    Widened,
+    /// Its nodes have confirmed that they are well.
+    Confirmed,
+    /// The spec asks for another.
+    Replaced,
+    /// The breaker or an abort stops it.
+    Stopped,
+    /// A user goes back from it.
+    RolledBack,
+    /// A retry, or the trial of `resetAfter`, gives it another chance.
+    Retried,
+}
 
+fn next(verdict: Verdict, event: Event) -> Verdict {
+    use Verdict::{Passed, Rejected, Rolling, Stable, Superseded};
+    match (verdict, event) {
+        (Superseded | Stable, Event::Applied) => Rolling,
+        (Rolling, Event::Completed) => Passed,
+        (Passed, Event::Widened) => Rolling,
+        (Passed, Event::Confirmed) => Stable,
+        (Rolling | Passed, Event::Replaced) => Superseded,
+        (Rolling | Passed, Event::Stopped) | (Stable, Event::RolledBack) => Rejected,
+        (Rejected, Event::Retried) => Rolling,
+        (unchanged, _) => unchanged,
+    }
+}
+
+/// A release's stored decisions, as this round leaves them.
 pub(super) struct State {
-    pub(super) revision: Option<RevisionName>,
-    pub(super) stable_revision: Option<RevisionName>,
-    pub(super) breaker: Breaker,
+    status: PluginReleaseStatus,
     pub(super) ledger: Ledger,
+    now: Timestamp,
 }
 
 impl State {
-    pub(super) fn load(cx: &Context) -> Self {
-        let status = &cx.release.status;
-        let first_ledger = || Ledger { serial: highest_serial(cx), ..Ledger::default() };
-        Self {
-            revision: status.revision.clone(),
-            stable_revision: status.stable_revision.clone(),
-            breaker: status.breaker.clone(),
-            ledger: status.ledger.clone().unwrap_or_else(first_ledger),
-        }
+    pub(super) fn load(cx: Context, first_ledger: impl FnOnce() -> Ledger) -> Self {
+        let mut status = cx.release.status.clone();
+        let stored = cx.fleet.revisions.values().filter(|it| it.plugin == cx.release.name);
+        status.migrate(stored.map(|it| &it.reference));
+        let ledger = status.ledger.take().unwrap_or_else(first_ledger);
+        let mut state = Self { status, ledger, now: cx.timers.now };
+        state.outline_stable(cx);
+        state
     }
 
-    pub(super) fn is_stored(&self, release: &Release) -> bool {
-        let status = &release.status;
-        status.ledger.as_ref() == Some(&self.ledger)
-            && status.breaker == self.breaker
-            && status.revision == self.revision
-            && status.stable_revision == self.stable_revision
-    }
-
-    pub(super) fn is_on_stable(&self) -> bool {
-        self.revision.is_some() && self.revision == self.stable_revision
-    }
-
-    /// Trouble on the stable revision can halt it, and never rolls back.
-    pub(super) fn rolls_back(&self, cx: &Context) -> bool {
-        self.breaker.is_open() && !self.is_on_stable() && cx.rules.on_failure == OnFailure::Rollback
-    }
-
-    pub(super) fn is_current(&self, revision: Option<&RevisionName>) -> bool {
-        revision.is_some() && revision == self.revision.as_ref()
-    }
-
-    /// Takes in a new revision or scope. True if the scope was edited.
-    pub(super) fn follow_spec(
+    /// The spec asks for another revision. `needs_steps` is false only for a return to the stable
+    /// one. `is_installed` tells which revisions the history should not forget yet.
+    pub(super) fn apply(
         &mut self,
-        cx: &Context,
-        spec: &PluginReleaseSpec,
-        revision: &RevisionName,
-    ) -> bool {
-        let scope =
-            Scope { node_selector: spec.node_selector.clone(), requires: spec.requires.clone() };
-        let scope_edited = self.revision.is_some() && scope != self.ledger.scope;
-        if !self.is_current(Some(revision)) {
-            stable::on_superseded(cx, self);
-            self.start_attempt(cx, &format!("superseded by {revision}"));
-            self.revision = Some(revision.clone());
-            self.ledger.trial = Trial::Unused;
-            self.start_steps();
-            // Going back to the stable revision needs no canary where it has already had one.
-            self.ledger.all_steps_passed = self.is_on_stable()
-                && self
-                    .ledger
-                    .stable_scope
-                    .as_ref()
-                    .is_some_and(|old| !adds_nodes(cx, old, &scope));
-        } else if scope_edited && adds_nodes(cx, &self.ledger.scope, &scope) {
-            self.ledger.serial += 1;
-            self.start_steps();
+        new: HistoryEntry,
+        needs_steps: bool,
+        is_installed: impl Fn(&RevisionName) -> bool,
+    ) {
+        self.happen(self.revision().cloned(), Event::Replaced);
+        self.begin_attempt(&format!("superseded by {}", new.revision));
+        let name = new.revision.clone();
+        let HistoryEntry { verdict, reason, message, undo, .. } =
+            self.take_entry(&name).unwrap_or(new.clone());
+        self.status.history.push(HistoryEntry {
+            verdict,
+            reason,
+            message: message.clone(),
+            undo,
+            ..new
+        });
+        self.status.revision = Some(name.clone());
+        self.ledger.trial = Trial::Unused;
+        self.start_steps(self.ledger.serial);
+
+        if self.is_on_stable() {
+            self.widen_undo(Undo::Requested);
+            self.ledger.steps.stage = if needs_steps { Stage::Steps } else { Stage::Rest };
+        } else if self.happen(Some(name), Event::Applied) == Some(Verdict::Rejected) {
+            let cause = format!("it was rejected before: {}", message.unwrap_or_default());
+            self.open_breaker(reason.unwrap_or(BreakerReason::Aborted), &cause);
         }
-        self.ledger.scope = scope;
-        scope_edited
+        if self.status.history.len() > MAX_HISTORY {
+            let older = self.history()[..MAX_HISTORY].iter().map(|entry| &entry.revision);
+            let spare =
+                older.filter(|it| Some(*it) != self.stable()).min_by_key(|it| is_installed(it));
+            spare.cloned().and_then(|name| self.take_entry(&name));
+        }
     }
 
-    /// Forgives what has failed and writes off the silent. After an open breaker the steps are taken
-    /// again, with the nodes that still have the revision counting towards them.
-    pub(super) fn retry(&mut self, cx: &Context) {
-        if self.breaker.is_open() {
-            self.rewind_steps();
+    /// Nodes have been added, or need another variant. They go through the steps.
+    pub(super) fn widen(&mut self) {
+        self.ledger.serial += 1;
+        self.start_steps(self.ledger.serial);
+        self.happen(self.revision().cloned(), Event::Widened);
+    }
+
+    /// `nodes` is how many the steps have covered so far. A trial comes before the first step.
+    pub(super) fn pass_step(&mut self, nodes: u32, was_skipped: bool) {
+        let Ledger { steps, trial, .. } = &mut self.ledger;
+        (steps.nodes_passed, steps.bake) = (steps.nodes_passed.max(nodes), Default::default());
+        if *trial == Trial::Running {
+            *trial = Trial::Used;
+        } else {
+            steps.passed += 1;
+            steps.skipped.extend(was_skipped.then_some(steps.passed));
         }
-        self.start_attempt(cx, "refit.dev/retry was given");
-        self.ledger.written_off_before = self.ledger.serial;
-        self.ledger.casualties.clear();
+    }
+
+    /// No step is left. The rollout `is_complete` once the rest of the nodes have had their turn.
+    pub(super) fn finish_steps(&mut self, is_complete: bool) {
+        if is_complete || self.ledger.steps.stage == Stage::Complete {
+            self.ledger.steps.stage = Stage::Complete;
+            self.happen(self.revision().cloned(), Event::Completed);
+        } else {
+            self.ledger.steps.stage = Stage::Rest;
+        }
+    }
+
+    pub(super) fn promote(&mut self, cx: Context) {
+        self.happen(self.revision().cloned(), Event::Confirmed);
+        self.ledger.stable_scope = Some(self.ledger.scope.clone());
+        self.set_stable(cx, self.revision().cloned());
+    }
+
+    /// Opens the breaker. That rejects the revision, unless it is stable, and `undo` then says
+    /// which nodes go back.
+    pub(super) fn stop(&mut self, reason: BreakerReason, cause: &str, undo: Undo) {
+        self.open_breaker(reason, cause);
+        self.reject(self.revision().cloned(), Event::Stopped, reason, cause);
+        if !self.is_on_stable() {
+            self.widen_undo(undo);
+        }
+    }
+
+    /// Rejects the current and the stable revision in favour of `target`, a good one.
+    pub(super) fn roll_back(&mut self, cx: Context, target: RevisionName, cause: &str) {
+        if self.stable() != Some(&target) {
+            self.reject(
+                self.stable().cloned(),
+                Event::RolledBack,
+                BreakerReason::RolledBack,
+                cause,
+            );
+            // The next rollback looks for the last good entry, and must not find one in between.
+            let entry = self.take_entry(&target);
+            self.status.history.extend(entry);
+            self.set_stable(cx, Some(target));
+        }
+        self.stop(BreakerReason::RolledBack, cause, Undo::Requested);
+    }
+
+    /// Forgives what has failed, and writes off the silent nodes. After an open breaker the steps
+    /// are taken again, and the nodes that still have the revision count towards them.
+    pub(super) fn retry(&mut self) {
+        if self.breaker().is_open() {
+            self.start_steps(self.ledger.steps.from);
+        }
+        self.begin_attempt("refit.dev/retry was given");
+        self.write_off_silent_nodes();
+        self.happen(self.revision().cloned(), Event::Retried);
     }
 
     /// Closes the breaker for one node, which must pass before the steps begin again.
-    pub(super) fn start_trial(&mut self, cx: &Context) {
-        self.start_attempt(cx, "breaker.resetAfter allows one new trial");
-        self.start_steps();
+    pub(super) fn start_trial(&mut self) {
+        self.begin_attempt("breaker.resetAfter allows one new trial");
+        self.start_steps(self.ledger.serial);
         self.ledger.trial = Trial::Running;
+        self.happen(self.revision().cloned(), Event::Retried);
     }
 
-    /// Notes a decision for the audit trail.
-    pub(super) fn decide(&mut self, cx: &Context, kind: DecisionKind, why: &str) {
-        let Some(revision) = self.revision.clone() else { return };
+    /// Lets every task that has failed be tried again.
+    pub(super) fn forgive(&mut self) {
+        self.ledger.serial += 1;
+        (self.ledger.attempt_from, self.ledger.attempt_started_at) = (self.ledger.serial, self.now);
+    }
+
+    pub(super) fn write_off_silent_nodes(&mut self) {
+        self.ledger.written_off_before = self.ledger.serial;
+        self.ledger.lost_nodes.clear();
+    }
+
+    /// Gives the verdict afterwards. Only a revision that is out of service is undone anywhere.
+    fn happen(&mut self, revision: Option<RevisionName>, event: Event) -> Option<Verdict> {
+        let entry =
+            self.status.history.iter_mut().find(|it| Some(&it.revision) == revision.as_ref())?;
+        entry.verdict = next(entry.verdict, event);
+        if !matches!(entry.verdict, Verdict::Rejected | Verdict::Superseded) {
+            (entry.reason, entry.message, entry.undo) = Default::default();
+        }
+        Some(entry.verdict)
+    }
+
+    fn reject(
+        &mut self,
+        revision: Option<RevisionName>,
+        event: Event,
+        reason: BreakerReason,
+        cause: &str,
+    ) {
+        self.happen(revision.clone(), event);
+        let entry =
+            self.status.history.iter_mut().find(|it| Some(&it.revision) == revision.as_ref());
+        if let Some(entry) = entry.filter(|it| it.verdict == Verdict::Rejected) {
+            (entry.reason, entry.message) = (Some(reason), Some(brief(cause)));
+        }
+    }
+
+    /// Revisions that were left on the way go back too, but never to a host without the plugin.
+    fn widen_undo(&mut self, undo: Undo) {
+        let PluginReleaseStatus { history, revision, stable_revision, .. } = &mut self.status;
+        for entry in history.iter_mut().filter(|it| it.verdict != Verdict::Stable) {
+            if stable_revision.is_some() || Some(&entry.revision) == revision.as_ref() {
+                entry.undo = entry.undo.max(undo);
+            }
+        }
+    }
+
+    fn open_breaker(&mut self, reason: BreakerReason, cause: &str) {
+        if self.ledger.trial == Trial::Running {
+            self.ledger.trial = Trial::Used;
+        }
+        self.audit(DecisionKind::BreakerOpened, &format!("{reason}: {cause}"));
+        self.status.breaker = Breaker::open(reason, cause);
+    }
+
+    fn begin_attempt(&mut self, why: &str) {
+        if std::mem::take(&mut self.status.breaker).is_open() {
+            self.audit(DecisionKind::BreakerClosed, why);
+        }
+        self.forgive();
+        self.ledger.evidence.clear();
+    }
+
+    fn start_steps(&mut self, from: u64) {
+        self.ledger.steps = StepProgress { from, ..StepProgress::default() };
+    }
+
+    fn set_stable(&mut self, cx: Context, revision: Option<RevisionName>) {
+        self.status.stable_revision = revision;
+        self.ledger.stable_generation = self.ledger.serial.max(self.ledger.stable_generation + 1);
+        self.outline_stable(cx);
+    }
+
+    fn outline_stable(&mut self, cx: Context) {
+        if let Some(stored) = self.stable().and_then(|name| cx.fleet.revisions.get(name)) {
+            self.ledger.stable_outline = Some(Outline::of(&stored.reference, &stored.content));
+        }
+    }
+
+    fn take_entry(&mut self, revision: &RevisionName) -> Option<HistoryEntry> {
+        self.status.history.extract_if(.., |it| it.revision == *revision).next()
+    }
+}
+
+/// Reading the state, and the notes that go with a transition.
+impl State {
+    pub(super) fn revision(&self) -> Option<&RevisionName> {
+        self.status.revision.as_ref()
+    }
+
+    pub(super) fn stable(&self) -> Option<&RevisionName> {
+        self.status.stable_revision.as_ref()
+    }
+
+    pub(super) fn breaker(&self) -> &Breaker {
+        &self.status.breaker
+    }
+
+    pub(super) fn history(&self) -> &[HistoryEntry] {
+        &self.status.history
+    }
+
+    pub(super) fn entry(&self, revision: Option<&RevisionName>) -> Option<&HistoryEntry> {
+        self.status.entry(revision?)
+    }
+
+    pub(super) fn verdict(&self, revision: Option<&RevisionName>) -> Option<Verdict> {
+        self.entry(revision).map(|entry| entry.verdict)
+    }
+
+    pub(super) fn evidence_of(&self, node: &str) -> Option<&Evidence> {
+        self.ledger.evidence.iter().find(|evidence| *evidence.node == *node)
+    }
+
+    pub(super) fn is_on_stable(&self) -> bool {
+        self.is_current(self.stable())
+    }
+
+    pub(super) fn is_current(&self, revision: Option<&RevisionName>) -> bool {
+        revision.is_some() && revision == self.revision()
+    }
+
+    /// Whether every node goes back from the revision, and not only those that it has harmed.
+    pub(super) fn undoes_everywhere(&self, cx: Context, revision: Option<&RevisionName>) -> bool {
+        self.entry(revision).is_some_and(|entry| match entry.undo {
+            Undo::Harmed => false,
+            Undo::All => cx.rolls_back_on_failure() && self.stable().is_some(),
+            Undo::Requested => true,
+        })
+    }
+
+    pub(super) fn to_status(&self) -> PluginReleaseStatus {
+        PluginReleaseStatus { ledger: Some(self.ledger.clone()), ..self.status.clone() }
+    }
+
+    pub(super) fn answer(&mut self, control: Control, value: &str, result: Result<String, String>) {
+        let (accepted, Ok(message) | Err(message)) = (result.is_ok(), result);
+        self.status.controls.retain(|it| it.control != control);
+        self.status.controls.push(ControlResult {
+            control,
+            value: value.into(),
+            accepted,
+            message: message.into(),
+        });
+    }
+
+    /// Answers `refit.dev/promote`.
+    pub(super) fn approve(&mut self, what: &str) {
+        self.audit(DecisionKind::Approved, what);
+        let value = self.ledger.controls.promote.clone().unwrap_or_default();
+        self.answer(Control::Promote, &value, Ok(format!("approved: {what}")));
+    }
+
+    fn audit(&mut self, kind: DecisionKind, why: &str) {
+        let Some(revision) = self.revision().cloned() else { return };
         let decisions = &mut self.ledger.decisions;
         let number = decisions.last().map_or(1, |last| last.number + 1);
-        let message = why[..why.floor_char_boundary(DECISION_LENGTH)].into();
-        decisions.push(Decision { number, kind, revision, message, at: cx.round.timers.now });
+        decisions.push(Decision { number, kind, revision, message: brief(why), at: self.now });
         decisions.drain(..decisions.len().saturating_sub(MAX_DECISIONS));
     }
-
-    fn start_attempt(&mut self, cx: &Context, why: &str) {
-        if std::mem::take(&mut self.breaker).is_open() {
-            self.decide(cx, DecisionKind::BreakerClosed, why);
-        }
-        let ledger = &mut self.ledger;
-        ledger.serial += 1;
-        ledger.attempt_from = ledger.serial;
-        ledger.attempt_started_at = cx.round.timers.now;
-        ledger.evidence.clear();
-        ledger.recall = Recall::NoNodes;
-    }
-
-    fn start_steps(&mut self) {
-        self.ledger.steps_from = self.ledger.serial;
-        self.rewind_steps();
-    }
-
-    fn rewind_steps(&mut self) {
-        let ledger = &mut self.ledger;
-        (ledger.steps_passed, ledger.nodes_passed, ledger.step_approved) = (0, 0, 0);
-        (ledger.all_steps_passed, ledger.complete) = (false, false);
-    }
 }
 
-fn adds_nodes(cx: &Context, old: &Scope, new: &Scope) -> bool {
-    cx.round.nodes.values().any(|node| support::admits(new, node) && !support::admits(old, node))
-}
-
-/// Nodes may remember an earlier release of the same name, whose serials must not be used again.
-fn highest_serial(cx: &Context) -> u64 {
-    let (fleet, plugin) = (cx.round.fleet, &cx.release.name);
-    let outcomes = fleet.records.values().filter_map(|it| it.status.as_ref()?.outcome(plugin));
-    let tasks = fleet.tasks.values().filter(|task| task.changes() == Some(plugin));
-    let attempts = outcomes.map(|it| &it.attempt).chain(tasks.map(|it| &it.spec.attempt));
-    // Capped, since a node could report a number that leaves no room above it.
-    attempts.map(|attempt| attempt.serial).max().unwrap_or(0).min(u32::MAX.into())
+/// The rest of a long cause is in the breaker's message and the failures.
+fn brief(cause: &str) -> Message {
+    cause[..cause.floor_char_boundary(256)].into()
 }

@@ -1,12 +1,12 @@
 //! Capability gates: what a node lacks for a release, in words.
 
-use refit_api::{Capability, Content, NodeClass, Requires, Scope};
+use refit_api::{Capability, Dependency, NodeClass, Requires, Scope, TaskPhase};
 
-use super::{Target, dependency};
-use crate::{Release, node::NodeView, round::Round};
+use super::{dependency, target::Target};
+use crate::{Release, observe::NodeView, round::Round};
 
 /// Why the node cannot take the release's revision, as far as that is known without trying.
-pub(super) fn lack(
+pub(super) fn obstacle(
     round: &Round,
     release: &Release,
     target: &Target,
@@ -15,8 +15,31 @@ pub(super) fn lack(
     let forbidden = || round.guardrails.check_class(node.class()?, &release.name).err();
     unmet(&release.spec.as_ref().ok()?.requires, node)
         .or_else(|| forbidden().map(|forbidden| forbidden.to_string()))
-        .or_else(|| unfit(target.content_for(node).1, node))
-        .or_else(|| dependency::lack(round, release, node))
+        .or_else(|| unfit(target, node))
+        .or_else(|| failed_dependency(round, release, node))
+}
+
+/// Why waiting for a dependency would be in vain on this node, which must not hold up the rest.
+fn failed_dependency(round: &Round, release: &Release, node: &NodeView) -> Option<String> {
+    dependency::unmet(release, node).find_map(|Dependency { name, .. }| {
+        let other = round
+            .fleet
+            .releases
+            .get(name)
+            .filter(|it| dependency::cycle(round.fleet, it).is_none())?;
+        let target = Target::new(other.revision().ok()?, None);
+        let has_failed = node.status()?.outcome(name).is_some_and(|outcome| {
+            outcome.revision.as_ref() == Some(target.name())
+                && (outcome.phase == TaskPhase::Skipped
+                    || outcome.phase == TaskPhase::Failed && outcome.claimed)
+        });
+        let is_in_vain = !other.selects(node.node)
+            || has_failed
+            || obstacle(round, other, &target, node).is_some();
+        is_in_vain.then(|| {
+            format!("it depends on {name}, which is not for this node or has failed there")
+        })
+    })
 }
 
 pub(super) fn admits(scope: &Scope, node: &NodeView) -> bool {
@@ -34,13 +57,11 @@ fn unmet(requires: &Requires, node: &NodeView) -> Option<String> {
 }
 
 /// The requirements that the node's variant of the content implies.
-pub(super) fn unfit(content: &Content, node: &NodeView) -> Option<String> {
-    let system = node.system()?;
+pub(super) fn unfit(target: &Target, node: &NodeView) -> Option<String> {
+    let (system, content) = (node.system()?, target.content_for(node).1);
     if content.is_empty() {
-        return Some(format!(
-            "no variant is for {} {} with {}",
-            system.os, system.os_version, node.node.runtime
-        ));
+        let (os, version, runtime) = (&system.os, &system.os_version, node.runtime()?);
+        return Some(format!("no variant is for {os} {version} with {runtime}"));
     }
     if let Some(artifact) = content.artifacts.iter().find(|it| it.digest_for(system.arch).is_none())
     {

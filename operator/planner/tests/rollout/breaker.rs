@@ -1,8 +1,6 @@
 //! Stopping a revision, and going back.
 
-use refit_api::{
-    Arch, BreakerReason, Controls, Health, HoldReason, Lapse, Phase, Reason, TaskPhase,
-};
+use refit_api::{Arch, BreakerReason, Controls, HoldReason, Phase, Reason, TaskPhase};
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -34,7 +32,7 @@ fn with_no_stable_revision_only_the_failed_nodes_lose_the_plugin() {
     world.apply(with(spec("1"), json!({"rollout": {"steps": [{"nodes": 3}]}})));
     world.wait_for(|it| it.hold() == Some(HoldReason::Baking));
     let canary = world.first_to_claim("1");
-    fall_ill(&mut world, &canary);
+    world.fall_ill(&canary);
     world.run(HOUR);
     assert_eq!(
         (world.phase(), world.version_on(&canary), world.count_on("1")),
@@ -42,17 +40,10 @@ fn with_no_stable_revision_only_the_failed_nodes_lose_the_plugin() {
     );
 }
 
-fn fall_ill(world: &mut World, node: &str) {
-    let plugin =
-        &mut world.fleet.records.get_mut(node).unwrap().status.as_mut().unwrap().plugins[0];
-    plugin.health = Health::Unhealthy;
-    plugin.lapse = Some(Lapse { at: world.now, message: "no answer".into() });
-}
-
 #[test]
 fn trouble_after_the_observation_window_is_not_blamed_on_the_revision() {
     let mut world = World::settled_on(5, spec("1"));
-    world.names().iter().for_each(|node| fall_ill(&mut world, node));
+    world.names().iter().for_each(|node| world.fall_ill(node));
     world.run(HOUR);
     assert_eq!((world.phase(), world.count_on("1")), (Phase::Degraded, 5));
     assert!(!world.status().breaker.is_open());
@@ -186,7 +177,7 @@ fn a_revision_that_dies_everywhere_too_late_for_the_breaker_does_not_become_stab
     world.apply(with(spec("2"), json!({"rollout": rollout})));
     world.wait_for(|it| it.count_on("2") == 6);
     world.now += 61 * SECOND;
-    world.names().iter().for_each(|node| fall_ill(&mut world, node));
+    world.names().iter().for_each(|node| world.fall_ill(node));
     world.run(HOUR);
     assert_eq!((world.phase(), &world.status().stable_revision), (Phase::Degraded, &stable));
 }
@@ -202,7 +193,7 @@ fn a_fleet_smaller_than_min_samples_is_judged_by_its_majority() {
 #[test]
 fn a_canary_that_was_ill_beforehand_is_still_rolled_back_and_then_counts() {
     let mut world = World::settled_on(10, spec("1"));
-    fall_ill(&mut world, "n3");
+    world.fall_ill("n3");
     world.apply(spec("dying"));
     world.run(HOUR);
     assert_eq!(
@@ -214,13 +205,13 @@ fn a_canary_that_was_ill_beforehand_is_still_rolled_back_and_then_counts() {
 #[test]
 fn a_node_that_is_ill_on_both_revisions_is_a_failure_and_no_progress() {
     let mut world = World::settled_on(1, spec("1"));
-    fall_ill(&mut world, "n0");
+    world.fall_ill("n0");
     world.apply(direct("dying", 1));
     world.wait_for(|world| world.count_on("dying") == 1);
     // Or it would try again in the moment for which it seems well.
     world.apply(with(direct("dying", 1), json!({"suspend": true})));
     world.run(HOUR);
-    fall_ill(&mut world, "n0");
+    world.fall_ill("n0");
     world.apply(direct("dying", 1));
     world.run(HOUR);
     assert_eq!((world.touched_by("dying").len(), world.count_on("1")), (1, 1));

@@ -65,7 +65,7 @@ fn deleting_the_node_in_flight_frees_its_slot() {
     world.wait_for(|it| it.phase() == Phase::Healthy);
     assert_eq!((world.status().nodes.targeted, world.status().nodes.updated), (9, 9));
     world.run(2 * HOUR);
-    assert_eq!(world.fleet.records.len(), 9);
+    assert_eq!(world.fleet.node_capabilities.len(), 9);
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn an_answered_change_that_is_made_again_is_delivered_and_not_run() {
     world.run(HOUR);
     create(&mut world, task);
     world.run(MINUTE);
-    assert!(world.fleet.records["n0"].spec.inbox[0].redelivery);
+    assert!(world.fleet.node_capabilities["n0"].spec.inbox[0].redelivery);
     assert_eq!((world.fleet.task_count(), world.claims.len()), (1, 1));
     assert!(world.tasks_in(TaskPhase::Pending).is_empty());
 }
@@ -62,7 +62,7 @@ fn an_answered_change_that_is_made_again_is_delivered_and_not_run() {
 fn inventories_are_fetched_a_few_at_a_time_and_only_when_they_differ() {
     let mut world = World::new(30);
     let hash = Digest::sha256(b"packages");
-    for record in world.fleet.records.values_mut() {
+    for record in world.fleet.node_capabilities.values_mut() {
         record.status.as_mut().unwrap().inventory = Some(hash.clone());
     }
     world.fleet.report(Report::InventoriesListed);
@@ -86,7 +86,7 @@ fn a_node_gets_no_task_until_its_last_is_seen_to_have_ended() {
     let ended = world.fleet.tasks.insert(stale.id(), stale).unwrap();
     verify(&mut world, "second");
     world.run(SECOND);
-    assert_eq!(&*world.fleet.records["n0"].spec.inbox[0].task, "first");
+    assert_eq!(&*world.fleet.node_capabilities["n0"].spec.inbox[0].task, "first");
 
     world.fleet.insert(Object::Task(ended.into()));
     world.run(SECOND);
@@ -98,7 +98,7 @@ fn a_claimed_task_whose_dispatch_is_lost_is_dispatched_again() {
     let mut world = World::new(1);
     world.apply(direct("1", 1));
     let node = world.first_to_claim("1");
-    world.fleet.records.get_mut(&node).unwrap().spec.inbox.clear();
+    world.fleet.node_capabilities.get_mut(&node).unwrap().spec.inbox.clear();
     world.run(MINUTE);
     assert_eq!(world.version_on(&node), Some("1"));
     assert!(world.tasks_in(TaskPhase::Running).is_empty());
@@ -118,6 +118,6 @@ fn a_new_leader_does_not_dispatch_a_task_that_only_its_stale_list_shows_unfinish
         world.fail_over();
         world.fleet.tasks.insert(stale.id(), stale);
         world.run(5 * SECOND);
-        assert_eq!(&*world.fleet.records["n0"].spec.inbox[0].task, "next");
+        assert_eq!(&*world.fleet.node_capabilities["n0"].spec.inbox[0].task, "next");
     }
 }

@@ -48,14 +48,14 @@ fn each_node_has_one_reason_and_a_way_out() {
     world.apply(spec("broken"));
     world.run(MINUTE);
     let accounts = explain(&world.fleet, PLUGIN, world.now).unwrap().nodes;
-    assert_eq!(accounts.iter().filter(|account| account.standing == Standing::Failed).count(), 1);
-    assert!(
-        accounts.iter().all(|account| account
-            .remedy
-            .as_ref()
-            .unwrap()
-            .contains("refit.dev/retry="))
-    );
+    assert_eq!(accounts.iter().filter(|account| account.failure.is_some()).count(), 1);
+    for account in accounts {
+        assert_eq!(account.standing, Standing::RolledBack);
+        assert!(account.remedy.unwrap().ends_with("kubectl refit retry tool"));
+    }
+    let headline = &world.status().conditions[0].message;
+    assert!(headline.starts_with("4 of 4 nodes back on 1: a canary failed"), "{headline}");
+    assert_eq!(world.status().nodes.rolled_back, 4);
 }
 
 #[test]

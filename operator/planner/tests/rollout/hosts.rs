@@ -8,7 +8,7 @@ use serde_json::{Value, from_value, json};
 use crate::world::*;
 
 fn variant_on(world: &World, node: &str) -> Option<u32> {
-    world.fleet.records[node].status.as_ref()?.plugin(PLUGIN)?.variant
+    world.fleet.node_capabilities[node].status.as_ref()?.plugin(PLUGIN)?.variant
 }
 
 #[test]
@@ -30,6 +30,25 @@ fn a_node_gets_the_first_variant_that_matches_and_follows_its_runtime() {
     world.change("n0", |host| merge(&mut host.object, upgrade));
     world.run(MINUTE);
     assert_eq!(variant_on(&world, "n0"), Some(0));
+}
+
+#[test]
+fn a_runtime_that_is_unknown_is_the_last_known_one_also_to_the_next_leader() {
+    let mut world = World::new(1);
+    let report = |world: &mut World, runtime| {
+        let status = json!({"status": {"nodeInfo": {"containerRuntimeVersion": runtime}}});
+        world.change("n0", |host| merge(&mut host.object, status));
+        world.fail_over();
+        world.run(HOUR);
+    };
+    let variant = json!({"when": {"runtimeVersion": ">=2"}, "sysctls": {"net.core.somaxconn": 1}});
+    report(&mut world, "containerd://Unknown");
+    world.apply(with(spec("1"), json!({"variants": [variant]})));
+    world.run(HOUR);
+    assert_eq!(world.claims.len(), 0, "with no runtime ever known, no variant can be chosen");
+    report(&mut world, "containerd://2.1.4");
+    report(&mut world, "containerd://Unknown");
+    assert_eq!((variant_on(&world, "n0"), world.claims.len()), (Some(0), 1));
 }
 
 #[test]
@@ -57,12 +76,12 @@ fn a_secret_is_sealed_to_each_node_and_a_change_to_it_rolls_out() {
 #[test]
 fn a_node_with_a_new_key_keeps_its_identity_and_is_judged_by_its_disk() {
     let mut world = World::settled_on(2, spec("1"));
-    let before = world.fleet.records["n0"].spec.clone();
+    let before = world.fleet.node_capabilities["n0"].spec.clone();
     world.change("n0", |host| host.key = NodeKey::generate());
-    let status = world.fleet.records.get_mut("n0").unwrap().status.as_mut().unwrap();
+    let status = world.fleet.node_capabilities.get_mut("n0").unwrap().status.as_mut().unwrap();
     (status.plugins, status.outcomes) = Default::default();
     world.run(MINUTE);
-    let after = &world.fleet.records["n0"].spec;
+    let after = &world.fleet.node_capabilities["n0"].spec;
     assert_eq!(
         (&after.system_uuid, world.touched_by("1")),
         (&before.system_uuid, vec!["n0".into()])
@@ -200,7 +219,7 @@ fn an_upgrade_of_the_sidecars_reinstalls_nothing_and_asks_a_node_that_was_too_ol
     world.run(HOUR);
     assert_eq!(world.count_on("1"), 2);
 
-    for record in world.fleet.records.values_mut() {
+    for record in world.fleet.node_capabilities.values_mut() {
         record.status.as_mut().unwrap().sidecar_version = Some("next".into());
     }
     world.fail_over();

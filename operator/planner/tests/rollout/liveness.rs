@@ -9,13 +9,13 @@ use refit_api::{
 use crate::world::*;
 
 fn status<'a>(world: &'a mut World, node: &str) -> &'a mut NodeCapabilityStatus {
-    world.fleet.records.get_mut(node).unwrap().status.as_mut().unwrap()
+    world.fleet.node_capabilities.get_mut(node).unwrap().status.as_mut().unwrap()
 }
 
 fn report(world: &mut World, suspect: &str, observers: usize, level: SuspicionLevel) {
     let suspicion =
         Suspicion { node: suspect.into(), incarnation: status(world, suspect).incarnation, level };
-    for peer in world.fleet.records[suspect].spec.peers.clone().iter().take(observers) {
+    for peer in world.fleet.node_capabilities[suspect].spec.peers.clone().iter().take(observers) {
         let suspicions = &mut status(world, &peer.name).suspicions;
         suspicions.retain(|it| *it.node != *suspect);
         suspicions.push(suspicion.clone());
@@ -78,7 +78,7 @@ fn a_join_rewrites_only_a_few_records() {
     let writes = world.writes;
     world.add_node("late");
     world.run(MINUTE);
-    assert_eq!(world.fleet.records["late"].spec.peers.len(), 6);
+    assert_eq!(world.fleet.node_capabilities["late"].spec.peers.len(), 6);
     assert!(world.writes - writes <= 12, "{} writes", world.writes - writes);
 }
 
@@ -106,9 +106,9 @@ fn an_evicted_canary_halts_and_its_install_is_revoked_through_its_peers() {
         assert_eq!((world.phase(), world.touched_by("2")), (Phase::Halted, vec![canary.clone()]));
         assert_eq!(world.status().breaker.reason, Some(BreakerReason::NodeSilent));
         assert_eq!(world.tasks_in(TaskPhase::Queued)[0].spec.node_name, canary);
-        let peer = &world.fleet.records[&canary].spec.peers[0].name;
+        let peer = &world.fleet.node_capabilities[&canary].spec.peers[0].name;
         assert_eq!(
-            world.fleet.records[peer].spec.bulletin.as_ref().unwrap().bulletin.revoked,
+            world.fleet.node_capabilities[peer].spec.bulletin.as_ref().unwrap().bulletin.revoked,
             [install]
         );
 
@@ -125,8 +125,11 @@ fn a_rollback_that_an_online_node_does_not_claim_goes_through_its_peers() {
     world.change(&canary, |host| host.is_connected = false);
     world.control(refit_api::Controls::ABORT);
     world.run(11 * SECOND);
-    let peer = &world.fleet.records[&canary].spec.peers[0].name;
-    assert_eq!(world.fleet.records[peer].spec.bulletin.as_ref().unwrap().bulletin.revoked.len(), 1);
+    let peer = &world.fleet.node_capabilities[&canary].spec.peers[0].name;
+    assert_eq!(
+        world.fleet.node_capabilities[peer].spec.bulletin.as_ref().unwrap().bulletin.revoked.len(),
+        1
+    );
 }
 
 #[test]
@@ -172,7 +175,7 @@ fn an_edge_canary_may_be_offline_for_ten_minutes() {
 }
 
 #[test]
-fn after_an_api_outage_nodes_have_time_to_return_and_the_bake_starts_again() {
+fn after_an_api_outage_nodes_have_time_to_return_and_the_bake_goes_on() {
     let (mut world, _) = with_a_baking_canary();
     world.now += 5 * MINUTE;
     world.fail_over();

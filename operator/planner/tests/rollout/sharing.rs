@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::world::*;
 
 fn supplies(world: &World) -> BTreeMap<&NodeName, &Supply> {
-    let records = world.fleet.records.iter();
+    let records = world.fleet.node_capabilities.iter();
     records
         .filter_map(|(name, record)| Some((name, record.spec.inbox.first()?.supply.as_ref()?)))
         .collect()
@@ -60,7 +60,16 @@ fn a_holder_that_served_wrong_bytes_is_not_named_again() {
     let mut world = World::settled_on(2, spec("1"));
     let lie =
         BadHolder { node: "n0".into(), digest: "ab".repeat(32).parse().unwrap(), at: world.now };
-    world.fleet.records.get_mut("n1").unwrap().status.as_mut().unwrap().bad_holders.push(lie);
+    world
+        .fleet
+        .node_capabilities
+        .get_mut("n1")
+        .unwrap()
+        .status
+        .as_mut()
+        .unwrap()
+        .bad_holders
+        .push(lie);
     world.add_node("late");
     world.run(MINUTE);
     assert_eq!(
@@ -72,7 +81,8 @@ fn a_holder_that_served_wrong_bytes_is_not_named_again() {
 }
 
 fn staged(world: &World) -> Vec<NodeName> {
-    let records = world.fleet.records.iter().filter(|(_, record)| !record.spec.staging.is_empty());
+    let records =
+        world.fleet.node_capabilities.iter().filter(|(_, record)| !record.spec.staging.is_empty());
     records.map(|(name, _)| name.clone()).collect()
 }
 
@@ -108,7 +118,7 @@ fn before_a_window_one_node_stages_from_the_origin_and_the_rest_from_each_other(
     let windows = json!([{"start": "22:00", "end": "23:00", "timeZone": "UTC"}]);
     world.apply(with(spec("1"), json!({"rollout": {"steps": [], "windows": windows}})));
     world.run(HOUR);
-    let entries = || world.fleet.records.values().flat_map(|record| &record.spec.staging);
+    let entries = || world.fleet.node_capabilities.values().flat_map(|record| &record.spec.staging);
     assert_eq!((entries().count(), entries().filter(|it| !it.mirrors.is_empty()).count()), (9, 1));
     world.delete_release();
     world.run(SECOND);
@@ -134,8 +144,17 @@ fn cut_off_canary_says(statement: impl FnOnce(&World, &NodeName) -> Statement) -
     world.change(&canary, |host| host.is_connected = false);
     world.now += SECOND;
     let forwarded = world.hosts[&canary].key.sign_statement(&canary, &statement(&world, &canary));
-    let peer = world.fleet.records[&canary].spec.peers[0].name.clone();
-    world.fleet.records.get_mut(&peer).unwrap().status.as_mut().unwrap().forwarded.push(forwarded);
+    let peer = world.fleet.node_capabilities[&canary].spec.peers[0].name.clone();
+    world
+        .fleet
+        .node_capabilities
+        .get_mut(&peer)
+        .unwrap()
+        .status
+        .as_mut()
+        .unwrap()
+        .forwarded
+        .push(forwarded);
     world.run(2 * MINUTE);
     world
 }
@@ -148,7 +167,9 @@ fn receipt(
         let mut task = world.tasks_in(TaskPhase::Running)[0].clone();
         let status = task.status.as_mut().unwrap();
         (status.phase, status.reason, status.finished_at) = (phase, reason, Some(world.now));
-        world.hosts[node].key.sign_receipt(&world.fleet.records[node].spec.system_uuid, &mut task);
+        world.hosts[node]
+            .key
+            .sign_receipt(&world.fleet.node_capabilities[node].spec.system_uuid, &mut task);
         Statement::Receipt { task: task.id(), status: task.status.unwrap().into() }
     }
 }
@@ -167,7 +188,7 @@ fn a_forwarded_failure_or_lapse_opens_the_breaker() {
     let lapse = |world: &World, _: &NodeName| Statement::Lapse {
         plugin: PLUGIN.into(),
         revision: world.status().revision.clone().unwrap(),
-        lapse: Lapse { at: world.now, message: "exited".into() },
+        lapse: Lapse { at: world.now, message: "exited".into(), during: None },
     };
     for world in [
         cut_off_canary_says(receipt(TaskPhase::Failed, Some(Reason::Unhealthy))),

@@ -50,15 +50,46 @@ fn a_bake_does_not_end_until_the_canary_confirms() {
 }
 
 #[test]
-fn a_failover_starts_the_bake_again() {
+fn a_failover_keeps_the_time_that_was_watched_and_adds_none() {
     let mut world = World::new(10);
     world.apply(spec("1"));
-    world.run(60 * SECOND);
+    world.wait_for(|it| it.hold() == Some(HoldReason::Baking));
+    world.run(40 * SECOND);
+    world.now += HOUR;
     world.fail_over();
-    world.run(59 * SECOND);
-    assert_eq!(world.count_on("1"), 1);
-    world.run(10 * SECOND);
-    assert!(world.count_on("1") > 1);
+    world.run(20 * SECOND);
+    assert_eq!(world.touched_by("1").len(), 1);
+    world.run(6 * SECOND);
+    assert!(world.touched_by("1").len() > 1);
+}
+
+#[test]
+fn a_step_that_adds_no_node_says_so() {
+    let world = World::settled_on(4, spec("1"));
+    assert_eq!(world.status().ledger.as_ref().unwrap().steps.skipped, [2]);
+}
+
+#[test]
+fn no_step_passes_while_one_of_its_nodes_has_lost_its_health() {
+    for recovers in [true, false] {
+        let mut world = World::settled_on(100, spec("1"));
+        world.apply(spec("2"));
+        world.wait_for(|it| it.count_on("2") == 10 && it.hold() == Some(HoldReason::Baking));
+        let node = world.touched_by("2").remove(3);
+        world.fall_ill(&node);
+        world.run(SECOND);
+        if recovers {
+            world.plugin_on(&node).health = refit_api::Health::Healthy;
+        }
+        world.run(9 * MINUTE);
+        assert_eq!((world.hold(), world.count_on("2")), (Some(HoldReason::NodeUnhealthy), 10));
+
+        // One that stays unhealthy goes back alone, and is left alone once the rest are stable.
+        world.run(5 * HOUR);
+        let end = if recovers { (Phase::Healthy, Some("2")) } else { (Phase::Degraded, Some("1")) };
+        assert_eq!((world.phase(), world.version_on(&node)), end);
+        assert_eq!((world.touched_by("2").len(), world.stable_version()), (100, Some("2")));
+    }
 }
 
 #[test]
@@ -169,11 +200,11 @@ fn an_invalid_release_changes_nothing_and_disturbs_no_other() {
 }
 
 #[test]
-fn a_settled_fleet_writes_nothing_and_keeps_nothing_old() {
+fn a_settled_fleet_writes_nothing_and_keeps_only_what_a_rollback_needs() {
     let mut world = World::settled_on(8, spec("1"));
     world.apply(spec("2"));
     world.run(HOUR);
-    assert_eq!((world.fleet.task_count(), world.fleet.revisions.len()), (8, 1));
+    assert_eq!((world.fleet.task_count(), world.fleet.revisions.len()), (8, 2));
     let writes = world.writes;
     world.run(20 * HOUR);
     assert_eq!(world.writes, writes);

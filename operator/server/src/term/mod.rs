@@ -96,7 +96,7 @@ impl Term<'_> {
             Some(listed) => listed?,
             None => return Ok(()),
         }
-        for release in self.cache.fleet.releases.values().filter(|it| it.is_foreign) {
+        for release in self.cache.fleet.releases.values().filter(|it| it.is_unreadable) {
             warn!(release = &*release.name, "its status is a newer operator's; upgrade this one");
         }
         let leader = self.leader().await.context("cannot begin a term")?;

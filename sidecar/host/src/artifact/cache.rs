@@ -10,6 +10,7 @@ use std::{
 };
 
 use refit_api::Digest;
+use reqwest::Url;
 
 use super::{
     chain::STRIDE,
@@ -21,8 +22,10 @@ const FOLDER: &str = "/cache";
 const PARTIAL: &str = ".part";
 const SIGNATURE: &str = ".sig";
 const MARKS: &str = ".marks";
+/// A hash of the URL that last delivered the file. The URL itself may hold a token.
+const SOURCE: &str = ".source";
 /// Small files that stay and go with a download.
-const COMPANIONS: [&str; 2] = [SIGNATURE, MARKS];
+const COMPANIONS: [&str; 3] = [SIGNATURE, MARKS, SOURCE];
 /// The cache takes at most one part in this many of the space that is open to it.
 const SHARE: u64 = 10;
 
@@ -39,13 +42,26 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    /// Waits for its turn, and takes up whatever the cache has of the digest.
-    pub(super) fn open(site: Arc<Site>, digest: Digest) -> io::Result<Self> {
+    /// Waits for its turn, and takes up whatever the cache has of the digest. With `only_from`, a
+    /// whole file that came from none of those URLs is dropped first.
+    pub(super) fn open(
+        site: Arc<Site>,
+        digest: Digest,
+        only_from: Option<&[Url]>,
+    ) -> io::Result<Self> {
         let path = path_of(&digest);
         let partial = format!("{path}{PARTIAL}");
         let turn = File::create(site.state.path("/cache.lock"))?;
         turn.lock()?;
         site.state.ensure_folder(FOLDER)?;
+        if let Some(urls) = only_from
+            && site.state.root.stat(&path)?.is_some()
+        {
+            let source = if_present(fs::read(site.state.path(&format!("{path}{SOURCE}"))))?;
+            if !urls.iter().any(|url| source == Some(hash_of(url))) {
+                remove(&site, &path)?;
+            }
+        }
         // A sound file keeps its name throughout, since peers may be asking for it.
         let was_whole = site.state.root.stat(&path)?.is_some();
         let open = |path: &str| {
@@ -60,6 +76,10 @@ impl Slot {
             site.state.root.rename(&path, &partial)?;
         }
         Ok(Self { site, path, has_name, content, _turn: turn })
+    }
+
+    pub(super) fn note_source(&self, url: &Url) -> io::Result<()> {
+        fs::write(self.site.state.path(&format!("{}{SOURCE}", self.path)), hash_of(url))
     }
 
     /// Makes room for `more` bytes, if need be by dropping everything else.
@@ -131,6 +151,10 @@ impl Slot {
         }
         Ok(entries)
     }
+}
+
+fn hash_of(url: &Url) -> Vec<u8> {
+    Digest::sha256(url.as_str().as_bytes()).to_string().into()
 }
 
 /// Only a file that had its digest gets this name.

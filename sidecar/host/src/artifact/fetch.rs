@@ -78,7 +78,10 @@ impl<'a> Fetcher<'a> {
 
     async fn download(&self, progress: &Progress) -> Result<File, Failure> {
         let (site, digest) = (self.site.clone(), self.digest.clone());
-        let slot = blocking(move || Slot::open(site, digest)).await.map_err(unwritable)?;
+        let urls = || self.mirrors.iter().flatten().cloned().collect::<Vec<_>>();
+        let only_from = (self.holders.are_unseen() && !self.mirrors.is_empty()).then(urls);
+        let open = move || Slot::open(site, digest, only_from.as_deref());
+        let slot = blocking(open).await.map_err(unwritable)?;
         let is_cached = slot.content.is_whole();
         let (slot, mut search) = (SharedSlot::new(slot.into()), Search::default());
         let _is_over = is_cached
@@ -138,7 +141,11 @@ impl<'a> Fetcher<'a> {
             false => Mirror::Web(self.web().await?, Get::new(url, login)),
         };
         Transfer { mirror, slot, digest: self.digest, progress }.run().await?;
-        if is_registry { on_disk(slot, drop_manifest).await } else { Ok(()) }
+        if is_registry {
+            on_disk(slot, drop_manifest).await?;
+        }
+        let url = url.clone();
+        on_disk(slot, move |slot| slot.note_source(&url)).await.map_err(unwritable)
     }
 
     /// Gives the signature that verified.

@@ -25,7 +25,11 @@ pub struct Holder {
 
 /// The holders of one task, in the order to ask them.
 #[derive(Debug, Default)]
-pub struct Holders(Vec<Contact>);
+pub struct Holders {
+    contacts: Vec<Contact>,
+    /// The operator knows of no node that got the artifacts from the task's URLs.
+    are_unseen: bool,
+}
 
 impl Holders {
     pub fn new(holders: Vec<Holder>) -> Self {
@@ -35,19 +39,29 @@ impl Holders {
             patience: Patience::new(share).into(),
             standing: Standing::Unheard.into(),
         };
-        Self(holders.into_iter().map(contact).collect())
+        Self { contacts: holders.into_iter().map(contact).collect(), are_unseen: false }
+    }
+
+    /// For URLs that no node is known to have downloaded. The cache then serves only what this
+    /// node got from one of them, since a digest may have been left over from another version.
+    pub fn unseen() -> Self {
+        Self { contacts: Vec::new(), are_unseen: true }
+    }
+
+    pub(super) fn are_unseen(&self) -> bool {
+        self.are_unseen
     }
 
     /// Those that have neither lied nor used up their share of patience.
     pub(super) fn promising(&self) -> impl Iterator<Item = &Contact> {
-        self.0.iter().filter(|it| *it.standing.lock() != Standing::Lied && !it.is_too_slow())
+        self.contacts.iter().filter(|it| *it.standing.lock() != Standing::Lied && !it.is_too_slow())
     }
 
     /// For when the origin has failed too: those that were only slow, each with no more haste than
     /// a mirror would be shown.
     pub(super) fn last_resorts(&self) -> impl Iterator<Item = &Contact> {
         let slow = |it: &&Contact| *it.standing.lock() == Standing::Sent && it.is_too_slow();
-        self.0.iter().filter(slow).inspect(|it| *it.standing.lock() = Standing::LastResort)
+        self.contacts.iter().filter(slow).inspect(|it| *it.standing.lock() = Standing::LastResort)
     }
 }
 

@@ -12,6 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use crate::redaction::{REACH, Redactor};
 
 const TAIL_BYTES: usize = 600;
+const HEADLINE_BYTES: usize = 200;
 const LINE_BYTES: usize = 2048;
 const LINES_PER_WINDOW: u32 = 100;
 const WINDOW: Duration = Duration::from_secs(10);
@@ -27,11 +28,18 @@ impl Tail {
         tail
     }
 
-    /// `message`, followed by the output if there is any.
+    /// `message` and the output's last line, which most often is the error, make the first line.
+    /// The whole of the output follows, if it has more.
     pub(crate) fn after(&self, message: &str) -> String {
         match String::from_utf8_lossy(self.0.lock().make_contiguous()).trim() {
             "" => message.into(),
-            output => format!("{message}; its output ends: {output}"),
+            output => match output.rsplit_once('\n') {
+                None => format!("{message}; its output ends: {output}"),
+                Some((_, last)) => {
+                    let last = &last[..last.floor_char_boundary(HEADLINE_BYTES)];
+                    format!("{message}; its output ends: {}\n{output}", last.trim())
+                }
+            },
         }
     }
 
@@ -113,6 +121,14 @@ mod tests {
             .await;
         let message = tail.after("it ended");
         assert!(message.ends_with("xlast words") && message.len() < TAIL_BYTES + 40);
+    }
+
+    #[test]
+    fn the_first_line_of_a_message_has_the_last_of_the_output() {
+        let message = Tail::of(b"starting\nerror: no such port\n").after("it exited");
+        let expected =
+            "it exited; its output ends: error: no such port\nstarting\nerror: no such port";
+        assert_eq!(message, expected);
     }
 
     #[tokio::test]

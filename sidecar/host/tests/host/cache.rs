@@ -3,7 +3,7 @@
 use std::fs;
 
 use refit_api::{Digest, Guardrails, Reason};
-use refit_host::{Config, Downloads, Progress, Request};
+use refit_host::{Config, Downloads, Holders, Progress, Request};
 
 use crate::{
     downloads::request,
@@ -13,6 +13,29 @@ use crate::{
 
 fn name(content: &str) -> String {
     format!("sha256-{}", Digest::sha256(content.as_bytes()).hex())
+}
+
+#[track_caller]
+fn assert_cache_has(node: &Node, contents: [&str; 2]) {
+    let mut names = contents.map(name).map(|it| [format!("{it}.source"), it]).concat();
+    names.sort();
+    assert_eq!(node.names_in("state/cache"), names);
+}
+
+#[tokio::test]
+async fn for_urls_that_no_node_has_seen_the_cache_serves_only_what_came_from_them() {
+    let (node, server) = (Node::new().await, Server::answering(Vec::new()));
+    server.handle(|head| ok(if head.contains("/tool-1") { b"first" } else { b"second" }));
+    let prepare = async |path| {
+        let spec = download(&[server.url(path)], b"first");
+        let request = Request { holders: Holders::unseen(), ..request(&spec) };
+        node.host.prepare(request, Progress::default()).await
+    };
+    for _ in 0..2 {
+        prepare("/tool-1").await.unwrap();
+    }
+    assert_eq!(server.requests().len(), 1);
+    assert_eq!(prepare("/tool-2").await.unwrap_err().reason, Reason::DigestMismatch);
 }
 
 #[tokio::test]
@@ -43,9 +66,7 @@ async fn the_least_recently_used_goes_first_and_an_oversized_file_displaces_noth
         let server = Server::answering(ok(content.as_bytes()));
         node.prepare(PLUGIN, &download(&[server.url("/tool")], content.as_bytes())).await.unwrap();
     }
-    let mut kept = ["aaaa", "cccc"].map(name);
-    kept.sort();
-    assert_eq!(node.names_in("state/cache"), kept);
+    assert_cache_has(&node, ["aaaa", "cccc"]);
 }
 
 #[tokio::test]
@@ -57,9 +78,7 @@ async fn an_installed_revisions_file_outlasts_newer_ones() {
     for content in [b"bbbb", b"cccc"] {
         node.prepare(PLUGIN, &spec(content)).await.unwrap();
     }
-    let mut kept = ["aaaa", "cccc"].map(name);
-    kept.sort();
-    assert_eq!(node.names_in("state/cache"), kept);
+    assert_cache_has(&node, ["aaaa", "cccc"]);
 }
 
 #[tokio::test]

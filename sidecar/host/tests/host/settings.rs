@@ -176,12 +176,12 @@ async fn a_secret_that_a_command_prints_is_hidden_also_after_a_restart() {
         request(PLUGIN, &json!({"version": "1", "files": files, "hooks": hooks}), &sources)
     };
     let failure = install(&node, telling("validate")).await.unwrap_err();
-    assert!(failure.message.ends_with("ends: a\n[secret]"), "{failure}");
+    assert!(failure.message.ends_with("ends: [secret]\na\n[secret]"), "{failure}");
 
     install(&node, telling("beforeRemove")).await.unwrap();
     let node = node.restarted().await;
     let failure = node.host.remove(PLUGIN.into()).await.unwrap_err();
-    assert!(failure.message.ends_with("ends: a\n[secret]"), "{failure}");
+    assert!(failure.message.ends_with("ends: [secret]\na\n[secret]"), "{failure}");
 }
 
 #[tokio::test]

@@ -155,7 +155,9 @@ impl<H: Host> Driver<H> {
                 let Some(answer) = answer else {
                     return warn!(%task, "the task was ended or deleted before its receipt");
                 };
-                self.parts.metrics.count_task(&answer, took);
+                let is_installed =
+                    answer.plugin.iter().any(|it| self.plugins.borrow().contains_key(it));
+                self.parts.metrics.count_task(&answer, is_installed, took);
                 let duplicate = answer.is_duplicate().then_some(true);
                 let Answer { plugin, operation, status, .. } = *answer;
                 let SyncTaskStatus { phase, reason, message, .. } = status;

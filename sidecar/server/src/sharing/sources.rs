@@ -28,6 +28,9 @@ pub(crate) struct Sources {
 
 impl Sources {
     pub(crate) fn holders(&self, supply: Option<&Supply>) -> Holders {
+        if supply.is_some_and(|it| it.holders.is_empty()) {
+            return Holders::unseen();
+        }
         let Some((channel, supply)) = self.channel.as_ref().zip(supply) else {
             return Holders::default();
         };

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use refit_api::{Lapse, PluginName, RevisionName, Statement};
 
-use crate::{Now, OnHost};
+use crate::{Now, plugins::Plugins};
 
 /// A node whose writes have failed or hung for this long counts as cut off.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -24,10 +24,11 @@ impl Unsent {
     /// `is_news` picks the plugins whose lapses are no part of a change in progress.
     pub(crate) fn notice_lapses(
         &mut self,
-        host: &OnHost,
+        plugins: &Plugins,
         is_news: impl Fn(&PluginName) -> bool,
         now: Now,
     ) {
+        let host = plugins.host();
         self.seen.retain(|plugin, _| host.contains_key(plugin));
         for (plugin, installed) in host.iter().filter(|(plugin, _)| is_news(plugin)) {
             let revision = &installed.revision.name;
@@ -35,7 +36,8 @@ impl Unsent {
                 && self.seen.insert(plugin.clone(), *serial) != Some(*serial)
                 && self.lapses.get(plugin).is_none_or(|(earlier, _)| earlier != revision)
             {
-                let lapse = Lapse { at: now.api, message: message.clone() };
+                let during = plugins.lapsed_during(plugin);
+                let lapse = Lapse { at: now.api, message: message.clone(), during };
                 self.lapses.insert(plugin.clone(), (revision.clone(), lapse));
             }
         }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use refit_api::{Content, Disruption, MAX_PLUGINS, Operation, Reason, Secrets, SyncTask};
+use refit_api::{
+    Content, Disruption, MAX_PLUGINS, Operation, PluginName, Reason, Secrets, SyncTask,
+};
 
 use super::{Call, Context, Run, Stored};
 use crate::{ApiError, Failure, Now, Order, Ready, Request};
@@ -44,6 +46,12 @@ impl Run {
     /// Whether a death now would count against the task.
     pub(crate) fn is_in_attempt(&self) -> bool {
         matches!(self.work, Work::Applying { is_resumed: false, .. })
+    }
+
+    /// The plugin for whose change the node's pods are being evicted.
+    pub(crate) fn draining_for(&self) -> Option<&PluginName> {
+        let Stored::Task(task) = &self.stored else { return None };
+        task.changes().filter(|_| task.status.as_ref().is_some_and(|it| it.awaits_drain))
     }
 
     pub(crate) fn is_collecting(&self) -> bool {

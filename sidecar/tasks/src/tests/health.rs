@@ -18,7 +18,7 @@ fn a_lapse_is_published_at_once_and_outlasts_recovery_and_restart_but_not_an_ins
     let mut world = World::with_motd();
     world.set_health("motd", Health::Unhealthy);
     assert_eq!(world.settle(), [UNHEALTHY]);
-    let lapse = Some(Lapse { at: world.now.api, message: "exit 1".into() });
+    let lapse = Some(Lapse { at: world.now.api, message: "exit 1".into(), during: None });
     world.set_health("motd", Health::Healthy);
     assert_eq!(world.wait(60), [HEALTHY]);
     world.host.get_mut("motd").unwrap().lapse = None;
@@ -31,11 +31,24 @@ fn a_lapse_is_published_at_once_and_outlasts_recovery_and_restart_but_not_an_ins
 }
 
 #[test]
+fn a_lapse_names_another_plugin_that_was_being_changed_or_had_just_been() {
+    for (seconds, during) in [(0, Some("other".into())), (31, None)] {
+        let mut world = World::with_motd();
+        world.api.dispatch("t2", "other", Some("1"));
+        world.settle();
+        world.wait(seconds);
+        world.set_health("motd", Health::Unhealthy);
+        world.settle();
+        assert_eq!(world.motd().lapse.unwrap().during, during);
+    }
+}
+
+#[test]
 fn drift_is_shown_through_a_restart_until_the_next_install() {
     let mut world = World::with_motd();
     world.host.get_mut("motd").unwrap().drift = Some((1, "~ /a".into()));
     world.tell(Event::Host(world.host.clone()));
-    let drift = Some(Lapse { at: world.now.api, message: "~ /a".into() });
+    let drift = Some(Lapse { at: world.now.api, message: "~ /a".into(), during: None });
     assert_eq!(world.wait(60), [HEALTHY]);
     world.host.get_mut("motd").unwrap().drift = None;
     world.restart();

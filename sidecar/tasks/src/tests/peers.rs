@@ -46,7 +46,11 @@ fn key_of(peer: u8) -> NodeKey {
 }
 
 pub(super) fn lapse_of(peer: u8, exit_code: u8) -> Forwarded {
-    let lapse = Lapse { at: Timestamp::UNIX_EPOCH, message: format!("exit {exit_code}").into() };
+    let lapse = Lapse {
+        at: Timestamp::UNIX_EPOCH,
+        message: format!("exit {exit_code}").into(),
+        during: None,
+    };
     let statement = Statement::Lapse { plugin: "motd".into(), revision: "motd-1".into(), lapse };
     key_of(peer).sign_statement(&name_of(peer), &statement)
 }

@@ -20,7 +20,8 @@ impl Seen {
     pub(crate) fn in_cache(cache: &Cache, key @ Key(kind, name): &Key) -> Self {
         // The cache keeps the version of what the operator has deleted.
         let is_stored = *kind != Kind::Secret || cache.fleet.downloads.contains_key(&**name);
-        let generation = cache.fleet.records.get(&**name).and_then(|it| it.metadata.generation);
+        let generation =
+            cache.fleet.node_capabilities.get(&**name).and_then(|it| it.metadata.generation);
         Self { version: cache.version(key).filter(|_| is_stored), generation }
     }
 }
@@ -58,14 +59,14 @@ impl Api {
             Action::WriteTaskStatus { status, .. } => {
                 self.update(name, seen.version, |it: &mut SyncTask| it.status = Some(*status))
             }
-            Action::CreateRecord { spec, .. } => {
+            Action::CreateNodeCapability { spec, .. } => {
                 let system_uuid = format!("system-{}", self.version);
                 self.create(
                     name,
                     NodeCapability::new(name, NodeCapabilitySpec { system_uuid, ..*spec }),
                 )
             }
-            Action::WriteRecord { spec, .. } => {
+            Action::WriteNodeCapability { spec, .. } => {
                 if self.get::<NodeCapability>(name, None)?.metadata.generation != seen.generation {
                     return Err(ApiError::Conflict);
                 }
@@ -80,7 +81,7 @@ impl Api {
                 })
             }
             Action::DeleteTask(_) => self.delete::<SyncTask>(name, seen.version),
-            Action::DeleteRecord(_) => self.delete::<NodeCapability>(name, seen.version),
+            Action::DeleteNodeCapability(_) => self.delete::<NodeCapability>(name, seen.version),
             Action::DeleteRevision(_) => self.delete::<ControllerRevision>(name, seen.version),
             Action::DeleteDownloads(_) => self.delete::<Secret>(name, seen.version),
         }

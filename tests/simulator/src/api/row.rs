@@ -72,7 +72,7 @@ macro_rules! stored {
 stored![
     Release(Release) in releases under &[],
     Node(DynamicObject) in nodes under &[],
-    Record(NodeCapability) in records under rules::RECORD,
+    NodeCapability(NodeCapability) in records under rules::RECORD,
     Task(SyncTask) in tasks under rules::TASK,
     Revision(ControllerRevision) in revisions under &[],
     Secret(Secret) in secrets under &[],
@@ -87,7 +87,7 @@ impl Row {
                 data: json!({"spec": it.spec, "status": it.status}),
             })),
             Self::Node(it) => Object::Node(from_value(json!(**it)).expect("it is a Node")),
-            Self::Record(it) => Object::Record(NodeCapability::clone(it).into()),
+            Self::NodeCapability(it) => Object::NodeCapability(NodeCapability::clone(it).into()),
             Self::Task(it) => Object::Task(SyncTask::clone(it).into()),
             Self::Revision(it) => Object::Revision(ControllerRevision::clone(it).into()),
             Self::Secret(it) => Object::Secret(Secret::clone(it).into()),
@@ -113,7 +113,7 @@ impl Row {
             Self::Node(it) => {
                 json!({"labels": it.metadata.labels, "spec": it.data["spec"], "ready": it.data["status"]["conditions"][0]["status"]})
             }
-            Self::Record(it) => {
+            Self::NodeCapability(it) => {
                 let status = it.status.clone().unwrap_or_default();
                 let suspicions =
                     status.suspicions.iter().map(|it| format!("{} {:?}", it.node, it.level));

@@ -1,7 +1,7 @@
 //! What must hold of the operator's decisions, given what it knew.
 
 use refit_api::{
-    Dispatch, Health, Liveness, NodeCapability, NodeName, Operation, PluginName,
+    Dispatch, Disruption, Health, Liveness, NodeCapability, NodeName, Operation, PluginName,
     PluginReleaseStatus, SyncTask, TaskPhase,
 };
 use refit_planner::{Action, Fleet, Plan};
@@ -12,7 +12,7 @@ use crate::world::World;
 impl History {
     pub(crate) fn classify(&mut self, fleet: &Fleet, action: &Action) {
         if let Action::CreateTask { task, .. } = action
-            && goes_back(fleet, task)
+            && (goes_back(fleet, task) || self.follows_a_revert(fleet, task))
         {
             self.going_back.insert(task.id());
         }
@@ -28,15 +28,16 @@ impl World {
         match action {
             Action::CreateTask { task, .. } => {
                 let is_uncalled_for =
-                    task.spec.operation == Operation::Remove && !may_remove(fleet, task);
+                    task.spec.operation == Operation::Remove && !self.may_remove(fleet, task);
+                findings.push(("G9", self.history.bad_target(fleet, task)));
                 findings.push((
                     "G6",
                     is_uncalled_for.then(|| format!("nothing calls for the removal {}", task.id())),
                 ));
             }
-            Action::WriteRecord { node, spec, .. } => {
+            Action::WriteNodeCapability { node, spec, .. } => {
                 let is_new = |new: &&Dispatch| {
-                    let inbox = &fleet.records[node].spec.inbox;
+                    let inbox = &fleet.node_capabilities[node].spec.inbox;
                     !inbox.iter().any(|old| (&old.nonce, old.wakes) == (&new.nonce, new.wakes))
                 };
                 for dispatch in spec.inbox.iter().filter(is_new) {
@@ -69,6 +70,7 @@ impl World {
 
     /// A plan with no writes says that the stored objects are as the planner wants them.
     pub(crate) fn check_plan(&mut self, plan: &Plan) {
+        self.note_visible_harm();
         let Some(fleet) = self.operator.view().filter(|_| plan.actions.is_empty()) else { return };
         let mut open = fleet.tasks.values().filter(|task| !task.phase().is_final());
         if let Some((guarantee, what)) = open.find_map(|task| self.out_of_place(fleet, task)) {
@@ -79,7 +81,7 @@ impl World {
     fn out_of_place(&self, fleet: &Fleet, task: &SyncTask) -> Option<(&'static str, String)> {
         let (name, node) = (task.id(), &task.spec.node_name);
         let status = &fleet.releases.get(task.changes()?)?.status;
-        let record = fleet.records.get(node)?;
+        let record = fleet.node_capabilities.get(node)?;
         if is_named(record, task) || is_copy(record, task) {
             return None;
         }
@@ -87,7 +89,10 @@ impl World {
             it.phase() == TaskPhase::Pending
                 && it.changes() == task.changes()
                 && !self.history.going_back.contains(&it.id())
-                && fleet.records.get(&it.spec.node_name).is_some_and(|record| !is_named(record, it))
+                && fleet
+                    .node_capabilities
+                    .get(&it.spec.node_name)
+                    .is_some_and(|record| !is_named(record, it))
         };
         let is_silent = record.status.as_ref()?.liveness? != Liveness::Online;
         match task.phase() {
@@ -97,8 +102,10 @@ impl World {
             TaskPhase::Pending if is_silent => {
                 Some(("G4", format!("{name} holds a slot for {node}, which is not online")))
             }
+            // A reboot that the task announces is no silence.
+            TaskPhase::Running if task.spec.disruption == Disruption::Reboot => None,
             TaskPhase::Running if is_silent && task.spec.operation == Operation::Install => {
-                let is_counted = status.ledger.as_ref()?.casualties.contains(node)
+                let is_counted = status.ledger.as_ref()?.lost_nodes.contains(node)
                     || is_written_off(status, task.spec.attempt.serial);
                 let next = fleet.tasks.values().find(is_offered).filter(|_| !is_counted)?.id();
                 Some(("G4", format!("{next} goes on, though {node} is silent and not counted")))
@@ -108,21 +115,11 @@ impl World {
     }
 }
 
-/// The release is deleted, leaves the node out, or has failed with no stable revision to return to.
-fn may_remove(fleet: &Fleet, task: &SyncTask) -> bool {
-    let Some(release) = task.changes().and_then(|plugin| fleet.releases.get(plugin)) else {
-        return false;
-    };
-    let selector = release.spec.as_ref().ok().and_then(|spec| spec.node_selector.as_ref());
-    release.metadata.deletion_timestamp.is_some()
-        || selector.is_some_and(|it| !it.matches(&fleet.nodes[&task.spec.node_name].labels))
-        || release.status.breaker.is_open() && release.status.stable_revision.is_none()
-}
-
 /// A removal, or an install that takes a node away from the revision that the spec asks for.
 fn goes_back(fleet: &Fleet, task: &SyncTask) -> bool {
     task.changes().is_some_and(|plugin| {
-        let status = fleet.records.get(&task.spec.node_name).and_then(|it| it.status.as_ref());
+        let status =
+            fleet.node_capabilities.get(&task.spec.node_name).and_then(|it| it.status.as_ref());
         let release = &fleet.releases[plugin].status;
         let is_joining = status.is_none_or(|it| it.plugin(plugin).is_none())
             && in_flight(fleet, &task.spec.node_name).is_none_or(|it| it.id() == task.id());
@@ -151,7 +148,7 @@ fn is_copy(record: &NodeCapability, task: &SyncTask) -> bool {
 
 /// The task that the node may claim, or has claimed and not accounted for.
 fn in_flight<'a>(fleet: &'a Fleet, node: &NodeName) -> Option<&'a SyncTask> {
-    let record = fleet.records.get(node)?;
+    let record = fleet.node_capabilities.get(node)?;
     let task = fleet.tasks.get(&record.spec.inbox.first()?.task)?;
     let is_open = task.phase() == TaskPhase::Pending
         || task.receipt().is_some() && task.claimed_at().is_some()
@@ -163,7 +160,7 @@ fn in_flight<'a>(fleet: &'a Fleet, node: &NodeName) -> Option<&'a SyncTask> {
 fn over_budget(fleet: &Fleet, task: &SyncTask, budget: usize) -> Option<String> {
     let plugin = task.changes()?;
     let release = &fleet.releases[plugin].status;
-    let status = |node: &NodeName| fleet.records.get(node)?.status.as_ref();
+    let status = |node: &NodeName| fleet.node_capabilities.get(node)?.status.as_ref();
     let state = |node: &NodeName| status(node)?.plugin(plugin);
     if state(&task.spec.node_name)
         .is_some_and(|it| it.health == Health::Unhealthy || it.lapse.is_some())
@@ -184,7 +181,8 @@ fn over_budget(fleet: &Fleet, task: &SyncTask, budget: usize) -> Option<String> 
 }
 
 fn unobserved(fleet: &Fleet, plugin: &PluginName, status: &PluginReleaseStatus) -> Option<String> {
-    let states = fleet.records.values().filter_map(|it| it.status.as_ref()?.plugin(plugin));
+    let states =
+        fleet.node_capabilities.values().filter_map(|it| it.status.as_ref()?.plugin(plugin));
     let reported = states.filter(|it| Some(&it.revision) == status.revision.as_ref()).count();
     let said = status.nodes.updated as usize;
     (said > reported)

@@ -4,6 +4,7 @@
 //! that it was made on, and a write by what is really stored.
 
 mod decisions;
+mod going_back;
 mod hosts;
 mod rest;
 mod writes;
@@ -13,13 +14,13 @@ use std::{
     fmt,
 };
 
-use refit_api::{PluginReleaseStatus, SyncTaskSpec, TaskName};
+use refit_api::{Disruption, PluginName, PluginReleaseStatus, SyncTaskSpec, TaskName};
 
 use crate::{agenda::Time, world::World};
 
 #[derive(Debug)]
 pub struct Violation {
-    /// `G1` to `G8`, `fence` or `convergence`.
+    /// `G1` to `G10`, `fence` or `convergence`.
     pub guarantee: &'static str,
     at: Time,
     what: String,
@@ -42,6 +43,17 @@ pub(crate) struct History {
     revoked: BTreeSet<TaskName>,
     /// The latest leader that has written to each node.
     leaders: BTreeMap<String, u64>,
+    /// By the release's UID.
+    releases: BTreeMap<String, going_back::Past>,
+    /// Whether something has got in the way of every machine at once.
+    pub(crate) were_all_disturbed: bool,
+}
+
+impl History {
+    pub(crate) fn reboots_for(&self, claimed: &TaskName) -> Option<PluginName> {
+        let (spec, _) = self.claims.get(claimed)?;
+        spec.plugin.clone().filter(|_| spec.disruption == Disruption::Reboot)
+    }
 }
 
 impl World {

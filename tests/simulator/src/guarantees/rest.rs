@@ -18,6 +18,7 @@ impl World {
         }
         for (plugin, release) in self.api.releases.clone() {
             self.report("convergence", self.false_phase(&plugin, &release));
+            self.report("G10", self.lasting_harm(&plugin, &release));
         }
     }
 

@@ -16,8 +16,11 @@ impl World {
     pub(crate) fn check_change(&mut self, change: &Change) {
         match (&change.old, &change.new) {
             (Some(Row::Task(old)), Some(Row::Task(new))) => self.check_task(old, new),
-            (Some(Row::Release(old)), Some(Row::Release(new))) => self.check_release(old, new),
-            (_, Some(Row::Record(new))) => {
+            (Some(Row::Release(old)), Some(Row::Release(new))) => {
+                self.check_release(old, new);
+                self.check_verdicts(old, new);
+            }
+            (_, Some(Row::NodeCapability(new))) => {
                 let revoked = new.spec.bulletin.iter().flat_map(|it| &it.bulletin.revoked);
                 self.history.revoked.extend(revoked.cloned());
             }

@@ -9,14 +9,14 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 use kube::core::DynamicObject;
-use refit_api::{NodeCapabilitySpec, NodeName};
+use refit_api::{NodeCapabilitySpec, NodeName, PluginName};
 use refit_protocol::NodeKey;
 use refit_tasks::Record;
 use serde_json::{from_value, json};
 
-pub(crate) use self::host::{BAD_KINDS, Host};
+pub(crate) use self::host::{BAD_KINDS, Host, is_good};
 use self::sidecar::Sidecar;
-use crate::{agenda::Time, network::Link, world::World};
+use crate::{agenda::Time, network::Link, tally::Situation, world::World};
 
 /// How long Kubernetes takes to find a kubelet silent.
 const NODE_MONITOR_GRACE: Duration = Duration::from_secs(40);
@@ -33,7 +33,16 @@ pub(crate) struct Machine {
     /// Until then it reaches its peers only.
     pub(crate) cut_off_until: Time,
     pub(crate) congested_until: Time,
+    /// The major version of its containerd.
+    pub(crate) runtime: u8,
+    /// Until then its kubelet cannot tell which that is.
+    pub(crate) runtime_unknown_until: Time,
+    /// Whether anything but Refit's own tasks has ever got in its way.
+    pub(crate) was_disturbed: bool,
 
+    /// When its last sidecar died, and when it last lost its network.
+    died_at: Time,
+    isolated_at: Time,
     disk: Disk,
     /// How many sidecars have started.
     starts: u64,
@@ -76,7 +85,11 @@ impl World {
             isolated_until: Time::ZERO,
             cut_off_until: Time::ZERO,
             congested_until: Time::ZERO,
-
+            runtime: self.rng.u8(1..=2),
+            runtime_unknown_until: Time::ZERO,
+            was_disturbed: false,
+            died_at: Time::ZERO,
+            isolated_at: Time::ZERO,
             disk: Disk::blank(&mut self.rng),
             starts: 0,
         });
@@ -104,19 +117,54 @@ impl World {
 
     pub(crate) fn isolate(&mut self, id: Id, span: Duration) {
         let until = self.machines[id].isolated_until.max(self.now() + span);
+        if self.is_on_network(id) {
+            self.machines[id].isolated_at = self.now();
+        }
         self.machines[id].isolated_until = until;
-        for at in [until.min(self.now() + NODE_MONITOR_GRACE), until] {
+        // A kubelet is ready some time after the sidecar is back.
+        for at in [until.min(self.now() + NODE_MONITOR_GRACE), until + self.millis(0..10_000)] {
             self.agenda.at(at, move |world| world.report_readiness(id));
         }
         self.suspect_watch(id);
     }
 
-    fn report_readiness(&mut self, id: Id) {
+    /// For the task that the machine has claimed. Its plugins may take a while to come up.
+    fn reboot(&mut self, id: Id, plugin: PluginName) {
+        let longest = if self.network.carries_udp { 60_000 } else { 240_000 };
+        let span = self.millis(20_000..longest);
+        self.note_on(id, || format!("reboots for {span:?}"));
+        self.tally.count(Situation::Reboot);
+        self.tally.count_if(self.machines[id].host.plugins.len() > 1, Situation::SharedReboot);
+        self.machines[id].host.boot = Some((self.now() + span + self.millis(0..8000), plugin));
+        self.kill_sidecar(id, span);
+        self.isolate(id, span);
+    }
+
+    /// Since when the machine has been unable to say anything to the API server.
+    pub(crate) fn silent_since(&self, id: Id) -> Option<Time> {
+        let machine = &self.machines[id];
+        let causes = [
+            machine.sidecar.is_none().then_some(machine.died_at),
+            (!self.is_on_network(id)).then_some(machine.isolated_at),
+            machine.host.blocked_since(self.now()).filter(|_| !self.are_blocks_lifted),
+        ];
+        causes.into_iter().flatten().min()
+    }
+
+    pub(crate) fn report_readiness(&mut self, id: Id) {
+        let (machine, now) = (&self.machines[id], self.now());
         let status = if self.is_on_network(id) { "True" } else { "Unknown" };
-        let report = |node: &mut DynamicObject| {
-            node.data["status"] = json!({"conditions": [{"type": "Ready", "status": status}]});
+        let runtime = match now < machine.runtime_unknown_until {
+            true => "containerd://Unknown".into(),
+            false => format!("containerd://{}.0.0", machine.runtime),
         };
-        self.api.update(&self.machines[id].name, None, report).ok();
+        let report = |node: &mut DynamicObject| {
+            node.data["status"] = json!({
+                "conditions": [{"type": "Ready", "status": status}],
+                "nodeInfo": {"containerRuntimeVersion": runtime},
+            });
+        };
+        self.api.update(&machine.name, None, report).ok();
     }
 
     fn is_on_network(&self, id: Id) -> bool {
@@ -125,8 +173,8 @@ impl World {
 
     fn link(&self, id: Id) -> Link {
         let machine = &self.machines[id];
-        // In the end someone logs in to a node that a plugin has cut off, and opens the way.
-        let is_blocked = !self.is_calm && machine.host.blocks_api();
+        let is_blocked =
+            !self.are_blocks_lifted && machine.host.blocked_since(self.now()).is_some();
         if is_blocked || !self.is_on_network(id) || self.now() < machine.cut_off_until {
             Link::Down
         } else if self.now() < machine.congested_until {

@@ -150,11 +150,24 @@ impl World {
         let order = sidecar.prepared.take().expect("an install follows its preparation");
         let task = sidecar.claimed.clone().expect("an install follows a claim");
         self.change_host(id, move |world| {
-            let (Order { plugin, revision, .. }, now) = (*order, world.now());
+            let (Order { plugin, revision, variant, content, .. }, now) = (*order, world.now());
+            let (times, machine) =
+                ((now, now + world.millis(100..25_000)), &mut world.machines[id]);
+            let fits = content.variants.is_empty() || variant.is_some() == (machine.runtime == 2);
+            let was = machine.host.plugins.get(&plugin).filter(|it| it.revision == revision);
+            world
+                .tally
+                .count_if(was.is_some_and(|it| it.variant != variant), Situation::ChangeOfVariant);
+            machine.was_disturbed |= host::cuts_off(&revision.version);
             let subject = format!("{plugin} {}", revision.version);
             let result = match world.sidecar(id).is_install_cancelled {
                 true => Err(Failure::new(Reason::Revoked, "the install was revoked")),
-                false => world.machines[id].host.install((task, plugin), revision, keep, now),
+                false => world.machines[id].host.install(
+                    (task, plugin),
+                    (revision, variant, fits),
+                    keep,
+                    times,
+                ),
             };
             world.tally.count_if(result.is_ok(), Situation::Install);
             world.note_on(id, || match &result {
@@ -169,7 +182,8 @@ impl World {
         self.change_host(id, move |world| {
             world.tally.count(Situation::RevertByBulletin);
             world.note_on(id, || format!("reverts {plugin}"));
-            world.machines[id].host.revert(&plugin);
+            let now = world.now();
+            world.machines[id].host.revert(&plugin, now);
             Event::Reverted(Ok(()))
         });
     }
@@ -179,14 +193,21 @@ impl World {
         self.sidecar(id).is_changing = true;
         let took = self.millis(200..4000);
         self.later(id, took, move |world| {
+            let done = world.machines[id].host.done.len();
             let event = commit(world);
+            let claimed = world.sidecar(id).claimed.clone();
+            if let Some(plugin) = claimed.and_then(|it| world.history.reboots_for(&it))
+                && world.machines[id].host.done.len() > done
+            {
+                return world.reboot(id, plugin);
+            }
             if world.meets_trouble() {
                 world.note_on(id, || "dies at the commit");
                 return world.kill_sidecar(id, Duration::from_secs(1));
             }
             world.sidecar(id).is_changing = false;
             world.tell(id, event);
-            world.check_health_within(id, 25_000);
+            world.check_health_within(id, 1000);
         });
     }
 }

@@ -35,6 +35,8 @@ pub(crate) struct Sidecar {
     /// While the process is frozen, what it will find when it thaws.
     backlog: Option<Vec<Job>>,
     told: OnHost,
+    /// Counts the series of health checks. Each ends the one before.
+    health_checks: u64,
     deadline: Option<Ticket>,
     is_watching: bool,
     is_rewatch_due: bool,
@@ -86,6 +88,7 @@ impl World {
             is_install_cancelled: false,
             backlog: None,
             told,
+            health_checks: 0,
             deadline: None,
             is_watching: false,
             is_rewatch_due: false,
@@ -103,6 +106,7 @@ impl World {
         let Some(sidecar) = self.machines[id].sidecar.take() else { return };
         self.tally.count_if(sidecar.is_changing, Situation::CrashMidTask);
         self.agenda.cancel(sidecar.deadline);
+        self.machines[id].died_at = self.now();
         self.agenda.after(gap, move |world| world.start_sidecar(id));
     }
 
@@ -194,18 +198,35 @@ impl World {
 
     pub(super) fn check_health_within(&mut self, id: Id, millis: u64) {
         let delay = self.millis(100..millis);
+        self.sidecar(id).health_checks += 1;
+        self.check_health_after(id, delay);
+    }
+
+    fn check_health_after(&mut self, id: Id, delay: Duration) {
+        let series = self.sidecar(id).health_checks;
         self.later(id, delay, move |world| {
-            world.machines[id].host.check_health();
-            world.tell_host(id);
+            if world.sidecar(id).health_checks == series {
+                let (now, is_calm) = (world.now(), world.is_calm);
+                let next = world.machines[id].host.check_health(now, is_calm);
+                world.tell_host(id);
+                // A plugin may just have cut the sidecar off.
+                if world.link(id) == Link::Down {
+                    world.suspect_watch(id);
+                }
+                next.into_iter().for_each(|at| world.check_health_after(id, at - now));
+            }
         });
     }
 
     pub(crate) fn show_sidecar(&mut self, change: &Change) {
-        let Key(Kind::Record, name) = &change.key else { return };
+        let Key(Kind::NodeCapability, name) = &change.key else { return };
         let id = self.machine_named(name);
         if self.machines[id].sidecar.as_ref().is_some_and(|sidecar| sidecar.is_watching) {
-            let record =
-                if let Some(Row::Record(it)) = &change.new { Some(it.clone()) } else { None };
+            let record = if let Some(Row::NodeCapability(it)) = &change.new {
+                Some(it.clone())
+            } else {
+                None
+            };
             self.deliver(id, record);
         }
     }

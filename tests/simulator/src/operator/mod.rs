@@ -64,6 +64,7 @@ impl Operator {
             grace: Duration::from_secs(30),
             node_retention: Duration::from_secs(60),
             sharing: rng.bool(),
+            ..Settings::default()
         };
         Self {
             link: Link::Up,
@@ -246,7 +247,10 @@ impl World {
         seen: Seen,
         sent: Time,
     ) -> Result<Change, ApiError> {
-        let is_order = matches!(action, Action::WriteRecord { .. } | Action::CreateRecord { .. });
+        let is_order = matches!(
+            action,
+            Action::WriteNodeCapability { .. } | Action::CreateNodeCapability { .. }
+        );
         let (key, is_late) = (action.target(), self.now() > sent + Duration::from_millis(20));
         let answer = self.api.carry_out(action, seen);
         match &answer {

@@ -108,6 +108,19 @@ impl Rig {
         self.cost(self.roll_out()).await
     }
 
+    /// Measures the confirmation that makes the first plugin's revision stable.
+    pub async fn promote(&self) -> Result<Cost> {
+        let spec = self.spec(1).rollout(json!({"breaker": {"observationWindow": "1s"}}));
+        self.cost(async {
+            self.release(1).apply(spec).await?;
+            self.release(1)
+                .shows("it is stable", |it| it.stable_revision == it.revision)
+                .await
+                .map(drop)
+        })
+        .await
+    }
+
     /// The writes of a fleet that is left alone for this long.
     pub async fn idle(&self, span: Duration) -> Result<Writes> {
         let before = self.api_metrics().await?.writes();

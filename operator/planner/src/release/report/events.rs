@@ -1,14 +1,14 @@
 //! Events: one for each transition of the release and each new failure, never one for each node.
 
-use refit_api::{Controls, Phase, PluginReleaseStatus, Reason};
+use refit_api::{Failure, Phase, PluginReleaseStatus, Reason};
 
-use super::Verdict;
+use super::summary::Summary;
 use crate::Event;
 
 pub(super) fn between(
     old: &PluginReleaseStatus,
     new: &PluginReleaseStatus,
-    verdict: &Verdict,
+    summary: &Summary,
 ) -> Vec<Event> {
     let mut events = Vec::new();
     let revision = new.revision.as_deref().unwrap_or_default();
@@ -17,8 +17,7 @@ pub(super) fn between(
     if let Some(stable) =
         new.stable_revision.as_ref().filter(|_| new.stable_revision != old.stable_revision)
     {
-        events
-            .push(Event::normal("Stable", format!("{stable} is now the revision to roll back to")));
+        events.push(Event::normal("Stable", format!("rollbacks now return to {stable}")));
     }
     if is_new_revision {
         events.push(Event::normal("NewRevision", format!("rolling out {revision}")));
@@ -27,21 +26,11 @@ pub(super) fn between(
     } else if let Some(step) = old.step.filter(|_| new.step > old.step) {
         events.push(Event::normal("StepPassed", format!("{revision} passed step {step}")));
     }
-    let (seen, now) =
-        (old.ledger.as_ref().map(|it| &it.controls), new.ledger.as_ref().map(|it| &it.controls));
-    let given = now
-        .into_iter()
-        .flat_map(Controls::all)
-        .filter(|it| !seen.into_iter().flat_map(Controls::all).any(|old| old == *it));
-    for (key, value) in given.filter(|(_, value)| !Controls::names(value, revision)) {
-        let note = format!(
-            "{key}={value} does nothing: its value must be the current revision, {revision}"
-        );
-        events.push(Event::warning("ControlIgnored", note));
+    for ignored in new.controls.iter().filter(|it| !it.accepted && !old.controls.contains(it)) {
+        events.push(Event::warning("ControlIgnored", ignored.message.clone()));
     }
     for failure in &new.failures {
-        let is_known =
-            |it: &refit_api::Failure| it.node == failure.node && it.reason == failure.reason;
+        let is_known = |it: &Failure| it.node == failure.node && it.reason == failure.reason;
         if is_new_revision || !old.failures.iter().any(is_known) {
             let note = format!("{}: {}", failure.node, failure.message);
             let warning = failure.reason != Reason::Unsupported;
@@ -52,9 +41,9 @@ pub(super) fn between(
         let cause = new.breaker.message.as_deref().unwrap_or_default();
         events.push(Event::warning("BreakerOpened", format!("stopped {revision}: {cause}")));
     }
-    if new.phase != old.phase && verdict.phase != Phase::Progressing {
-        let warning = verdict.is_stalled() || verdict.phase == Phase::RollingBack;
-        events.push(Event { warning, ..Event::normal(verdict.phase, verdict.message.as_str()) });
+    if new.phase != old.phase && summary.phase != Phase::Progressing {
+        let warning = summary.is_stalled() || summary.phase == Phase::RollingBack;
+        events.push(Event { warning, ..Event::normal(summary.phase, summary.message.as_str()) });
     }
     events
 }

@@ -1,67 +1,96 @@
 //! The release's status, and when it is worth a write.
 
+mod counts;
+mod deletion;
 mod events;
-mod findings;
 mod holds;
-mod verdict;
+mod summary;
 
 use std::time::Duration;
 
-use refit_api::{HoldReason, PluginReleaseStatus};
+use refit_api::{Hold, HoldReason, PluginReleaseStatus};
 
-pub(super) use self::{findings::Findings, holds::hold_for, verdict::Verdict};
-use super::{Context, member::Member, state::State};
-use crate::{Action, round::Orders};
+use self::{counts::Counts, summary::Summary};
+pub(super) use self::{counts::is_rolled_back, holds::describe_wait};
+use super::{
+    advance::Progress,
+    context::Context,
+    intake::{Intake, Spec},
+    member::Member,
+    schedule::Schedule,
+    state::State,
+};
+use crate::{Action, Unsupported, output::Output};
 
 /// Counts and wording change with every node, so they are written at most this often.
 const DETAIL_INTERVAL: Duration = Duration::from_secs(1);
-const NAMES_SHOWN: usize = 5;
 
-/// With no progress, what is stored of it stays.
-pub(super) fn write(
-    cx: &Context,
-    progress: Option<(State, Findings)>,
-    verdict: Verdict,
-    orders: &mut Orders,
-) {
-    let old = &cx.release.status;
-    let has_decided = progress.as_ref().is_some_and(|(state, _)| !state.is_stored(cx.release));
-    let mut new = PluginReleaseStatus {
-        phase: Some(verdict.phase),
-        observed_generation: cx.release.metadata.generation.unwrap_or_default(),
-        conditions: verdict.conditions(cx),
-        hold: None,
-        ..old.clone()
-    };
-    if let Some((State { revision, stable_revision, breaker, ledger }, findings)) = progress {
-        let passed =
-            if ledger.all_steps_passed { cx.rules.steps.len() as u32 } else { ledger.steps_passed };
-        new = PluginReleaseStatus {
-            revision,
-            stable_revision,
-            breaker,
-            step: Some(passed + 1),
-            ledger: Some(ledger),
-            nodes: findings.counts,
-            failures: findings.failures,
-            hold: findings.hold,
-            ..new
-        };
+/// Where a release stands after this round's decisions.
+pub(super) struct Report<'a> {
+    pub(super) state: State,
+    pub(super) members: Vec<Member<'a>>,
+    pub(super) schedule: Schedule<'a>,
+    pub(super) counts: Counts,
+    pub(super) hold: Option<Hold>,
+    pub(super) summary: Summary,
+    spec: Spec<'a>,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn new(
+        cx: Context<'a>,
+        state: State,
+        Intake { spec, .. }: Intake<'a>,
+        progress: Progress<'a>,
+        schedule: Schedule<'a>,
+    ) -> Self {
+        let Progress { members, findings, holds, .. } = progress;
+        let counts = Counts::new(cx, &state, &members, &findings);
+        let hold = holds::gravest(cx, &state, &members, &schedule, holds);
+        let summary = Summary::new(cx, &state, &spec, &members, &counts, hold.as_ref());
+        Self { state, members, schedule, counts, hold, summary, spec }
     }
-    if new == *old {
-        return;
-    }
-    let situation = ("unreported", cx.release.uid(), &cx.release.metadata.resource_version);
-    if has_decided
-        || headline(&new) != headline(old)
-        || cx.round.timers.lasted(situation, DETAIL_INTERVAL)
+}
+
+pub(super) fn publish(cx: Context, report: Report, output: &mut Output) {
+    let Report { state, members, counts, hold, summary, spec, .. } = report;
+    let (old, release) = (&cx.release.status, || cx.release.name.clone());
+    if let Some(events) = cx.release.is_deleted().then(|| deletion::finish(cx, &members)).flatten()
     {
-        let events = events::between(old, &new, &verdict);
-        orders.push(Action::WriteStatus {
-            release: cx.release.name.clone(),
-            status: new.into(),
-            events,
-        });
+        return output.push(Action::RemoveFinalizer { release: release(), events });
+    }
+    output.plan.unsupported.extend(members.iter().filter_map(|it| {
+        let (cause, revision) = (it.unsupported.clone()?, state.revision()?.clone());
+        Some(Unsupported { release: release(), revision, node: it.node.name.clone(), cause })
+    }));
+
+    let decided = state.to_status();
+    let has_decided = decided != *old;
+    let generation = match spec {
+        Spec::Waiting if has_decided => old.observed_generation,
+        Spec::Waiting => return,
+        _ => cx.release.metadata.generation.unwrap_or_default(),
+    };
+    let new = PluginReleaseStatus {
+        phase: Some(summary.phase),
+        observed_generation: generation,
+        conditions: summary.conditions(cx, generation),
+        step: state
+            .revision()
+            .map(|_| state.ledger.steps.passed_of(cx.rules.steps.len()) as u32 + 1),
+        nodes: counts.nodes,
+        failures: counts.sample(&members),
+        hold,
+        ..decided
+    };
+    let situation = ("unreported", cx.release.uid(), &cx.release.metadata.resource_version);
+    if new != *old
+        && (has_decided
+            || headline(&new) != headline(old)
+            || cx.timers.lasted(situation, DETAIL_INTERVAL))
+    {
+        let events = events::between(old, &new, &summary);
+        output.push(Action::WriteStatus { release: release(), status: new.into(), events });
     }
 }
 
@@ -72,22 +101,4 @@ fn headline(status: &PluginReleaseStatus) -> impl PartialEq {
     let hold =
         status.hold.as_ref().map(|hold| hold.reason).filter(|it| *it != HoldReason::NodeBusy);
     (status.observed_generation, status.phase, hold, conditions, status.failures.len())
-}
-
-/// Such as `a, b, c, d, e and 3 more`, or `None` for no nodes.
-pub(super) fn name_some<'m, 'a: 'm>(
-    members: impl IntoIterator<Item = &'m Member<'a>>,
-) -> Option<String> {
-    let mut names: Vec<&str> = members.into_iter().map(|member| &**member.node.name).collect();
-    names.sort_unstable();
-    match names.split_at_checked(NAMES_SHOWN) {
-        Some((shown, rest @ [_, ..])) => {
-            Some(format!("{} and {} more", shown.join(", "), rest.len()))
-        }
-        _ => (!names.is_empty()).then(|| names.join(", ")),
-    }
-}
-
-pub(super) fn count(nodes: usize) -> String {
-    if nodes == 1 { "1 node".into() } else { format!("{nodes} nodes") }
 }

@@ -61,20 +61,22 @@ impl World {
                 task.status = Some(*status);
             }
             Action::DeleteTask(task) => fleet.remove(Kind::Task, &task),
-            Action::CreateRecord { node, mut spec } => {
+            Action::CreateNodeCapability { node, mut spec } => {
                 spec.system_uuid = self.writes.to_string();
                 let mut record = NodeCapability::new(&node, *spec);
                 record.metadata.uid = Some(self.writes.to_string());
-                fleet.records.insert(node, record);
+                fleet.node_capabilities.insert(node, record);
             }
-            Action::WriteRecord { node, spec, .. } => {
-                fleet.records.get_mut(&node).unwrap().spec = *spec
+            Action::WriteNodeCapability { node, spec, .. } => {
+                fleet.node_capabilities.get_mut(&node).unwrap().spec = *spec
             }
             Action::WriteLiveness { node, liveness } => {
-                let record = fleet.records.get_mut(&node).unwrap();
+                let record = fleet.node_capabilities.get_mut(&node).unwrap();
                 record.status.get_or_insert_default().liveness = Some(liveness);
             }
-            Action::DeleteRecord(node) => drop(fleet.records.remove(&node).unwrap()),
+            Action::DeleteNodeCapability(node) => {
+                drop(fleet.node_capabilities.remove(&node).unwrap())
+            }
         }
     }
 }

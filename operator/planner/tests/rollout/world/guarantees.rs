@@ -8,8 +8,8 @@ use super::World;
 impl World {
     pub(super) fn check_before(&self, action: &Action) {
         match action {
-            Action::WriteRecord { node, spec, .. } => {
-                let stored = &self.fleet.records[node].spec;
+            Action::WriteNodeCapability { node, spec, .. } => {
+                let stored = &self.fleet.node_capabilities[node].spec;
                 assert!(spec.epoch >= stored.epoch && spec.sequence >= stored.sequence);
                 for new in spec
                     .inbox
@@ -53,12 +53,16 @@ impl World {
         }
         assert!(!status.breaker.is_open(), "a stopped revision was dispatched");
         let is_unhealthy = |node: &NodeName| {
-            let state = self.fleet.records[node].status.as_ref().and_then(|it| it.plugin(plugin));
+            let state =
+                self.fleet.node_capabilities[node].status.as_ref().and_then(|it| it.plugin(plugin));
             state.is_some_and(|state| state.health == Health::Unhealthy || state.lapse.is_some())
         };
         let unavailable = self.hosts.iter().filter(|(node, host)| {
-            let state =
-                self.fleet.records.get(*node).and_then(|it| it.status.as_ref()?.plugin(plugin));
+            let state = self
+                .fleet
+                .node_capabilities
+                .get(*node)
+                .and_then(|it| it.status.as_ref()?.plugin(plugin));
             host.is_connected
                 && (state.is_some_and(|state| state.health == Health::Unhealthy)
                     || self.in_flight(node).is_some_and(|task| task.changes() == Some(plugin)))
@@ -71,7 +75,7 @@ impl World {
     }
 
     fn in_flight(&self, node: &NodeName) -> Option<&SyncTask> {
-        let record = self.fleet.records.get(node)?;
+        let record = self.fleet.node_capabilities.get(node)?;
         let dispatch = record.spec.inbox.first()?;
         let task = self.fleet.tasks.get(&dispatch.task)?;
         let is_named = record.status.as_ref()?.last_nonce.as_ref() == Some(&dispatch.nonce);

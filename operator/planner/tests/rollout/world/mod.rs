@@ -9,7 +9,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::core::DynamicObject;
-use refit_api::{HoldReason, NodeName, Phase, PluginReleaseStatus, SETTINGS, SyncTask, TaskPhase};
+use refit_api::{
+    Health, HoldReason, Lapse, NodeName, Phase, PluginReleaseStatus, PluginState, SETTINGS,
+    SyncTask, TaskPhase,
+};
 use refit_planner::{
     DrainState, Event, Fleet, Leader, Object, Plan, Planner, Query, Reading, Report, Settings,
 };
@@ -264,7 +267,22 @@ impl World {
     }
 
     pub(crate) fn version_on(&self, node: &str) -> Option<&str> {
-        Some(&self.fleet.records[node].status.as_ref()?.plugin(PLUGIN)?.version)
+        Some(&self.fleet.node_capabilities[node].status.as_ref()?.plugin(PLUGIN)?.version)
+    }
+
+    pub(crate) fn stable_version(&self) -> Option<&str> {
+        Some(&self.status().entry(self.status().stable_revision.as_ref()?)?.version)
+    }
+
+    pub(crate) fn plugin_on(&mut self, node: &str) -> &mut PluginState {
+        let status = self.fleet.node_capabilities.get_mut(node).unwrap().status.as_mut().unwrap();
+        status.plugins.iter_mut().find(|it| *it.name == *PLUGIN).unwrap()
+    }
+
+    pub(crate) fn fall_ill(&mut self, node: &str) {
+        let lapse = Lapse { at: self.now, message: "no answer".into(), during: None };
+        let plugin = self.plugin_on(node);
+        (plugin.health, plugin.lapse) = (Health::Unhealthy, Some(lapse));
     }
 
     pub(crate) fn count_on(&self, version: &str) -> usize {

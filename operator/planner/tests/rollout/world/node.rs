@@ -55,12 +55,12 @@ impl World {
             .cloned()
             .collect::<Vec<_>>()
         {
-            let Some(record) = self.fleet.records.get(&name) else { continue };
+            let Some(record) = self.fleet.node_capabilities.get(&name) else { continue };
             let mut status = record.status.clone().unwrap_or_default();
             self.register(&name, &mut status);
             self.check_health(&name, &mut status, &mut alarms);
             has_written |= self.work(&name, &mut status, &mut alarms);
-            let stored = &mut self.fleet.records.get_mut(&name).unwrap().status;
+            let stored = &mut self.fleet.node_capabilities.get_mut(&name).unwrap().status;
             has_written |= stored.as_ref() != Some(&status);
             *stored = Some(status);
         }
@@ -90,12 +90,13 @@ impl World {
                 let at = outcome.unwrap().finished_at + LIFETIME_OF_A_DYING_VERSION;
                 if at <= self.now {
                     plugin.health = Health::Unhealthy;
-                    plugin.lapse = Some(Lapse { at, message: "exited with 1".into() });
+                    plugin.lapse =
+                        Some(Lapse { at, message: "exited with 1".into(), during: None });
                 } else {
                     alarms.push(at);
                 }
             }
-            let requests = &self.fleet.records[name].spec.health_requests;
+            let requests = &self.fleet.node_capabilities[name].spec.health_requests;
             if let Some(request) = requests.iter().find(|request| request.plugin == plugin.name) {
                 plugin.confirmed = Some(request.token.clone());
             }
@@ -108,7 +109,7 @@ impl World {
         node: &mut NodeCapabilityStatus,
         alarms: &mut Vec<Timestamp>,
     ) -> bool {
-        let spec = &self.fleet.records[name].spec;
+        let spec = &self.fleet.node_capabilities[name].spec;
         let Some(dispatch) = spec.inbox.first() else { return false };
         let task =
             self.fleet.tasks.get_mut(&dispatch.task).filter(|task| task.nonce() == dispatch.nonce);

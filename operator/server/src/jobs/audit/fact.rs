@@ -10,7 +10,7 @@ use refit_api::{
     BadHolder, Decision, Digest, Flaw, Forwarded, KeyBinding, Message, NodeCapability, NodeName,
     Reason, Rejection, SyncTask, TaskName,
 };
-use refit_planner::{Fleet, Plan, Release, Unsupported, Word};
+use refit_planner::{Fleet, Plan, Release, Unsupported, VerifiedStatement};
 use refit_protocol::{Authenticity, Id};
 use serde::Serialize;
 
@@ -55,26 +55,27 @@ pub(super) fn all<'a>(fleet: &'a Fleet, plan: &'a Plan) -> impl Iterator<Item = 
         let decisions = release.status.ledger.iter().flat_map(|ledger| &ledger.decisions);
         decisions.map(move |decision| Fact::Decision(release, decision))
     });
-    let rejections = fleet.records.iter().flat_map(|(node, record)| {
+    let rejections = fleet.node_capabilities.iter().flat_map(|(node, record)| {
         let rejections = record.status.iter().flat_map(|status| &status.rejections);
         rejections.map(move |rejection| Fact::Rejection(node, rejection))
     });
-    let bad_holders = fleet.records.iter().flat_map(|(node, record)| {
+    let bad_holders = fleet.node_capabilities.iter().flat_map(|(node, record)| {
         let holders = record.status.iter().flat_map(|status| &status.bad_holders);
         holders.map(move |holder| Fact::BadHolder(node, holder))
     });
-    let keys = fleet.records.iter().flat_map(|(node, record)| {
+    let keys = fleet.node_capabilities.iter().flat_map(|(node, record)| {
         let own = record.spec.identity.iter().map(move |key| Fact::NodeKey(node, record, key));
         record.spec.operator_keys.iter().map(|key| Fact::OperatorKey(key)).chain(own)
     });
     let unsupported = (plan.unsupported.iter())
         .filter_map(|it| Some(Fact::Unsupported(fleet.releases.get(&it.release)?, it)));
     let finished = fleet.tasks.values().filter(|task| task.phase().is_final());
-    let tasks = finished.map(move |task| Fact::Task(task, fleet.records.get(&task.spec.node_name)));
+    let tasks = finished
+        .map(move |task| Fact::Task(task, fleet.node_capabilities.get(&task.spec.node_name)));
     let forwarded = fleet.forwarded().filter_map(move |(carrier, forwarded)| {
         match fleet.check_forwarded(forwarded)? {
-            Ok(Word::Receipt(task)) => Some(Fact::Forwarded(task, carrier, fleet)),
-            Ok(Word::Lapse { .. }) => None,
+            Ok(VerifiedStatement::Receipt(task)) => Some(Fact::Forwarded(task, carrier, fleet)),
+            Ok(VerifiedStatement::Lapse { .. }) => None,
             Err(flaw) => Some(Fact::BadStatement(carrier, forwarded, flaw)),
         }
     });
@@ -169,7 +170,11 @@ impl<'a> Fact<'a> {
         let only = match *self {
             Self::Task(task, node) => return finished(task, None, node),
             Self::Forwarded(ref task, carrier, fleet) => {
-                return finished(task, Some(carrier), fleet.records.get(&task.spec.node_name));
+                return finished(
+                    task,
+                    Some(carrier),
+                    fleet.node_capabilities.get(&task.spec.node_name),
+                );
             }
             Self::BadStatement(carrier, Forwarded { node, .. }, flaw) => {
                 let message =

@@ -154,7 +154,8 @@ impl Auditor {
         self.shared.audit.records.with_label_values(&[&record.kind]).inc();
         if let Body::Security { node, reason, message, .. } = &record.body {
             self.shared.audit.security_events.with_label_values(&[reason]).inc();
-            let uid = fleet.records.get(node).and_then(|record| record.metadata.uid.clone());
+            let uid =
+                fleet.node_capabilities.get(node).and_then(|record| record.metadata.uid.clone());
             let node = ObjectMeta { name: Some(node.to_string()), uid, ..ObjectMeta::default() };
             let event = Event { warning: true, reason: reason.clone(), note: message.clone() };
             self.recorder.record_on_node(&node, event);

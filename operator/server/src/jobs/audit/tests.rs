@@ -40,7 +40,7 @@ fn cancelled(count: usize) -> Fleet {
 fn add_node(fleet: &mut Fleet, status: NodeCapabilityStatus) {
     let spec = NodeCapabilitySpec { system_uuid: "a".into(), ..Default::default() };
     let record = NodeCapability { status: Some(status), ..NodeCapability::new("n", spec) };
-    fleet.insert(Object::Record(record.into()));
+    fleet.insert(Object::NodeCapability(record.into()));
 }
 
 fn trail_after(last: Option<&Trail>, has_webhook: bool) -> Trail {
@@ -122,7 +122,7 @@ fn a_dead_webhook_holds_back_deletion_but_not_the_log() {
         NodeCapabilityStatus { rejections: vec![rejection], ..Default::default() },
     );
     settle(&mut trail, &fleet);
-    fleet.records.clear();
+    fleet.node_capabilities.clear();
 
     let (mut received, mut audited) = (0, 0);
     while let records @ [_, ..] = deliver(&mut trail).as_slice() {
@@ -180,7 +180,7 @@ fn cut_off(key: &NodeKey) -> (Fleet, SyncTask, Forwarded) {
 fn carry(fleet: &mut Fleet, carrier: &str, forwarded: &[Forwarded]) {
     let mut record = NodeCapability::new(carrier, NodeCapabilitySpec::default());
     record.status.get_or_insert_default().forwarded = forwarded.into();
-    fleet.insert(Object::Record(record.into()));
+    fleet.insert(Object::NodeCapability(record.into()));
 }
 
 #[test]
@@ -233,7 +233,7 @@ fn a_statement_that_a_new_task_or_a_new_key_has_overtaken_raises_no_alarm() {
     fleet.tasks.get_mut(&answered.id()).unwrap().metadata.uid = Some("again".into());
     assert!(kinds(&fleet).is_empty());
 
-    let record = fleet.records.get_mut("n").unwrap();
+    let record = fleet.node_capabilities.get_mut("n").unwrap();
     let (public_key, since) = (key.public().to_string(), Timestamp::UNIX_EPOCH);
     record.spec.identity = Some(KeyBinding { public_key, previous_key: None, since });
     record.status.as_mut().unwrap().public_key = Some(NodeKey::generate().public().to_string());

@@ -53,7 +53,7 @@ impl Archivist {
         let mut earlier = std::mem::take(&mut self.handed_over);
         for task in tasks {
             let hand_over = || {
-                let record = fleet.records.get(&task.spec.node_name)?;
+                let record = fleet.node_capabilities.get(&task.spec.node_name)?;
                 let room = self.orders.try_reserve().ok()?;
                 room.send(Order::Absorb(task.clone().into(), record.clone().into()));
                 Some(task.nonce().to_owned())
@@ -65,7 +65,7 @@ impl Archivist {
             self.handed_over = earlier;
         }
         self.worker.nodes.lock().retain(|node, _| {
-            fleet.records.contains_key(node)
+            fleet.node_capabilities.contains_key(node)
                 || self.orders.try_send(Order::Delete(node.clone())).is_err()
         });
     }

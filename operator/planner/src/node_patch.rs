@@ -1,0 +1,81 @@
+//! What Refit writes on a Node: a cordon for a drain, plugins' labels, and the startup taint.
+//! It takes back only what it put there, which two annotations record.
+
+use refit_api::{Disruption, Health, Labels, Operation, STARTUP_TAINT};
+use serde_json::{Value, json};
+
+use crate::{
+    Action,
+    fleet::{CORDONED, OWNED_LABELS},
+    observe::{NodeView, TaskStage},
+    output::Output,
+    round::Round,
+};
+
+pub(crate) fn plan(round: &Round, output: &mut Output) {
+    let any_labels = round.fleet.revisions.values().any(|it| !it.content.node_labels.is_empty());
+    for node in round.nodes.values().filter(|node| node.liveness.is_some()) {
+        let has_labels = any_labels || !node.node.owned_labels.is_empty();
+        let patch = cordon(node)
+            .or_else(|| has_labels.then(|| relabel(round, node))?)
+            .or_else(|| untaint(round, node));
+        output.push(patch.map(|patch| Action::PatchNode { node: node.name.clone(), patch }));
+    }
+}
+
+fn cordon(view: &NodeView) -> Option<Value> {
+    let is_needed = view.active_task().is_some_and(|task| {
+        let has_asked = task.status.as_ref().is_some_and(|status| status.awaits_drain);
+        let was_drained = view.dispatch_of(task).is_some_and(|dispatch| dispatch.drained);
+        task.spec.disruption != Disruption::None
+            && view.stage(task) != TaskStage::Stored
+            && (has_asked || was_drained)
+    });
+    let patch = |mark: Option<&str>| json!({"metadata": {"annotations": {CORDONED: mark}}, "spec": {"unschedulable": mark.map(|_| true)}});
+    if is_needed {
+        (!view.node.is_cordoned).then(|| patch(Some("true")))
+    } else {
+        view.node.is_our_cordon.then(|| patch(None))
+    }
+}
+
+fn relabel(round: &Round, view: &NodeView) -> Option<Value> {
+    let node = view.node;
+    let removing = view.active_task().filter(|task| task.spec.operation == Operation::Remove);
+    let mut wanted = Labels::new();
+    for plugin in &view.status()?.plugins {
+        let Some(content) = round.fleet.content_of(plugin) else { continue };
+        for (key, value) in &content.node_labels {
+            let is_ours = node.owned_labels.contains(key);
+            // Unknown is what every restart of a sidecar gives, and must not move workloads.
+            let is_earned =
+                plugin.health == Health::Healthy || plugin.health == Health::Unknown && is_ours;
+            let is_going = removing.is_some_and(|task| task.changes() == Some(&plugin.name));
+            if is_earned && !is_going && (is_ours || !node.labels.contains_key(key)) {
+                wanted.insert(key.clone(), value.clone());
+            }
+        }
+    }
+    if wanted.keys().eq(&node.owned_labels)
+        && wanted.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+    {
+        return None;
+    }
+    let keys = node.owned_labels.iter().chain(wanted.keys());
+    let labels: serde_json::Map<_, _> =
+        keys.map(|key| (key.clone(), json!(wanted.get(key)))).collect();
+    let owned =
+        (!wanted.is_empty()).then(|| Vec::from_iter(wanted.keys().map(String::as_str)).join(","));
+    Some(json!({"metadata": {"labels": labels, "annotations": {OWNED_LABELS: owned}}}))
+}
+
+/// A node that cannot take a required plugin stays tainted, since it was required.
+fn untaint(round: &Round, view: &NodeView) -> Option<Value> {
+    let status = view.status().filter(|_| view.node.is_starting() && view.is_online())?;
+    let is_ready = (round.fleet.releases.values())
+        .filter(|it| it.safeguards.required_at_startup && it.selects(view.node) && !it.is_deleted())
+        .all(|it| status.plugin(&it.name).is_some_and(|plugin| plugin.health == Health::Healthy));
+    let others: Vec<_> =
+        view.node.taints.iter().filter(|taint| taint.key != STARTUP_TAINT).collect();
+    is_ready.then(|| json!({"spec": {"taints": others}}))
+}

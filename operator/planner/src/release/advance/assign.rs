@@ -1,0 +1,183 @@
+//! Which nodes must go back, and what each node should get next.
+
+use std::time::Duration;
+
+use refit_api::{DeletionPolicy, Fault, Health, Outcome, Reason, RevisionName, TaskPhase, Verdict};
+
+use super::removal;
+use crate::release::{
+    context::Context,
+    member::{Due, Member, NextTask, Purpose, Silence},
+    state::State,
+    support,
+    target::Target,
+};
+
+/// A change that fails for a passing cause is tried again after 1, 4, 16... seconds, this often.
+const MAX_RETRIES: u32 = 6;
+
+pub(super) fn for_deletion(cx: Context, state: &State, members: &mut [Member]) {
+    let removes = cx.release.safeguards.deletion_policy == DeletionPolicy::Remove;
+    for member in
+        members.iter_mut().filter(|it| removes && it.installed.is_some() && it.taken.is_none())
+    {
+        member.next = Some(after(cx, member.failure(&state.ledger, None), None, Purpose::Delete));
+    }
+}
+
+/// With no `target`, nodes only go back.
+pub(super) fn for_rollout<'a>(
+    cx: Context<'a>,
+    state: &State,
+    members: &mut [Member<'a>],
+    target: Option<Target<'a>>,
+) {
+    let stable = Target::stored(cx, state.stable());
+    for member in members.iter_mut().filter(|it| it.node.liveness.is_some()) {
+        let task = |target: Option<Target<'a>>, purpose| {
+            after(cx, member.failure(&state.ledger, target.as_ref()), target, purpose)
+        };
+        let update =
+            target.filter(|it| needs(state, member, it)).map(|it| task(Some(it), Purpose::Update));
+        let is_blocked = stable.is_none() && state.stable().is_some()
+            || state.is_on_stable() && state.breaker().is_open();
+        let stable = stable.filter(|it| it.is_outline || support::unfit(it, member.node).is_none());
+        let (goes_back, mut fix) = (must_go_back(cx, state, member), None);
+        let next = if target.is_some() && removal::is_due(cx, &state.ledger, member) {
+            member.taken.is_none().then(|| task(None, Purpose::Deselect))
+        } else if goes_back && !is_blocked {
+            // The rollback and the fix may fail in turn, so they share one count of retries.
+            let failed_fix =
+                update.and_then(|it| member.failure(&state.ledger, it.target.as_ref()));
+            let failed_fix =
+                failed_fix.filter(|it| it.attempt.excused && it.phase == TaskPhase::Failed);
+            let failure = member.failure(&state.ledger, stable.as_ref()).or(failed_fix);
+            let rollback = after(cx, failure, stable, Purpose::Rollback);
+            fix = (update.filter(|it| it.retries == 0 && rollback.retries <= MAX_RETRIES + 1))
+                .map(|it| NextTask { retries: rollback.retries, ..it });
+            Some(rollback)
+        } else if goes_back || member.taken.is_some() || !member.is_selected {
+            update
+        } else if let Some(stable) =
+            stable.filter(|it| target.is_some() && !state.is_on_stable() && !it.is_outline)
+        {
+            let join =
+                is_joining(state, member, stable.name()).then(|| task(Some(stable), Purpose::Join));
+            match cx.rolls_back_on_failure() && member.is_harmed && was_excused(state, member) {
+                true => {
+                    (!member.has(state.stable())).then(|| task(Some(stable), Purpose::Rollback))
+                }
+                false => join.filter(|it| it.due != Due::Never).or(update),
+            }
+        } else {
+            update
+        };
+        (member.must_go_back, member.next, member.fix) = (goes_back, next, fix);
+    }
+}
+
+/// The one rule for going back, whoever asked for it and whatever the spec says now.
+fn must_go_back(cx: Context, state: &State, member: &Member) -> bool {
+    // A node at work is left to finish, unless it is silent and must be told through its peers.
+    let revision = match member.taken {
+        Some(task) => task.revision().filter(|_| member.silence.is_some()),
+        None => member.installed.map(|plugin| &plugin.revision),
+    };
+    let verdict = state.verdict(revision);
+    if revision.is_none() || revision == state.stable() {
+        return false;
+    }
+    // One that the history has forgotten, or that an earlier release left, follows the current one.
+    let follows = verdict.is_none() && state.stable().is_some();
+    if state.undoes_everywhere(cx, if follows { state.revision() } else { revision }) {
+        return true;
+    }
+    let is_harmed = member.is_harmed || member.silence == Some(Silence::Lost);
+    let evidence = state.evidence_of(member.node.name).filter(|_| state.is_current(revision));
+    cx.rolls_back_on_failure()
+        && match verdict {
+            Some(Verdict::Rejected) => is_harmed || evidence.is_some(),
+            // With nothing to go back to, only harm that was clearly its own removes the plugin.
+            Some(Verdict::Superseded) => {
+                is_harmed
+                    && (state.stable().is_some()
+                        || state.breaker().is_open()
+                        || was_harmed_early(cx, state, member))
+            }
+            // Too few have failed to stop the revision, but this node is not getting better.
+            Some(Verdict::Rolling | Verdict::Passed) => {
+                member.is_harmed && was_excused(state, member)
+                    || is_harmed
+                        && evidence
+                            .is_some_and(|it| cx.timers.passed(it.at, cx.observation_window()))
+            }
+            Some(Verdict::Stable) | None => false,
+        }
+}
+
+/// Once the node has tried another revision, all that is known is that it got this one earlier.
+fn was_harmed_early(cx: Context, state: &State, member: &Member) -> bool {
+    let since = member.installation().map(|it| it.finished_at).or(state.entry(state.revision()).and_then(|it| it.applied_at));
+    let lapse = member.installed.and_then(|plugin| plugin.lapse.as_ref());
+    member.silence == Some(Silence::Lost) || lapse.zip(since).is_some_and(|(it, since)| it.at <= since + cx.observation_window())
+}
+
+/// A node that was unhealthy beforehand, and still is, cannot speak against the revision. Once it
+/// has gone back it may get well, and then it can.
+fn was_excused(state: &State, member: &Member) -> bool {
+    member.outcome_in(&state.ledger).is_some_and(|it| it.attempt.excused && it.claimed)
+}
+
+/// The task, and when it is due after the node's last `failure` at it.
+fn after<'a>(
+    cx: Context,
+    failure: Option<&Outcome>,
+    target: Option<Target<'a>>,
+    purpose: Purpose,
+) -> NextTask<'a> {
+    let Some(failure) = failure else {
+        return NextTask { target, purpose, due: Due::Now, retries: 0 };
+    };
+    let may_pass = purpose.goes_back()
+        || failure.reason.is_some_and(|it| {
+            it == Reason::FetchFailed || it.fault() == Fault::Node && !failure.claimed
+        });
+    let retries = failure.attempt.retries;
+    let due = match failure.phase != TaskPhase::Skipped && may_pass && retries < MAX_RETRIES {
+        true if cx.timers.passed(failure.finished_at, Duration::from_secs(4_u64.pow(retries))) => {
+            Due::Now
+        }
+        true => Due::Later,
+        false => Due::Never,
+    };
+    NextTask { target, purpose, due, retries: retries.saturating_add(1) }
+}
+
+/// A retry also reinstalls the revision where it is unhealthy. A node that had to go back from the
+/// revision waits for that, or for a new one.
+fn needs(state: &State, member: &Member, target: &Target) -> bool {
+    let is_retried =
+        member.reports(Health::Unhealthy) && member.outcome_in(&state.ledger).is_none();
+    let has_gone_back = !member.has(state.revision())
+        && member.failure(&state.ledger, Some(target)).is_none()
+        && state
+            .evidence_of(member.node.name)
+            .is_some_and(|it| it.reason.fault() == Fault::Revision);
+    (!member.has_exactly(target) || is_retried)
+        && !state.breaker().is_open()
+        && !has_gone_back
+        && member.is_eligible()
+        && member.taken.is_none()
+}
+
+/// A node with no plugin, of the kind that the stable revision passed its steps for. While the
+/// current revision is stopped, also one that is still on an older good revision.
+fn is_joining(state: &State, member: &Member, stable: &RevisionName) -> bool {
+    let is_behind = member.installed.is_none_or(|it| {
+        let is_good = state.verdict(Some(&it.revision)) == Some(Verdict::Stable);
+        state.breaker().is_open() && is_good && it.revision != *stable
+    });
+    is_behind
+        && member.outcome_in(&state.ledger).is_none_or(|it| it.revision.as_ref() == Some(stable))
+        && state.ledger.stable_scope.as_ref().is_some_and(|it| support::admits(it, member.node))
+}

@@ -1,0 +1,158 @@
+//! When the evidence stops a revision, and how much of it is then taken back.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use refit_api::{BreakerReason, Fault, Reason, Stage, Undo};
+
+use super::{
+    analysis,
+    evidence::{Finding, is_expired},
+    quota::current_step,
+};
+use crate::release::{
+    context::Context,
+    member::{Member, Silence, count, max_unavailable},
+    state::State,
+};
+
+/// Opens the breaker, or widens what an open one takes back. It never closes it.
+pub(super) fn judge(cx: Context, state: &mut State, members: &[Member], findings: &[Finding]) {
+    let is_open = state.breaker().is_open();
+    let undo = state.entry(state.revision()).map_or(Undo::Harmed, |it| it.undo);
+    if is_open && (state.is_on_stable() || undo > Undo::Harmed) {
+        return;
+    }
+    let analysis =
+        current_step(cx, state).and_then(|it| analysis::failure(cx, state, &it.analysis));
+    // A bad download is found before the claim, so the hosts that have the revision got a good one.
+    let (at_origin, on_hosts): (Vec<_>, Vec<_>) = (findings.iter())
+        .filter(|it| !is_expired(cx, state, it))
+        .partition(|it| it.evidence.reason.fault() == Fault::Origin);
+    let mut reported = on_hosts.clone();
+    reported.retain(|it| it.evidence.reason != Reason::NodeSilent);
+    let trips = |findings: &[&Finding]| threshold(cx, state, members, findings);
+
+    if let Some((reason, cause)) =
+        trips(&reported).or(analysis.map(|it| (BreakerReason::AnalysisFailed, it)))
+    {
+        state.stop(reason, &cause, Undo::All);
+    } else if is_open {
+    } else if let Some((reason, cause)) = trips(&on_hosts) {
+        // Silence alone may be the network's doing, so it leaves the nodes that are well alone.
+        match reported.is_empty() {
+            true => state.stop(BreakerReason::NodeSilent, &cause, Undo::Harmed),
+            false => state.stop(reason, &cause, Undo::All),
+        }
+    } else if let Some(finding) = at_origin.first() {
+        let reason = match finding.evidence.reason {
+            Reason::DigestMismatch => BreakerReason::DigestMismatch,
+            Reason::BadSignature => BreakerReason::BadSignature,
+            _ => BreakerReason::BadArtifact,
+        };
+        state.stop(reason, &describe(finding), Undo::Harmed);
+    }
+}
+
+fn describe(Finding { evidence, message, .. }: &Finding) -> String {
+    let headline = message.as_ref().map(|it| format!(": {}", it.headline())).unwrap_or_default();
+    format!("{}: {}{headline}", evidence.node, evidence.reason)
+}
+
+fn threshold(
+    cx: Context,
+    state: &State,
+    members: &[Member],
+    failed: &[&Finding],
+) -> Option<(BreakerReason, String)> {
+    let latest = describe(failed.last()?);
+    if let Some(canary) = failed.iter().find(|finding| finding.is_canary) {
+        return Some((
+            BreakerReason::CanaryFailed,
+            format!("a canary failed; {}", describe(canary)),
+        ));
+    }
+    let updated: Vec<_> = members.iter().filter(|it| it.has(state.revision())).collect();
+    let size = members.iter().filter(|member| member.is_eligible()).count();
+    // The rate has its samples once a large enough fleet has been through the whole rollout.
+    let needs_samples =
+        state.ledger.steps.stage != Stage::Complete || size < cx.rules.breaker.min_samples as usize;
+    let budget =
+        (needs_samples && !state.is_on_stable()).then(|| max_unavailable(cx, members, false));
+    let summaries = [
+        (BreakerReason::FailureRate, failure_rate(cx, size, &updated, failed)),
+        (BreakerReason::ConsecutiveFailures, run_of_failures(cx, &updated, failed)),
+        (
+            BreakerReason::BudgetExhausted,
+            budget.and_then(|it| full_budget(cx, it, &updated, failed)),
+        ),
+    ];
+    summaries
+        .into_iter()
+        .find_map(|(reason, summary)| Some((reason, format!("{}; {latest}", summary?))))
+}
+
+/// Judged for the whole release, and for each platform, where a small one would otherwise drown.
+fn failure_rate(
+    cx: Context,
+    size: usize,
+    updated: &[&Member],
+    failed: &[&Finding],
+) -> Option<String> {
+    let (rate, min_samples) =
+        (cx.rules.breaker.failure_rate, cx.rules.breaker.min_samples as usize);
+    // A fleet that can never reach minSamples is judged by its majority.
+    if size < min_samples && failed.len() * 2 > size && failed.len() >= rate.of(size) {
+        return Some(format!("{} of {size} nodes failed", failed.len()));
+    }
+    let mut tried = BTreeMap::new();
+    tried.extend(updated.iter().map(|member| (member.node.name, (member.node.platform(), false))));
+    tried.extend(failed.iter().map(|it| (&it.evidence.node, (it.evidence.platform.clone(), true))));
+
+    let mut tallies = BTreeMap::<Option<&str>, (usize, usize)>::new();
+    for (platform, has_failed) in tried.values() {
+        for group in std::iter::once(None).chain(platform.as_deref().map(Some)) {
+            let (samples, failures) = tallies.entry(group).or_default();
+            *samples += 1;
+            *failures += usize::from(*has_failed);
+        }
+    }
+    let (group, (samples, failures)) = (tallies.into_iter())
+        .find(|&(_, (samples, failures))| samples >= min_samples && failures >= rate.of(samples))?;
+    let platform = group.map(|platform| format!(" {platform}")).unwrap_or_default();
+    Some(format!("{failures} of {samples}{platform} nodes failed"))
+}
+
+/// Counts receipts only.
+fn run_of_failures(cx: Context, updated: &[&Member], failed: &[&Finding]) -> Option<String> {
+    let successes = updated.iter().filter_map(|it| Some((it.installation()?.finished_at, false)));
+    let failures = (failed.iter().map(|finding| &finding.evidence))
+        .filter(|evidence| !matches!(evidence.reason, Reason::HealthLost | Reason::NodeSilent))
+        .map(|evidence| (evidence.at, true));
+    let mut receipts: Vec<(Timestamp, bool)> = successes.chain(failures).collect();
+    receipts.sort();
+    let longest = receipts.split(|(_, has_failed)| !has_failed).map(<[_]>::len).max()?;
+    (longest >= cx.rules.breaker.consecutive_failures as usize)
+        .then(|| format!("{longest} tasks failed in a row"))
+}
+
+/// With the budget full of harmed nodes, no more samples can come. A silent node counts only after
+/// its observation window, by when one that was preempted has been deleted.
+fn full_budget(
+    cx: Context,
+    budget: usize,
+    updated: &[&Member],
+    failed: &[&Finding],
+) -> Option<String> {
+    let failed_at =
+        BTreeMap::from_iter(failed.iter().map(|it| (&it.evidence.node, it.evidence.at)));
+    let is_harmed = |it: &&&Member| {
+        failed_at.get(it.node.name).is_some_and(|at| {
+            it.is_harmed
+                || it.silence == Some(Silence::Lost)
+                    && cx.timers.passed(*at, cx.observation_window())
+        })
+    };
+    let harmed = updated.iter().filter(is_harmed).count();
+    (harmed >= budget).then(|| format!("it has harmed {}, which fills the budget", count(harmed)))
+}

@@ -1,0 +1,29 @@
+//! The stages of one release's round, in their order.
+
+use super::{
+    advance,
+    context::Context,
+    intake,
+    report::{self, Report},
+    schedule,
+};
+use crate::{Action, Release, output::Output, round::Round};
+
+pub(crate) fn plan<'a>(round: &'a Round<'a>, release: &'a Release, output: &mut Output<'a>) {
+    if release.is_unreadable || release.is_deleted() && !release.has_finalizer() {
+        return;
+    }
+    if release.desired.is_ok() && !release.has_finalizer() {
+        return output.push(Action::AddFinalizer { release: release.name.clone() });
+    }
+    let cx = Context::new(round, release);
+    let report = decide(cx, output);
+    report::publish(cx, report, output);
+}
+
+pub(super) fn decide<'a>(cx: Context<'a>, output: &mut Output<'a>) -> Report<'a> {
+    let (mut state, intake) = intake::run(cx, output);
+    let mut progress = advance::run(cx, &mut state, &intake, output);
+    let schedule = schedule::run(cx, &state, &intake, &mut progress, output);
+    Report::new(cx, state, intake, progress, schedule)
+}
