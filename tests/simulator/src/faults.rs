@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 use kube::core::DynamicObject;
+use refit_api::Controls;
 
 use crate::{network::Link, node::Id, tally::Situation, world::World};
 
@@ -21,6 +22,7 @@ pub(crate) const DISTURBANCES: &[(&str, usize, Disturbance)] = &[
     ("deposed leader", 2, |world, _, _| world.wake_deposed_leader()),
     ("broken watch", 1, |world, _, span| world.interrupt_operator(span / 20, false)),
     ("control", 2, |world, _, _| world.use_a_control()),
+    ("rollback", 1, |world, _, _| world.control("tool", Controls::ROLLBACK)),
     ("release deletion", 1, |world, _, _| world.delete_release()),
     ("task deletion", 1, |world, id, _| world.delete_task(id)),
     ("record deletion", 1, |world, id, _| world.delete_record(id)),
@@ -50,7 +52,7 @@ pub(crate) const DISTURBANCES: &[(&str, usize, Disturbance)] = &[
 ];
 
 /// So many of [`DISTURBANCES`], from the first, are no reason for any good revision to fail.
-pub(crate) const HARMLESS: usize = 7;
+pub(crate) const HARMLESS: usize = 8;
 
 fn lose_sight_of_runtime(world: &mut World, id: Id, span: Duration) {
     world.machines[id].runtime_unknown_until = world.now() + span;

@@ -32,6 +32,13 @@ impl World {
             if self.one_in(3) {
                 self.apply_version("tool", "good-2");
                 self.run_until(self.now() + self.user.window + Duration::from_secs(40))?;
+                // These matter only once that is stable, which a storm seldom leaves time for.
+                let kind = self.pick(&["rollback", "change of runtime", "verification"]);
+                self.disturb(
+                    DISTURBANCES.iter().position(|it| it.0 == kind).expect("it is listed"),
+                    5000,
+                );
+                self.run_until(self.now() + Duration::from_secs(10))?;
             }
         }
         self.storm()?;
@@ -69,18 +76,22 @@ impl World {
             } else {
                 self.run_to_next_task(end)?
             }
-            let (index, id) = (self.pick(&urn), self.victim());
-            let (name, _, disturb) = DISTURBANCES[index];
-            self.machines[id].was_disturbed |= index >= HARMLESS;
-            let most = self.pick(&[5000, 50_000, longest]);
-            let (span, node) = (self.millis(100..most), self.machines[id].name.clone());
-            self.note("world", || format!("{name} ({node}, {span:?})"));
-            disturb(self, id, span);
-            // No fleet is at rest before its faults have ended.
-            self.agenda.after(span, |_| {});
+            let index = self.pick(&urn);
+            self.disturb(index, longest);
         }
         let end = self.now() + self.millis(0..longest);
         self.run_until(end)
+    }
+
+    fn disturb(&mut self, index: usize, longest: u64) {
+        let (id, (name, _, disturb)) = (self.victim(), DISTURBANCES[index]);
+        self.machines[id].was_disturbed |= index >= HARMLESS;
+        let most = self.pick(&[5000, 50_000, longest]);
+        let (span, node) = (self.millis(100..most), self.machines[id].name.clone());
+        self.note("world", || format!("{name} ({node}, {span:?})"));
+        disturb(self, id, span);
+        // No fleet is at rest before its faults have ended.
+        self.agenda.after(span, |_| {});
     }
 
     /// Stops while a task is on its way to its node, where the races are.

@@ -147,6 +147,14 @@ impl<'a> Member<'a> {
         self.taken.filter(|task| task.revision().is_some() && task.revision() == revision)
     }
 
+    /// A node at work is left to finish, unless it is silent and must be told through its peers.
+    pub(super) fn revision_to_undo(&self) -> Option<&'a RevisionName> {
+        match self.taken {
+            Some(task) => task.revision().filter(|_| self.silence.is_some()),
+            None => self.installed.map(|plugin| &plugin.revision),
+        }
+    }
+
     /// The outcome that gave the node the revision that it has.
     pub(super) fn installation(&self) -> Option<&Outcome> {
         let outcome = self.outcome.as_deref();

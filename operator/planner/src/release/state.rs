@@ -25,6 +25,8 @@ enum Event {
     Replaced,
     /// The breaker or an abort stops it.
     Stopped,
+    /// It harms a node after it was replaced, and no revision is stable.
+    Harmed,
     /// A user goes back from it.
     RolledBack,
     /// A retry, or the trial of `resetAfter`, gives it another chance.
@@ -39,7 +41,8 @@ fn next(verdict: Verdict, event: Event) -> Verdict {
         (Passed, Event::Widened) => Rolling,
         (Passed, Event::Confirmed) => Stable,
         (Rolling | Passed, Event::Replaced) => Superseded,
-        (Rolling | Passed, Event::Stopped) | (Stable, Event::RolledBack) => Rejected,
+        (Rolling | Passed, Event::Stopped) => Rejected,
+        (Superseded, Event::Harmed) | (Stable, Event::RolledBack) => Rejected,
         (Rejected, Event::Retried) => Rolling,
         (unchanged, _) => unchanged,
     }
@@ -144,6 +147,12 @@ impl State {
         self.reject(self.revision().cloned(), Event::Stopped, reason, cause);
         if !self.is_on_stable() {
             self.widen_undo(undo);
+        }
+    }
+
+    pub(super) fn reject_superseded(&mut self, revision: &RevisionName, cause: &str) {
+        if self.verdict(Some(revision)) == Some(Verdict::Superseded) {
+            self.reject(Some(revision.clone()), Event::Harmed, BreakerReason::CanaryFailed, cause);
         }
     }
 

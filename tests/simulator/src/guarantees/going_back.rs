@@ -251,7 +251,7 @@ impl World {
                 let is_current = release.status.revision.as_ref() == Some(&plugin.revision);
                 let in_time = outcome.finished_at..=outcome.finished_at + self.user.window;
                 if in_time.contains(&lapse.at)
-&& lapse.during.is_none()
+                    && lapse.during.is_none()
                     && (!is_current || started_at <= Some(lapse.at))
                     && release.status.entry(&plugin.revision).is_some()
                     && host.installed_by.get(&plugin.name) == Some(&outcome.task)

@@ -53,8 +53,8 @@ pub(crate) struct Host {
     kept: BTreeMap<PluginName, (RevisionRef, Option<u32>)>,
     /// When each plugin begins to do its harm, if it is of a kind that does so later.
     harm_from: BTreeMap<PluginName, Time>,
-    /// Until then the plugins are down after a boot, but for the one whose task waited for it.
-    pub(super) boot: Option<(Time, PluginName)>,
+    /// Until when each plugin is still down after a boot.
+    starting_until: BTreeMap<PluginName, Time>,
     lapses: u64,
 }
 
@@ -109,10 +109,11 @@ impl Host {
         let (name, is_blocking) = (revision.name.clone(), revision.version.starts_with(BLOCKING));
         let previous =
             self.put(&plugin, (revision, variant), if is_blocking { now } else { harm_from });
-        self.done
-            .extend(previous.as_ref().is_none_or(|it| it.0.name != name).then(|| task.clone()));
-        let stable = self.kept.remove(&plugin).filter(|kept| Some(&kept.0.name) == keep.as_ref());
-        self.kept.extend(stable.or(previous).map(|kept| (plugin.clone(), kept)));
+        if previous.as_ref().is_none_or(|it| it.0.name != name) {
+            self.done.insert(task.clone());
+            let stable = self.kept.remove(&plugin).filter(|it| Some(&it.0.name) == keep.as_ref());
+            self.kept.extend(stable.or(previous).map(|kept| (plugin.clone(), kept)));
+        }
         self.installed_by.insert(plugin, task);
         Ok(Vec::new())
     }
@@ -141,7 +142,14 @@ impl Host {
         let installed =
             Installed { revision, variant, health: Health::Healthy, lapse: None, drift: None };
         self.harm_from.insert(plugin.clone(), harm_from);
+        self.starting_until.remove(plugin);
         self.plugins.insert(plugin.clone(), installed).map(|old| (old.revision, old.variant))
+    }
+
+    /// The plugins take a while to start, but for the one whose task waits for the boot.
+    pub(super) fn boot(&mut self, awaited: &PluginName, until: Time) {
+        let others = self.plugins.keys().filter(|it| *it != awaited);
+        self.starting_until = others.map(|it| (it.clone(), until)).collect();
     }
 
     /// What a new sidecar knows.
@@ -154,14 +162,14 @@ impl Host {
     /// Gives the next moment at which some health changes. Once all `is_calm`, a plugin that crashes
     /// stays down, so that the fleet can come to rest.
     pub(super) fn check_health(&mut self, now: Time, is_calm: bool) -> Option<Time> {
-        let mut changes = Vec::from_iter(self.boot.as_ref().map(|(until, _)| *until));
+        let mut changes = Vec::from_iter(self.starting_until.values().copied());
         for plugin in Vec::from_iter(self.plugins.keys().cloned()) {
             let half = CRASH_PERIOD / 2;
             let crashing = self.harm(&plugin, &[CRASHING], now).filter(|_| !is_calm);
             let halves = crashing.map(|from| (from, (now - from).div_duration_f64(half) as u32));
             changes
                 .push(halves.map_or(self.harm_from[&plugin], |(from, it)| from + half * (it + 1)));
-            let is_down = self.boot.as_ref().is_some_and(|(until, own)| now < *until && *own != plugin)
+            let is_down = self.starting_until.get(&plugin).is_some_and(|until| now < *until)
                 || self.is_failing(&plugin, now) && halves.is_none_or(|(_, it)| it % 2 == 0);
             let installed = self.plugins.get_mut(&plugin).expect("it was just listed");
             if is_down && installed.health != Health::Unhealthy {

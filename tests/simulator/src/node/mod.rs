@@ -135,7 +135,8 @@ impl World {
         self.note_on(id, || format!("reboots for {span:?}"));
         self.tally.count(Situation::Reboot);
         self.tally.count_if(self.machines[id].host.plugins.len() > 1, Situation::SharedReboot);
-        self.machines[id].host.boot = Some((self.now() + span + self.millis(0..8000), plugin));
+        let until = self.now() + span + self.millis(0..8000);
+        self.machines[id].host.boot(&plugin, until);
         self.kill_sidecar(id, span);
         self.isolate(id, span);
     }

@@ -44,7 +44,7 @@ pub(super) fn for_rollout<'a>(
         let stable = stable.filter(|it| it.is_outline || support::unfit(it, member.node).is_none());
         let (goes_back, mut fix) = (must_go_back(cx, state, member), None);
         let next = if target.is_some() && removal::is_due(cx, &state.ledger, member) {
-            member.taken.is_none().then(|| task(None, Purpose::Deselect))
+            Some(task(None, Purpose::Deselect))
         } else if goes_back && !is_blocked {
             // The rollback and the fix may fail in turn, so they share one count of retries.
             let failed_fix =
@@ -53,7 +53,8 @@ pub(super) fn for_rollout<'a>(
                 failed_fix.filter(|it| it.attempt.excused && it.phase == TaskPhase::Failed);
             let failure = member.failure(&state.ledger, stable.as_ref()).or(failed_fix);
             let rollback = after(cx, failure, stable, Purpose::Rollback);
-            fix = (update.filter(|it| it.retries == 0 && rollback.retries <= MAX_RETRIES + 1))
+            fix = (update.filter(|_| !state.is_on_stable()))
+                .filter(|it| it.retries == 0 && rollback.retries <= MAX_RETRIES + 1)
                 .map(|it| NextTask { retries: rollback.retries, ..it });
             Some(rollback)
         } else if goes_back || member.taken.is_some() || !member.is_selected {
@@ -78,11 +79,7 @@ pub(super) fn for_rollout<'a>(
 
 /// The one rule for going back, whoever asked for it and whatever the spec says now.
 fn must_go_back(cx: Context, state: &State, member: &Member) -> bool {
-    // A node at work is left to finish, unless it is silent and must be told through its peers.
-    let revision = match member.taken {
-        Some(task) => task.revision().filter(|_| member.silence.is_some()),
-        None => member.installed.map(|plugin| &plugin.revision),
-    };
+    let revision = member.revision_to_undo();
     let verdict = state.verdict(revision);
     if revision.is_none() || revision == state.stable() {
         return false;
@@ -97,12 +94,9 @@ fn must_go_back(cx: Context, state: &State, member: &Member) -> bool {
     cx.rolls_back_on_failure()
         && match verdict {
             Some(Verdict::Rejected) => is_harmed || evidence.is_some(),
-            // With nothing to go back to, only harm that was clearly its own removes the plugin.
+            // With nothing to go back to, a passing fault must not take the plugin off the node.
             Some(Verdict::Superseded) => {
-                is_harmed
-                    && (state.stable().is_some()
-                        || state.breaker().is_open()
-                        || was_harmed_early(cx, state, member))
+                is_harmed && (state.stable().is_some() || state.breaker().is_open())
             }
             // Too few have failed to stop the revision, but this node is not getting better.
             Some(Verdict::Rolling | Verdict::Passed) => {
@@ -113,13 +107,6 @@ fn must_go_back(cx: Context, state: &State, member: &Member) -> bool {
             }
             Some(Verdict::Stable) | None => false,
         }
-}
-
-/// Once the node has tried another revision, all that is known is that it got this one earlier.
-fn was_harmed_early(cx: Context, state: &State, member: &Member) -> bool {
-    let since = member.installation().map(|it| it.finished_at).or(state.entry(state.revision()).and_then(|it| it.applied_at));
-    let lapse = member.installed.and_then(|plugin| plugin.lapse.as_ref());
-    member.silence == Some(Silence::Lost) || lapse.zip(since).is_some_and(|(it, since)| it.at <= since + cx.observation_window())
 }
 
 /// A node that was unhealthy beforehand, and still is, cannot speak against the revision. Once it

@@ -18,6 +18,13 @@ use crate::release::{
 
 /// Opens the breaker, or widens what an open one takes back. It never closes it.
 pub(super) fn judge(cx: Context, state: &mut State, members: &[Member], findings: &[Finding]) {
+    for member in members {
+        if let Some(revision) = member.revision_to_undo()
+            && is_harmed_early(cx, state, member)
+        {
+            state.reject_superseded(revision, &format!("it harmed {}", member.node.name));
+        }
+    }
     let is_open = state.breaker().is_open();
     let undo = state.entry(state.revision()).map_or(Undo::Harmed, |it| it.undo);
     if is_open && (state.is_on_stable() || undo > Undo::Harmed) {
@@ -52,6 +59,17 @@ pub(super) fn judge(cx: Context, state: &mut State, members: &[Member], findings
         };
         state.stop(reason, &describe(finding), Undo::Harmed);
     }
+}
+
+/// Whether the harm came soon enough to be the plugin's own, on a node with no good revision to go
+/// back to. Once the node has tried another revision, all that is known is that it got this earlier.
+fn is_harmed_early(cx: Context, state: &State, member: &Member) -> bool {
+    let replaced_at = state.entry(state.revision()).and_then(|it| it.applied_at);
+    let since = member.installation().map(|it| it.finished_at).or(replaced_at);
+    let lapse = member.installed.and_then(|it| it.lapse.as_ref()).filter(|_| member.is_harmed);
+    let is_early =
+        lapse.zip(since).is_some_and(|(it, since)| it.at <= since + cx.observation_window());
+    state.stable().is_none() && (is_early || member.silence == Some(Silence::Lost))
 }
 
 fn describe(Finding { evidence, message, .. }: &Finding) -> String {

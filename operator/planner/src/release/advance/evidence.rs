@@ -109,7 +109,8 @@ fn against(cx: Context, state: &State, member: &Member) -> Option<Finding> {
     };
     let (reason, at, message) = failed().or_else(lost_health).or_else(silent)?;
     // Poor health beforehand does not explain a silence. On the stable revision, the task went back.
-    let is_new = reason.fault() == Fault::Origin || reason == Reason::NodeSilent && !state.is_on_stable();
+    let is_new =
+        reason.fault() == Fault::Origin || reason == Reason::NodeSilent && !state.is_on_stable();
     if attempt.known_fault == Some(reason) || attempt.excused && !is_new {
         return None;
     }

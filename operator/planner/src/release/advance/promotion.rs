@@ -21,18 +21,20 @@ pub(super) fn review<'a>(
     output: &mut Output<'a>,
 ) {
     let (uid, serial, revision) = (cx.release.uid(), state.ledger.serial, state.revision());
-    let is_due = match (state.verdict(revision), spec) {
-        (Some(Verdict::Passed), Spec::Waiting) => true,
-        (Some(Verdict::Passed), Spec::Taken { .. }) => {
-            cx.timers.lasted(("passed", uid, serial), cx.observation_window())
-        }
-        (Some(Verdict::Stable), _)
-            if state.ledger.steps.stage == Stage::Complete && !state.breaker().is_open() =>
-        {
-            return state.ledger.stable_scope = Some(state.ledger.scope.clone());
-        }
-        _ => false,
-    };
+    let is_stored = state.history() == cx.release.status.history;
+    let is_due = is_stored
+        && match (state.verdict(revision), spec) {
+            (Some(Verdict::Passed), Spec::Waiting) => true,
+            (Some(Verdict::Passed), Spec::Taken { .. }) => {
+                cx.timers.lasted(("passed", uid, serial), cx.observation_window())
+            }
+            (Some(Verdict::Stable), _)
+                if state.ledger.steps.stage == Stage::Complete && !state.breaker().is_open() =>
+            {
+                return state.ledger.stable_scope = Some(state.ledger.scope.clone());
+            }
+            _ => false,
+        };
     let nodes = members
         .iter()
         .filter(|it| is_due && (it.has(revision) || it.installing(revision).is_some()));

@@ -49,7 +49,9 @@ pub(super) fn candidates<'m, 'a>(
         }
         let is_blamed = state.evidence_of(member.node.name).is_some();
         let is_telling = member.silence.is_some() || member.node.is_online() && !member.is_harmed;
-        let is_done = (is_blamed || member.next.is_none_or(|next| next.retries > 0))
+        let is_done = member
+            .next
+            .is_none_or(|it| it.retries > 0 || is_blamed && it.purpose != Purpose::Update)
             && member.silence != Some(Silence::WrittenOff)
             && (is_installing || is_blamed || has_it && is_telling);
         // A node that goes back, or joins, needs the revision afterwards.

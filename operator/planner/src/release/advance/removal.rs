@@ -45,4 +45,5 @@ pub(super) fn is_due(cx: Context, ledger: &Ledger, member: &Member) -> bool {
     member.is_leaving()
         && cx.timers.lasted(("deselected", cx.release.uid(), member.node.name), SETTLE)
         && !ledger.removal_needs_approval
+        && member.taken.is_none()
 }

@@ -56,18 +56,22 @@ pub(super) fn assess(cx: Context, ledger: &Ledger, member: &Member) -> Option<Si
         return Some(Silence::WrittenOff);
     }
     // After a failover or an outage, nodes that were touched before it get time to reconnect.
-    let is_lost = patience(cx, member, is_late).is_some_and(|it| timers.passed(since, it))
+    let is_lost = !is_disturbed(cx, node)
+        && patience(cx, member, is_late).is_some_and(|it| timers.passed(since, it))
         && (touched_at >= timers.watching_since
-            || timers.passed(timers.watching_since, cx.round.settings.grace))
-        && !is_disturbed(cx, node);
+            || timers.passed(timers.watching_since, cx.round.settings.grace));
     Some(if is_lost { Silence::Lost } else { Silence::Recent })
 }
 
 /// Whether another release is draining, restarting or rebooting the node, or may just have.
 pub(super) fn is_disturbed(cx: Context, node: &NodeView) -> bool {
-    let is_recent = |at| !cx.timers.passed(at, cx.round.settings.grace);
-    node.change_by_another(&cx.release.name).is_some()
-        || node.last_change_by_another(&cx.release.name).is_some_and(is_recent)
+    let (timers, grace) = (cx.timers, cx.round.settings.grace);
+    let change = ("disturbed", cx.release.uid(), node.name);
+    // A node that has rebooted does not know the time yet, and dates its receipt too early.
+    let was_seen = node.change_by_another(&cx.release.name).is_some()
+        || timers.is_running(change) && !timers.lasted((change, "over"), grace);
+    was_seen.then(|| timers.since(change)).is_some()
+        || node.last_change_by_another(&cx.release.name).is_some_and(|at| !timers.passed(at, grace))
 }
 
 /// How long this kind of silence must last to be a failure. `None` for a node that its peers only
