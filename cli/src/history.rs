@@ -5,9 +5,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::api::ListParams;
 use refit_api::{
-    BreakerReason, Decision, Message, NodeCapability, RELEASE_LABEL, RevisionName, Verdict,
+    BreakerReason, Decision, Message, NodeCapability, RELEASE_LABEL, RevisionName, StoredRevision,
+    Verdict,
 };
-use refit_planner::StoredRevision;
 use serde::Serialize;
 
 use crate::{

@@ -16,6 +16,7 @@ mod plan;
 mod status;
 mod stop;
 mod text;
+mod warnings;
 mod why;
 
 use std::{io, process::ExitCode};

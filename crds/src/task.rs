@@ -77,7 +77,7 @@ pub struct SyncTaskSpec {
     /// The stable revision, which the host keeps if it has it, so that rollback needs no download.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keep: Option<RevisionName>,
-    /// The operator's marks, which the node repeats in its outcome.
+    /// The operator's notes, which the node repeats in its outcome.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempt: Attempt,
 }
@@ -235,6 +235,18 @@ impl SyncTask {
 
     pub fn claimed_at(&self) -> Option<Timestamp> {
         self.status.as_ref()?.claimed_at
+    }
+
+    pub fn finished_at(&self) -> Option<Timestamp> {
+        self.status.as_ref()?.finished_at
+    }
+
+    pub fn wakes(&self) -> u32 {
+        self.status.as_ref().map_or(0, |status| status.wakes)
+    }
+
+    pub fn awaits_drain(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.awaits_drain)
     }
 
     /// Whether it returns its node to the stable revision, or to the host as it was.

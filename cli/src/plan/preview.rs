@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use jiff::Timestamp;
 use refit_api::{Amount, Approval, Content, NodeName, Phase, PluginName, RevisionName, Step};
 use refit_planner::{Explanation, Fleet, Release, Standing};
 use serde::Serialize;
@@ -12,6 +13,7 @@ use similar::TextDiff;
 use crate::{
     output::yaml,
     text::{Line, Page, Tone, count, some_of},
+    warnings,
     why::NOT_SELECTED,
 };
 
@@ -105,6 +107,7 @@ impl Preview {
         explanation: Explanation,
     ) -> Result<Self> {
         let (spec, revision) = (release.spec.clone()?, release.revision().map_err(Clone::clone)?);
+        let warnings = warnings::of(fleet, release, &explanation, Timestamp::now());
         let (mut turns, mut skipped) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         let (mut updated, mut removed, mut rolled_back) = (Vec::new(), Vec::new(), Vec::new());
         let concerned: BTreeSet<_> = explanation.nodes.iter().map(|it| &it.node).collect();
@@ -141,7 +144,7 @@ impl Preview {
             is_new: before.is_none(),
             current_revision: before.and_then(|before| before.revision),
             held: is_held.then(|| format!("{}: {}", explanation.phase, explanation.message)),
-            warnings: explanation.warnings,
+            warnings,
             steps: turns.into_iter().map(turn).collect(),
             updated,
             removed,

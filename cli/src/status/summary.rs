@@ -65,7 +65,13 @@ impl Summary {
     pub(super) fn new(view: &View, name: &str) -> Result<Self> {
         let (release, explanation) = view.explain(name)?;
         let zone = |node: &NodeName| Some(view.fleet.nodes.get(node)?.zone()?.to_owned());
-        Ok(Self::of(release, explanation, zone, Timestamp::now()))
+        let now = Timestamp::now();
+        let warnings =
+            explanation.as_ref().map(|it| crate::warnings::of(&view.fleet, release, it, now));
+        Ok(Self {
+            warnings: warnings.unwrap_or_default(),
+            ..Self::of(release, explanation, zone, now)
+        })
     }
 
     /// Only the leader times bakes and silences, so the phase and the hold are its own.
@@ -118,7 +124,7 @@ impl Summary {
                 .and_then(|it| Some(status.entry(it)?.version.clone())),
             breaker: status.breaker.clone(),
             hold: status.hold.clone().map(|hold| Hold { message: hold.advice().into(), ..hold }),
-            warnings: explanation.iter().flat_map(|it| it.warnings.clone()).collect(),
+            warnings: Vec::new(),
             counts: status.nodes,
             steps,
             skipped_steps: skipped.collect(),
@@ -206,7 +212,7 @@ pub(super) mod tests {
 
     pub(in crate::status) fn explanation(revision: &str, nodes: Vec<NodeAccount>) -> Explanation {
         let (phase, revision) = (Phase::Progressing, Some(revision.into()));
-        Explanation { warnings: Vec::new(), phase, message: String::new(), revision, nodes }
+        Explanation { phase, message: String::new(), revision, nodes }
     }
 
     fn outcome(release: &Release, revision: &str) -> Option<bool> {

@@ -47,7 +47,7 @@ pub struct NodeCapabilitySpec {
     pub epoch: u64,
     /// The highest sequence number of any task that has been in the inbox.
     pub sequence: u64,
-    /// The task that the node should look at. It is a doorbell: only a Pending task can be claimed.
+    /// The task that the node should look at. That is no leave to run it: only a Pending task can be claimed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["task"]))]
     pub inbox: Vec<Dispatch>,

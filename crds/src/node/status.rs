@@ -253,7 +253,7 @@ pub struct Outcome {
     /// The revision that it was to install.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<RevisionName>,
-    /// The operator's marks on it.
+    /// What the operator noted on its task.
     pub attempt: Attempt,
     /// Succeeded, Failed or Skipped.
     pub phase: TaskPhase,

@@ -1,5 +1,6 @@
 //! PluginRelease: what a user wants on the hosts, and how carefully to get there.
 
+mod calendar;
 mod content;
 mod controls;
 mod gates;
@@ -20,8 +21,8 @@ use serde::{Deserialize, Serialize};
 
 use self::content::UnitName;
 pub use self::{
-    content::*, controls::*, gates::*, health::*, history::*, host::*, ledger::*, rollout::*,
-    status::*, validate::InvalidSpec, variant::*,
+    calendar::Calendar, content::*, controls::*, gates::*, health::*, history::*, host::*,
+    ledger::*, rollout::*, status::*, validate::InvalidSpec, variant::*,
 };
 use crate::{Capability, Labels, Selector, VersionRange, is_default};
 

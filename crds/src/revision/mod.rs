@@ -6,6 +6,7 @@
 mod download;
 mod resolve;
 mod secrets;
+mod stored;
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use k8s_openapi::ByteString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{download::*, resolve::*, secrets::*};
+pub use self::{download::*, resolve::*, secrets::*, stored::*};
 use crate::{
     Arch, Check, Digest, Disruption, Edit, Exec, Format, Hooks, Labels, Mode, PluginName,
     RevisionName, Service, Span, Sysctls, When, is_default,

@@ -74,59 +74,36 @@ pub struct Unsupported {
 /// planned on as their precondition, and those to a NodeCapability's spec its generation.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    AddFinalizer {
-        release: PluginName,
-    },
-    RemoveFinalizer {
-        release: PluginName,
-        events: Vec<Event>,
-    },
-    WriteStatus {
-        release: PluginName,
-        status: Box<PluginReleaseStatus>,
-        events: Vec<Event>,
-    },
-    StoreRevision {
-        release: PluginName,
-        revision: Box<ControllerRevision>,
-    },
-    StoreDownloads {
-        release: PluginName,
-        secret: Box<Secret>,
-    },
+    /// Before anything is installed for the release.
+    AddFinalizer { release: PluginName },
+    /// Lets a deleted release go.
+    RemoveFinalizer { release: PluginName, events: Vec<Event> },
+    /// Stores the release's decisions, and its report.
+    WriteStatus { release: PluginName, status: Box<PluginReleaseStatus>, events: Vec<Event> },
+    /// Creates the revision's content.
+    StoreRevision { release: PluginName, revision: Box<ControllerRevision> },
+    /// Creates or replaces the revision's URLs and secrets.
+    StoreDownloads { release: PluginName, secret: Box<Secret> },
+    /// Once no node has the revision or may return to it.
     DeleteRevision(RevisionName),
+    /// Likewise.
     DeleteDownloads(RevisionName),
     /// The executor seals the secrets into the task, since that takes randomness.
-    CreateTask {
-        task: Box<SyncTask>,
-        secrets: Option<(Secrets, NodePublicKey)>,
-    },
-    WriteTaskStatus {
-        task: TaskName,
-        status: Box<SyncTaskStatus>,
-    },
+    CreateTask { task: Box<SyncTask>, secrets: Option<(Secrets, NodePublicKey)> },
+    /// Queues, wakes or ends a task.
+    WriteTaskStatus { task: TaskName, status: Box<SyncTaskStatus> },
+    /// Once it has been audited, and kept for long enough.
     DeleteTask(TaskName),
-    /// The executor adds the system UUID, for the same reason.
-    CreateNodeCapability {
-        node: NodeName,
-        spec: Box<NodeCapabilitySpec>,
-    },
+    /// The executor adds the system UUID, which takes randomness too.
+    CreateNodeCapability { node: NodeName, spec: Box<NodeCapabilitySpec> },
     /// `urgent` when it dispatches, or carries a request or a revocation.
-    WriteNodeCapability {
-        node: NodeName,
-        spec: Box<NodeCapabilitySpec>,
-        urgent: bool,
-    },
-    WriteLiveness {
-        node: NodeName,
-        liveness: Liveness,
-    },
+    WriteNodeCapability { node: NodeName, spec: Box<NodeCapabilitySpec>, urgent: bool },
+    /// The one field of a NodeCapability's status that is the operator's.
+    WriteLiveness { node: NodeName, liveness: Liveness },
+    /// Some time after its Node has gone.
     DeleteNodeCapability(NodeName),
     /// A merge patch.
-    PatchNode {
-        node: NodeName,
-        patch: serde_json::Value,
-    },
+    PatchNode { node: NodeName, patch: serde_json::Value },
 }
 
 impl Action {

@@ -14,11 +14,8 @@ use refit_api::{
     Content, Digest, MAX_HOLDERS, NodeClass, Peer, RevisionName, Staging, Supply, Ticket,
 };
 
-use crate::{
-    hash::memory_hash,
-    observe::{NodeView, TaskStage, has_fetched},
-    round::Round,
-};
+use crate::observe::{NodeView, TaskStage, has_fetched};
+use crate::{hash::memory_hash, round::Round};
 
 /// How many downloads may name one holder first.
 const LOAD_LIMIT: usize = 4;
@@ -94,6 +91,7 @@ impl<'a> Holders<'a> {
         let statuses = round.nodes.values().filter_map(NodeView::status);
         let bad_holders: BTreeSet<_> =
             statuses.flat_map(|it| &it.bad_holders).map(|it| (&it.node, &it.digest)).collect();
+        let first_holder = |it: &Supply| round.nodes.get(&*it.holders.first()?.name);
         for node in round.nodes.values().filter(|node| node.is_online()) {
             let (task, candidate) = (node.active_task(), Candidate::of(node));
             let installed =
@@ -119,13 +117,13 @@ impl<'a> Holders<'a> {
                 && let Some(supply) = &dispatch.supply
             {
                 let is_slow = round.timers.passed(dispatch.issued_at, SLOW_CROSSING);
-                all.count_stored(round, node, supply, is_slow);
+                all.count(node, first_holder(supply), &supply.ticket.digests, is_slow);
             }
             for Staging { issued_at, supply, .. } in
                 node.capability.iter().flat_map(|it| &it.spec.staging)
             {
                 if !round.timers.passed(*issued_at, STAGING_TIME) {
-                    all.count_stored(round, node, supply, false);
+                    all.count(node, first_holder(supply), &supply.ticket.digests, false);
                     continue;
                 }
                 for digest in &supply.ticket.digests {
@@ -136,29 +134,19 @@ impl<'a> Holders<'a> {
         all
     }
 
-    fn count_stored(
-        &mut self,
-        round: &Round<'a>,
-        node: &NodeView<'a>,
-        supply: &'a Supply,
-        is_slow: bool,
-    ) {
-        let first = supply.holders.first().and_then(|holder| round.nodes.get(&*holder.name));
-        self.count(node, first, &Vec::from_iter(&supply.ticket.digests), is_slow);
-    }
-
     fn count(
         &mut self,
         node: &NodeView<'a>,
         holder: Option<&NodeView<'a>>,
-        digests: &[&'a Digest],
+        digests: impl IntoIterator<Item = &'a Digest>,
         is_slow: bool,
     ) {
         if let Some(holder) = holder {
             self.load[holder.index] += 1;
         }
         let zone = node.node.zone();
-        for digest in digests.iter().filter(|_| holder.is_none_or(|it| it.node.zone() != zone)) {
+        for digest in digests.into_iter().filter(|_| holder.is_none_or(|it| it.node.zone() != zone))
+        {
             *self.crossings.entry((zone, digest)).or_default() += WHOLE_UPLINK - u32::from(is_slow);
         }
     }
@@ -224,7 +212,7 @@ impl<'a> Holders<'a> {
             self.busy.insert(place);
             return Err(HoldersBusy);
         }
-        self.count(node, first, &missing, false);
+        self.count(node, first, missing.iter().copied(), false);
         let ticket = Ticket {
             public_key: node.status().and_then(|it| it.public_key.clone()).unwrap_or_default(),
             digests: missing.into_iter().cloned().collect(),

@@ -27,8 +27,8 @@ pub use crate::{
     action::{Action, Drain, Event, Plan, Query, Unsupported},
     cache::{Cache, Change, Content},
     fleet::{
-        Downloads, DrainState, Fleet, Key, Kind, Node, NodeSummary, Object, Reading, Release,
-        Report, StoredRevision, VerifiedStatement,
+        DrainState, Fleet, Key, Kind, Node, NodeSummary, Object, Reading, Release, Report,
+        VerifiedStatement,
     },
     planner::Planner,
     release::{Explanation, NodeAccount, Standing, explain},

@@ -2,19 +2,13 @@
 
 use std::slice;
 
+use kube::ResourceExt;
 use refit_api::{
-    Dispatch, KeyBinding, Liveness, NodeCapability, NodeCapabilitySpec, NodeName, Peer, Staging,
-    TaskPhase,
+    Dispatch, KeyBinding, Liveness, NodeCapability, NodeCapabilitySpec, Peer, Staging, TaskPhase,
 };
 
-use crate::{
-    Action, Leader,
-    bulletin::Delivery,
-    observe::{NodeView, sorted_lookup},
-    output::Output,
-    peers::Topology,
-    round::Round,
-};
+use crate::observe::{NodeView, sorted_lookup};
+use crate::{Action, Leader, bulletin::Delivery, output::Output, peers::Topology, round::Round};
 
 pub(crate) fn plan(
     round: &Round,
@@ -30,25 +24,22 @@ pub(crate) fn plan(
         let write = write_spec(round, leader, node, peers, &operator_key, &delivery, output);
         output.push(write);
         if let (Some(capability), Some(liveness)) = (node.capability, node.liveness) {
-            output.push(write_liveness(node.name, capability, liveness));
+            output.push(write_liveness(capability, liveness));
         }
     }
     for (name, capability) in round.departed() {
         if round.timers.lasted(("departed", name), round.settings.node_retention) {
             output.push(Action::DeleteNodeCapability(name.clone()));
         } else {
-            output.push(write_liveness(name, capability, Liveness::Left));
+            output.push(write_liveness(capability, Liveness::Left));
         }
     }
 }
 
-fn write_liveness(
-    node: &NodeName,
-    capability: &NodeCapability,
-    liveness: Liveness,
-) -> Option<Action> {
+fn write_liveness(capability: &NodeCapability, liveness: Liveness) -> Option<Action> {
     let stored = capability.status.as_ref().and_then(|status| status.liveness);
-    (stored != Some(liveness)).then(|| Action::WriteLiveness { node: node.clone(), liveness })
+    (stored != Some(liveness))
+        .then(|| Action::WriteLiveness { node: capability.name_any().into(), liveness })
 }
 
 fn write_spec(
@@ -68,10 +59,7 @@ fn write_spec(
         Some((dispatch, _)) if is_dispatched(node, dispatch, leader) => stored.inbox.clone(),
         Some((dispatch, _)) => {
             let mut dispatch = Dispatch { epoch: leader.epoch, ..dispatch.clone() };
-            dispatch
-                .supply
-                .iter_mut()
-                .for_each(|supply| leader.key.sign_ticket(&mut supply.ticket));
+            dispatch.supply.iter_mut().for_each(|it| leader.key.sign_ticket(&mut it.ticket));
             vec![leader.key.sign_dispatch(&stored.system_uuid, dispatch)]
         }
         // Taking a withdrawn task out stops its download. A finished one stays, to save the write.
@@ -147,11 +135,8 @@ fn staging(round: &Round, leader: &Leader, node: &NodeView, new: &[Staging]) -> 
 }
 
 fn is_obsolete(round: &Round, staging: &Staging) -> bool {
-    round
-        .fleet
-        .releases
-        .get(&staging.plugin)
-        .is_none_or(|it| it.is_deleted() || it.status.breaker.is_open())
+    let release = round.fleet.releases.get(&staging.plugin);
+    release.is_none_or(|it| it.is_deleted() || it.status.breaker.is_open())
 }
 
 /// A node that comes back with another key has been re-imaged or replaced. It keeps its identity.

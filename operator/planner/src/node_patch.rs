@@ -4,13 +4,9 @@
 use refit_api::{Disruption, Health, Labels, Operation, STARTUP_TAINT};
 use serde_json::{Value, json};
 
-use crate::{
-    Action,
-    fleet::{CORDONED, OWNED_LABELS},
-    observe::{NodeView, TaskStage},
-    output::Output,
-    round::Round,
-};
+use crate::fleet::{CORDONED, OWNED_LABELS};
+use crate::observe::{NodeView, TaskStage};
+use crate::{Action, output::Output, round::Round};
 
 pub(crate) fn plan(round: &Round, output: &mut Output) {
     let any_labels = round.fleet.revisions.values().any(|it| !it.content.node_labels.is_empty());
@@ -25,11 +21,10 @@ pub(crate) fn plan(round: &Round, output: &mut Output) {
 
 fn cordon(view: &NodeView) -> Option<Value> {
     let is_needed = view.active_task().is_some_and(|task| {
-        let has_asked = task.status.as_ref().is_some_and(|status| status.awaits_drain);
         let was_drained = view.dispatch_of(task).is_some_and(|dispatch| dispatch.drained);
         task.spec.disruption != Disruption::None
             && view.stage(task) != TaskStage::Stored
-            && (has_asked || was_drained)
+            && (task.awaits_drain() || was_drained)
     });
     let patch = |mark: Option<&str>| json!({"metadata": {"annotations": {CORDONED: mark}}, "spec": {"unschedulable": mark.map(|_| true)}});
     if is_needed {

@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use refit_api::{NodeName, Peer};
 use refit_heartbeat::{Member, rings};
 
-use crate::{
-    hash::memory_hash,
-    observe::{NodeView, Nodes},
-};
+use crate::hash::memory_hash;
+use crate::observe::{NodeView, Nodes};
 
 #[derive(Default)]
 pub(crate) struct Topology {

@@ -4,38 +4,29 @@ use std::time::Duration;
 
 use refit_api::{Reason, SyncTask, SyncTaskStatus, TaskPhase};
 
-use crate::{
-    Action,
-    observe::{NodeView, TaskStage},
-    round::Round,
-};
+use crate::observe::{NodeView, TaskStage};
+use crate::{Action, round::Round};
 
 /// How long an offered task may show no progress, and how long it then rests in the queue.
 const STALL: Duration = Duration::from_mins(2);
 
 /// Queues or ends a task on the operator's behalf.
-pub(crate) fn withdraw(round: &Round, task: &SyncTask, phase: TaskPhase, reason: Reason) -> Action {
-    withdraw_with(round, task, (phase, reason), None)
-}
-
-pub(crate) fn withdraw_with(
-    round: &Round,
-    task: &SyncTask,
-    (phase, reason): (TaskPhase, Reason),
-    message: Option<String>,
-) -> Action {
-    let status = SyncTaskStatus {
-        phase,
-        reason: Some(reason),
-        message: message.map(Into::into),
-        finished_at: phase.is_final().then_some(round.timers.now),
-        ..task.status.clone().unwrap_or_default()
+pub(crate) fn withdraw(round: &Round, task: &SyncTask, why: Reason, note: Option<&str>) -> Action {
+    let phase = match why {
+        Reason::Held | Reason::Stalled | Reason::NodeOffline => TaskPhase::Queued,
+        Reason::Expired | Reason::DrainTimeout => TaskPhase::Failed,
+        _ if task.phase() == TaskPhase::Running => TaskPhase::Failed,
+        _ => TaskPhase::Cancelled,
     };
+    let (finished_at, message) =
+        (phase.is_final().then_some(round.timers.now), note.map(Into::into));
+    let old = task.status.clone().unwrap_or_default();
+    let status = SyncTaskStatus { phase, reason: Some(why), message, finished_at, ..old };
     Action::WriteTaskStatus { task: task.id(), status: status.into() }
 }
 
 pub(crate) fn wake(task: &SyncTask) -> Action {
-    let wakes = task.status.as_ref().map_or(0, |status| status.wakes).saturating_add(1);
+    let wakes = task.wakes().saturating_add(1);
     let status = SyncTaskStatus { phase: TaskPhase::Pending, wakes, ..SyncTaskStatus::default() };
     Action::WriteTaskStatus { task: task.id(), status: status.into() }
 }
@@ -43,12 +34,12 @@ pub(crate) fn wake(task: &SyncTask) -> Action {
 /// Keeps a task that cannot start in the queue, until it expires for want of its node.
 pub(crate) fn hold_back(round: &Round, task: &SyncTask, reason: Reason) -> Option<Action> {
     if task.phase() == TaskPhase::Pending {
-        return Some(withdraw(round, task, TaskPhase::Queued, reason));
+        return Some(withdraw(round, task, reason, None));
     }
     let created = task.metadata.creation_timestamp.as_ref()?.0;
     let has_expired =
         reason != Reason::Held && round.timers.passed(created, task.spec.ttl.duration());
-    has_expired.then(|| withdraw(round, task, TaskPhase::Failed, Reason::Expired))
+    has_expired.then(|| withdraw(round, task, Reason::Expired, None))
 }
 
 /// Whether an offered task has shown no progress for too long, or still rests after that.

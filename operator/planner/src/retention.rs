@@ -4,15 +4,9 @@ use std::time::Duration;
 
 use refit_api::{HistoryEntry, Reason, RevisionName, SyncTask, TaskPhase, Verdict};
 
-use crate::{
-    Action, Fleet,
-    fleet::{ArchivedTask, is_for_archive},
-    observe::{NodeView, TaskStage, sorted_lookup},
-    output::Output,
-    queue,
-    round::Round,
-    standalone,
-};
+use crate::fleet::{ArchivedTask, is_for_archive};
+use crate::observe::{NodeView, TaskStage, sorted_lookup};
+use crate::{Action, Fleet, output::Output, queue, round::Round, standalone};
 
 const KEEP_FINISHED: Duration = Duration::from_hours(24);
 const KEEP_FAILED: Duration = Duration::from_hours(7 * 24);
@@ -21,23 +15,20 @@ pub(crate) fn plan(round: &Round, output: &mut Output) {
     let fleet = round.fleet;
     for task in fleet.tasks.values() {
         let node = round.nodes.get(&*task.spec.node_name);
-        let end = |phase, reason| Some(queue::withdraw(round, task, phase, reason));
         let action = match (task.phase(), node) {
             (phase, _) if phase.is_final() && !is_settled(round, task, node) => None,
             (phase, _) if phase.is_final() => {
                 output.plan.settled.extend(is_for_archive(task).then(|| task.id()));
                 is_expendable(round, task, node).then(|| Action::DeleteTask(task.id()))
             }
-            (TaskPhase::Running, None) => end(TaskPhase::Failed, Reason::NodeDeleted),
             (_, None) => {
-                let message = Some(format!("there is no Node {}", task.spec.node_name));
-                let end = (TaskPhase::Cancelled, Reason::NodeDeleted);
-                Some(queue::withdraw_with(round, task, end, message))
+                let note = format!("there is no Node {}", task.spec.node_name);
+                Some(queue::withdraw(round, task, Reason::NodeDeleted, Some(&note)))
             }
             (TaskPhase::Running, Some(_)) => None,
             (_, Some(node)) if node.is_standalone(task) => None,
             _ if task.changes().is_some_and(|plugin| fleet.releases.contains_key(plugin)) => None,
-            _ => end(TaskPhase::Cancelled, Reason::Superseded),
+            _ => Some(queue::withdraw(round, task, Reason::Superseded, None)),
         };
         output.push(action);
     }
@@ -115,11 +106,9 @@ fn is_in_use(fleet: &Fleet, revision: &RevisionName) -> bool {
     };
     let on_its_way = || {
         fleet.tasks.values().any(|task| {
-            let inbox = fleet
-                .node_capabilities
-                .get(&task.spec.node_name)
-                .map(|capability| &capability.spec.inbox);
-            let is_latest = || inbox.into_iter().flatten().any(|it| it.task == task.id());
+            let capability = fleet.node_capabilities.get(&task.spec.node_name);
+            let is_latest =
+                || capability.is_some_and(|it| it.spec.inbox.iter().any(|it| it.task == task.id()));
             is_it(task.revision())
                 && (!task.phase().is_final() || task.phase() == TaskPhase::Succeeded && is_latest())
         })

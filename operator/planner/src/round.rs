@@ -5,11 +5,8 @@ use std::{sync::Arc, time::Duration};
 use refit_api::{Guardrails, NodeCapability, NodeName};
 use refit_protocol::OperatorKey;
 
-use crate::{
-    Fleet,
-    observe::{Nodes, sorted_lookup},
-    timers::Timers,
-};
+use crate::observe::{Nodes, sorted_lookup};
+use crate::{Fleet, timers::Timers};
 
 #[derive(Clone, Debug)]
 pub struct Settings {

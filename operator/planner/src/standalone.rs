@@ -5,14 +5,8 @@ use std::time::Duration;
 
 use refit_api::{InventoryKind, Operation, Reason, SyncTask, SyncTaskSpec, TaskPhase};
 
-use crate::{
-    Action,
-    hash::stable_hash,
-    observe::{NodeView, TaskStage},
-    output::Output,
-    queue,
-    round::Round,
-};
+use crate::observe::{NodeView, TaskStage};
+use crate::{Action, hash::stable_hash, output::Output, queue, round::Round};
 
 /// How many may wait for one node. The oldest make room.
 const BACKLOG: usize = 16;
@@ -33,7 +27,7 @@ pub(crate) fn plan<'a>(round: &Round<'a>, output: &mut Output<'a>) {
         dispatch(round, node, output);
         redispatch_claimed(round, node, output);
         let unstored = inventories(node).filter(|task| awaits_storing(round, task));
-        let oldest = unstored.min_by_key(|task| task.status.as_ref().map(|it| it.finished_at));
+        let oldest = unstored.min_by_key(|task| task.finished_at());
         output.plan.inventories.extend(oldest.filter(|_| !is_busy).map(SyncTask::id));
         let is_open =
             |task: &SyncTask| matches!(task.phase(), TaskPhase::Pending | TaskPhase::Running);
@@ -57,9 +51,10 @@ fn dispatch<'a>(round: &Round, node: &NodeView<'a>, output: &mut Output<'a>) {
         .collect();
     waiting.sort_by_key(|task| task.metadata.creation_timestamp.as_ref().map(|it| it.0));
     let excess = waiting.drain(..waiting.len().saturating_sub(BACKLOG));
-    output.plan.actions.extend(
-        excess.map(|task| queue::withdraw(round, task, TaskPhase::Cancelled, Reason::Superseded)),
-    );
+    output
+        .plan
+        .actions
+        .extend(excess.map(|task| queue::withdraw(round, task, Reason::Superseded, None)));
 
     for task in waiting {
         let is_stalled = || queue::is_stalled(round, node, task);
@@ -120,21 +115,16 @@ pub(crate) fn awaits_storing(round: &Round, task: &SyncTask) -> bool {
 
 fn needs_inventory(round: &Round, node: &NodeView) -> bool {
     let stored = round.fleet.reports.inventories.get(node.name);
-    let is_outdated = node
-        .status()
-        .and_then(|status| status.inventory.as_ref())
-        .is_some_and(|it| Some(it) != stored);
+    let reported = node.status().and_then(|status| status.inventory.as_ref());
+    let is_outdated = reported.is_some() && reported != stored;
     let has_rested = |task: &SyncTask| {
-        let pause = if task.phase() == TaskPhase::Succeeded {
-            INVENTORY_PAUSE
-        } else {
-            PAUSE_AFTER_FAILURE
-        };
-        let finished_at = task.status.as_ref().and_then(|status| status.finished_at);
+        let has_failed = task.phase() != TaskPhase::Succeeded;
+        let pause = if has_failed { PAUSE_AFTER_FAILURE } else { INVENTORY_PAUSE };
         let answer = task.receipt().and_then(|it| it.inventory.as_ref());
         let was_a_diff = answer.is_some_and(|it| it.kind != InventoryKind::Full);
         !awaits_storing(round, task)
-            && finished_at
+            && task
+                .finished_at()
                 .is_some_and(|at| was_a_diff && stored.is_none() || round.timers.passed(at, pause))
     };
     is_outdated
@@ -145,11 +135,10 @@ fn needs_inventory(round: &Round, node: &NodeView) -> bool {
 
 /// Whether the operator's own request has served its purpose, which includes pacing the next.
 pub(crate) fn is_expendable_inventory(round: &Round, task: &SyncTask) -> bool {
-    let finished_at = task.status.as_ref().and_then(|status| status.finished_at);
     is_inventory(task)
         && task.spec.sequence > 0
         && task.phase() == TaskPhase::Succeeded
-        && finished_at.is_some_and(|at| round.timers.passed(at, INVENTORY_PAUSE))
+        && task.finished_at().is_some_and(|at| round.timers.passed(at, INVENTORY_PAUSE))
 }
 
 fn request_inventory(node: &NodeView) -> Action {

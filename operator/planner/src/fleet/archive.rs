@@ -40,7 +40,7 @@ impl Archive {
         self.nodes.insert(name.clone(), task.spec.node_name.clone());
         let all = self.by_node.entry(task.spec.node_name.clone()).or_default();
         let place = all.partition_point(|it| (it.plugin, it.sequence) < (plugin, sequence));
-        let finished_at = task.status.as_ref().and_then(|status| status.finished_at);
+        let finished_at = task.finished_at();
         let nonce = task.nonce().into();
         all.insert(place, ArchivedTask { name, nonce, plugin, sequence, finished_at });
     }

@@ -7,7 +7,6 @@ mod node;
 mod object;
 mod release;
 mod report;
-mod revision;
 mod store;
 mod update;
 
@@ -22,6 +21,5 @@ pub use self::{
     object::{Key, Kind, Object},
     release::Release,
     report::{DrainState, Reading, Report},
-    revision::{Downloads, StoredRevision},
     store::Fleet,
 };

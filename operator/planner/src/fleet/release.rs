@@ -3,13 +3,14 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::DynamicObject;
 use refit_api::{
-    Controls, DeletionPolicy, Dependency, FINALIZER, Guardrails, InvalidSpec, Mirrors, PluginName,
-    PluginReleaseSpec, PluginReleaseStatus, Resolved, Rollout, SETTINGS, Selector, Sources,
+    Controls, DeletionPolicy, Dependency, Downloads, FINALIZER, Guardrails, InvalidSpec, Mirrors,
+    PluginName, PluginReleaseSpec, PluginReleaseStatus, Resolved, Rollout, SETTINGS, Selector,
+    Sources, StoredRevision,
 };
 use serde::Deserialize;
 use serde_json::from_value;
 
-use super::{Downloads, Node, StoredRevision};
+use super::Node;
 use crate::hash::stable_hash;
 
 #[derive(Clone, Debug)]
@@ -87,6 +88,10 @@ impl Release {
     /// The revision that the spec asks for.
     pub fn revision(&self) -> Result<&StoredRevision, &InvalidSpec> {
         self.desired.as_ref().map(|desired| &desired.revision)
+    }
+
+    pub fn downloads(&self) -> Option<&Downloads> {
+        self.desired.as_ref().ok().map(|desired| &desired.downloads)
     }
 
     pub(crate) fn uid(&self) -> &str {

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_api::{
-    Content, Dispatch, Guardrails, NodeCapability, NodeName, PluginName, PluginState, RevisionName,
-    STOP_SWITCH, Sources, SyncTask, TaskName,
+    Content, Dispatch, Downloads, Guardrails, NodeCapability, NodeName, PluginName, PluginState,
+    RevisionName, STOP_SWITCH, Sources, StoredRevision, SyncTask, TaskName,
 };
 
-use super::{Downloads, Node, Release, StoredRevision, archive::Archive, release, report::Reports};
+use super::{Node, Release, archive::Archive, release, report::Reports};
 
 /// Every map must be complete, since the planner acts on what is absent, too. Only tasks may come
 /// later, within the bounds of [`Fleet::unseen_tasks`].
@@ -64,10 +64,8 @@ impl Fleet {
     /// is safe on a list of tasks that was stale, and that left out those that had succeeded.
     pub fn unseen_tasks(&self) -> impl Iterator<Item = &TaskName> {
         let is_seen = |dispatch: &Dispatch| {
-            self.tasks.get(&dispatch.task).is_some_and(|task| {
-                let wakes = task.status.as_ref().map_or(0, |status| status.wakes);
-                task.nonce() == dispatch.nonce && wakes >= dispatch.wakes
-            })
+            let task = self.tasks.get(&dispatch.task);
+            task.is_some_and(|it| it.nonce() == dispatch.nonce && it.wakes() >= dispatch.wakes)
         };
         let open = self.node_capabilities.values().flat_map(NodeCapability::open_dispatches);
         open.filter(move |dispatch| !is_seen(dispatch)).map(|dispatch| &dispatch.task)

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
 use kube::ResourceExt;
-use refit_api::{NodeCapability, OPERATOR_SECRET, RELEASE_LABEL, SourceData};
+use refit_api::{
+    Downloads, NodeCapability, OPERATOR_SECRET, RELEASE_LABEL, SourceData, StoredRevision,
+};
 
-use super::{Downloads, Fleet, Kind, Node, Object, Release, Report, StoredRevision};
+use super::{Fleet, Kind, Node, Object, Release, Report};
 
 impl Fleet {
     /// False if no plan could depend on the change.

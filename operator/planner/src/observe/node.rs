@@ -4,8 +4,8 @@ use std::{borrow::Borrow, collections::BTreeMap};
 
 use jiff::Timestamp;
 use refit_api::{
-    Digest, Dispatch, Liveness, NodeCapability, NodeCapabilityStatus, NodeClass, NodeName,
-    PluginName, SyncTask, System, TaskPhase,
+    Digest, Dispatch, Liveness, NodeCapability, NodeCapabilityStatus, NodeClass, NodeName, Outcome,
+    PluginName, PluginState, SyncTask, System, TaskPhase,
 };
 
 use crate::{Node, VerifiedStatement, fleet::ArchivedTask, hash::memory_hash};
@@ -48,7 +48,7 @@ impl TaskStage {
 
 /// Whether the node has claimed the task, or has all that it needs and waits to be drained.
 pub(crate) fn has_fetched(task: &SyncTask) -> bool {
-    task.status.as_ref().is_some_and(|it| it.claimed_at.is_some() || it.awaits_drain)
+    task.claimed_at().is_some() || task.awaits_drain()
 }
 
 /// Looks up names that come in order, in one pass over the map.
@@ -65,6 +65,14 @@ pub(crate) fn sorted_lookup<'a, T>(
 impl<'a> NodeView<'a> {
     pub(crate) fn status(&self) -> Option<&'a NodeCapabilityStatus> {
         self.capability?.status.as_ref()
+    }
+
+    pub(crate) fn plugin(&self, name: &str) -> Option<&'a PluginState> {
+        self.status()?.plugin(name)
+    }
+
+    pub(crate) fn outcome(&self, plugin: &str) -> Option<&'a Outcome> {
+        self.status()?.outcome(plugin)
     }
 
     pub(crate) fn system(&self) -> Option<&'a System> {
@@ -99,7 +107,7 @@ impl<'a> NodeView<'a> {
     pub(crate) fn last_change_by_another(&self, plugin: &PluginName) -> Option<Timestamp> {
         let tasks = (self.tasks.iter())
             .filter(|task| task.changes().is_some_and(|it| it != plugin) && has_fetched(task))
-            .map(|task| task.status.as_ref()?.finished_at);
+            .map(|task| task.finished_at());
         let archived = self.archive.iter().filter(|it| it.plugin != memory_hash(plugin));
         tasks.chain(archived.map(|it| it.finished_at)).max()?
     }
@@ -135,15 +143,14 @@ impl<'a> NodeView<'a> {
     }
 
     pub(crate) fn awaits_drain(&self, task: &SyncTask) -> bool {
-        task.status.as_ref().is_some_and(|status| status.awaits_drain)
-            && self.dispatch_of(task).is_some_and(|dispatch| !dispatch.drained)
+        task.awaits_drain() && self.dispatch_of(task).is_some_and(|dispatch| !dispatch.drained)
     }
 
     /// Whether the task is outside any rollout. That includes a change that the node has already
     /// answered, whose object was deleted and made again.
     pub(crate) fn is_standalone(&self, task: &SyncTask) -> bool {
         let is_answered = || {
-            let outcome = task.changes().and_then(|plugin| self.status()?.outcome(plugin));
+            let outcome = task.changes().and_then(|plugin| self.outcome(plugin));
             let names =
                 [outcome.map(|it| &it.task), self.status().and_then(|it| it.last_task.as_ref())];
             names.into_iter().flatten().any(|name| Some(&**name) == task.metadata.name.as_deref())

@@ -36,7 +36,7 @@ pub(super) fn unmet<'a>(
     node: &NodeView,
 ) -> impl Iterator<Item = &'a Dependency> {
     release.safeguards.depends_on.iter().filter(|dependency| {
-        let plugin = node.status().and_then(|status| status.plugin(&dependency.name));
+        let plugin = node.plugin(&dependency.name);
         !plugin.is_some_and(|it| it.health == Health::Healthy && dependency.accepts(&it.version))
     })
 }
@@ -63,7 +63,7 @@ pub(super) fn dependent<'a>(cx: Context<'a>, node: &NodeView) -> Option<&'a Plug
         .filter(|other| cycle(fleet, other).is_none())
         .map(|other| &other.name)
         .find(|name| {
-            node.status().is_some_and(|status| status.plugin(name).is_some())
+            node.plugin(name).is_some()
                 || node.active_task().is_some_and(|task| task.changes() == Some(name))
         })
 }

@@ -1,12 +1,7 @@
 //! The stages of one release's round, in their order.
 
-use super::{
-    advance,
-    context::Context,
-    intake,
-    report::{self, Report},
-    schedule,
-};
+use super::report::{self, Report};
+use super::{advance, context::Context, intake, schedule};
 use crate::{Action, Release, output::Output, round::Round};
 
 pub(crate) fn plan<'a>(round: &'a Round<'a>, release: &'a Release, output: &mut Output<'a>) {
@@ -22,8 +17,8 @@ pub(crate) fn plan<'a>(round: &'a Round<'a>, release: &'a Release, output: &mut 
 }
 
 pub(super) fn decide<'a>(cx: Context<'a>, output: &mut Output<'a>) -> Report<'a> {
-    let (mut state, intake) = intake::run(cx, output);
-    let mut progress = advance::run(cx, &mut state, &intake, output);
-    let schedule = schedule::run(cx, &state, &intake, &mut progress, output);
-    Report::new(cx, state, intake, progress, schedule)
+    let intake = intake::run(cx, output);
+    let mut progress = advance::run(cx, intake, output);
+    let schedule = schedule::run(cx, &mut progress, output);
+    report::run(cx, progress, schedule)
 }

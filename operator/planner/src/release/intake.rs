@@ -92,8 +92,7 @@ fn take_spec(cx: Context, state: &mut State, spec: &PluginReleaseSpec, desired: 
             ..HistoryEntry::new(name.clone(), spec.version.clone(), Verdict::Rolling)
         };
         let is_installed = |revision: &RevisionName| {
-            let mut plugins =
-                cx.round.nodes.values().filter_map(|it| it.status()?.plugin(&cx.release.name));
+            let mut plugins = cx.round.nodes.values().filter_map(|it| it.plugin(&cx.release.name));
             plugins.any(|plugin| plugin.revision == *revision)
         };
         state.apply(entry, state.ledger.stable_scope.as_ref().is_none_or(adds_nodes), is_installed);

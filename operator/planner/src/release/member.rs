@@ -122,6 +122,10 @@ impl<'a> Member<'a> {
         self.node.is_online() && self.silence.is_none()
     }
 
+    pub(super) fn is_well(&self) -> bool {
+        self.is_answering() && self.reports(Health::Healthy) && !self.is_unhealthy
+    }
+
     /// Whether it runs a task, and has not fallen silent over it.
     pub(super) fn is_working(&self) -> bool {
         self.taken.is_some() && self.silence.is_none()

@@ -79,13 +79,8 @@ impl State {
         let name = new.revision.clone();
         let HistoryEntry { verdict, reason, message, undo, .. } =
             self.take_entry(&name).unwrap_or(new.clone());
-        self.status.history.push(HistoryEntry {
-            verdict,
-            reason,
-            message: message.clone(),
-            undo,
-            ..new
-        });
+        let cause = format!("it was rejected before: {}", message.as_deref().unwrap_or_default());
+        self.status.history.push(HistoryEntry { verdict, reason, message, undo, ..new });
         self.status.revision = Some(name.clone());
         self.ledger.trial = Trial::Unused;
         self.start_steps(self.ledger.serial);
@@ -93,8 +88,10 @@ impl State {
         if self.is_on_stable() {
             self.widen_undo(Undo::Requested);
             self.ledger.steps.stage = if needs_steps { Stage::Steps } else { Stage::Rest };
-        } else if self.happen(Some(name), Event::Applied) == Some(Verdict::Rejected) {
-            let cause = format!("it was rejected before: {}", message.unwrap_or_default());
+        } else if self
+            .happen(Some(name), Event::Applied)
+            .is_some_and(|it| it.verdict == Verdict::Rejected)
+        {
             self.open_breaker(reason.unwrap_or(BreakerReason::Aborted), &cause);
         }
         if self.status.history.len() > MAX_HISTORY {
@@ -159,12 +156,8 @@ impl State {
     /// Rejects the current and the stable revision in favour of `target`, a good one.
     pub(super) fn roll_back(&mut self, cx: Context, target: RevisionName, cause: &str) {
         if self.stable() != Some(&target) {
-            self.reject(
-                self.stable().cloned(),
-                Event::RolledBack,
-                BreakerReason::RolledBack,
-                cause,
-            );
+            let stable = self.stable().cloned();
+            self.reject(stable, Event::RolledBack, BreakerReason::RolledBack, cause);
             // The next rollback looks for the last good entry, and must not find one in between.
             let entry = self.take_entry(&target);
             self.status.history.extend(entry);
@@ -203,15 +196,19 @@ impl State {
         self.ledger.lost_nodes.clear();
     }
 
-    /// Gives the verdict afterwards. Only a revision that is out of service is undone anywhere.
-    fn happen(&mut self, revision: Option<RevisionName>, event: Event) -> Option<Verdict> {
+    /// Only a revision that is out of service is undone anywhere.
+    fn happen(
+        &mut self,
+        revision: Option<RevisionName>,
+        event: Event,
+    ) -> Option<&mut HistoryEntry> {
         let entry =
             self.status.history.iter_mut().find(|it| Some(&it.revision) == revision.as_ref())?;
         entry.verdict = next(entry.verdict, event);
         if !matches!(entry.verdict, Verdict::Rejected | Verdict::Superseded) {
             (entry.reason, entry.message, entry.undo) = Default::default();
         }
-        Some(entry.verdict)
+        Some(entry)
     }
 
     fn reject(
@@ -221,10 +218,9 @@ impl State {
         reason: BreakerReason,
         cause: &str,
     ) {
-        self.happen(revision.clone(), event);
-        let entry =
-            self.status.history.iter_mut().find(|it| Some(&it.revision) == revision.as_ref());
-        if let Some(entry) = entry.filter(|it| it.verdict == Verdict::Rejected) {
+        if let Some(entry) =
+            self.happen(revision, event).filter(|it| it.verdict == Verdict::Rejected)
+        {
             (entry.reason, entry.message) = (Some(reason), Some(brief(cause)));
         }
     }
@@ -330,12 +326,8 @@ impl State {
     pub(super) fn answer(&mut self, control: Control, value: &str, result: Result<String, String>) {
         let (accepted, Ok(message) | Err(message)) = (result.is_ok(), result);
         self.status.controls.retain(|it| it.control != control);
-        self.status.controls.push(ControlResult {
-            control,
-            value: value.into(),
-            accepted,
-            message: message.into(),
-        });
+        let (value, message) = (value.into(), message.into());
+        self.status.controls.push(ControlResult { control, value, accepted, message });
     }
 
     /// Answers `refit.dev/promote`.

@@ -22,13 +22,10 @@ pub(super) fn obstacle(
 /// Why waiting for a dependency would be in vain on this node, which must not hold up the rest.
 fn failed_dependency(round: &Round, release: &Release, node: &NodeView) -> Option<String> {
     dependency::unmet(release, node).find_map(|Dependency { name, .. }| {
-        let other = round
-            .fleet
-            .releases
-            .get(name)
-            .filter(|it| dependency::cycle(round.fleet, it).is_none())?;
+        let other = round.fleet.releases.get(name);
+        let other = other.filter(|it| dependency::cycle(round.fleet, it).is_none())?;
         let target = Target::new(other.revision().ok()?, None);
-        let has_failed = node.status()?.outcome(name).is_some_and(|outcome| {
+        let has_failed = node.outcome(name).is_some_and(|outcome| {
             outcome.revision.as_ref() == Some(target.name())
                 && (outcome.phase == TaskPhase::Skipped
                     || outcome.phase == TaskPhase::Failed && outcome.claimed)

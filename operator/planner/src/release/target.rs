@@ -1,10 +1,10 @@
 //! A revision that can be installed, and what each node gets of it.
 
-use refit_api::{Content, Digest, RevisionName};
+use refit_api::{Content, Digest, Downloads, RevisionName, StoredRevision};
 use serde_json::json;
 
 use super::context::Context;
-use crate::{Downloads, StoredRevision, hash::stable_hash, holders, observe::NodeView};
+use crate::{hash::stable_hash, holders, observe::NodeView};
 
 #[derive(Clone, Copy)]
 pub(super) struct Target<'a> {
@@ -53,10 +53,10 @@ impl<'a> Target<'a> {
     /// A hash of what an unclaimed task, or a failure before the claim, depends on.
     pub(super) fn basis(target: Option<&Self>, node: &NodeView) -> String {
         let downloads =
-            target.and_then(|it| it.downloads).filter(|it| !it.is_empty()).map_or(0, |it| it.hash);
+            target.and_then(|it| it.downloads).filter(|it| !it.is_empty()).map(|it| &it.hash);
         let variant = target.and_then(|target| target.content_for(node).0);
         let traits =
             node.status().map(|it| (&it.capabilities, &it.public_key, &it.sidecar_version));
-        format!("{:016x}", downloads ^ stable_hash(json!([traits, variant]).to_string()))
+        format!("{:016x}", stable_hash(json!([downloads, traits, variant]).to_string()))
     }
 }

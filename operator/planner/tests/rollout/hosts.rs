@@ -219,8 +219,8 @@ fn an_upgrade_of_the_sidecars_reinstalls_nothing_and_asks_a_node_that_was_too_ol
     world.run(HOUR);
     assert_eq!(world.count_on("1"), 2);
 
-    for record in world.fleet.node_capabilities.values_mut() {
-        record.status.as_mut().unwrap().sidecar_version = Some("next".into());
+    for capability in world.fleet.node_capabilities.values_mut() {
+        capability.status.as_mut().unwrap().sidecar_version = Some("next".into());
     }
     world.fail_over();
     world.run(HOUR);

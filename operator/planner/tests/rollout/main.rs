@@ -4,7 +4,7 @@
 
 mod breaker;
 mod budget;
-mod chores;
+mod cache;
 mod downloads;
 mod explain;
 mod gates;
@@ -15,6 +15,7 @@ mod migration;
 mod neighbours;
 mod removal;
 mod sharing;
+mod standalone;
 mod steps;
 mod takeover;
 mod world;

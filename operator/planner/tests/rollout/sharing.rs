@@ -11,9 +11,11 @@ use serde_json::json;
 use crate::world::*;
 
 fn supplies(world: &World) -> BTreeMap<&NodeName, &Supply> {
-    let records = world.fleet.node_capabilities.iter();
-    records
-        .filter_map(|(name, record)| Some((name, record.spec.inbox.first()?.supply.as_ref()?)))
+    let capabilities = world.fleet.node_capabilities.iter();
+    capabilities
+        .filter_map(|(name, capability)| {
+            Some((name, capability.spec.inbox.first()?.supply.as_ref()?))
+        })
         .collect()
 }
 
@@ -81,9 +83,12 @@ fn a_holder_that_served_wrong_bytes_is_not_named_again() {
 }
 
 fn staged(world: &World) -> Vec<NodeName> {
-    let records =
-        world.fleet.node_capabilities.iter().filter(|(_, record)| !record.spec.staging.is_empty());
-    records.map(|(name, _)| name.clone()).collect()
+    let capabilities = world
+        .fleet
+        .node_capabilities
+        .iter()
+        .filter(|(_, capability)| !capability.spec.staging.is_empty());
+    capabilities.map(|(name, _)| name.clone()).collect()
 }
 
 #[test]
@@ -118,7 +123,8 @@ fn before_a_window_one_node_stages_from_the_origin_and_the_rest_from_each_other(
     let windows = json!([{"start": "22:00", "end": "23:00", "timeZone": "UTC"}]);
     world.apply(with(spec("1"), json!({"rollout": {"steps": [], "windows": windows}})));
     world.run(HOUR);
-    let entries = || world.fleet.node_capabilities.values().flat_map(|record| &record.spec.staging);
+    let entries =
+        || world.fleet.node_capabilities.values().flat_map(|capability| &capability.spec.staging);
     assert_eq!((entries().count(), entries().filter(|it| !it.mirrors.is_empty()).count()), (9, 1));
     world.delete_release();
     world.run(SECOND);

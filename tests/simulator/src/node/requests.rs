@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::ControllerRevision;
-use refit_api::{Disruption, Forwarded, PluginName, Reason, RevisionName, SyncTask, TaskPhase};
+use refit_api::{
+    Disruption, Forwarded, PluginName, Reason, RevisionName, StoredRevision, SyncTask, TaskPhase,
+};
 use refit_heartbeat::Announcement;
-use refit_planner::StoredRevision;
 use refit_tasks::{ApiError, Event, Failure, Milestone, Order, Ready, Request};
 
 use super::{Id, host};

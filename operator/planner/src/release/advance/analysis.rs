@@ -5,12 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use refit_api::{Analysis, Hold, HoldReason, expand};
 
-use crate::{
-    Query, Reading,
-    hash::stable_hash,
-    output::Output,
-    release::{context::Context, member::Member, state::State},
-};
+use crate::release::{context::Context, member::Member, state::State};
+use crate::{Query, Reading, hash::stable_hash, output::Output};
 
 enum Bounds {
     Within,

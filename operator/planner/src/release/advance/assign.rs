@@ -4,19 +4,14 @@ use std::time::Duration;
 
 use refit_api::{DeletionPolicy, Fault, Health, Outcome, Reason, RevisionName, TaskPhase, Verdict};
 
-use super::removal;
-use crate::release::{
-    context::Context,
-    member::{Due, Member, NextTask, Purpose, Silence},
-    state::State,
-    support,
-    target::Target,
-};
+use super::{progress::Progress, removal};
+use crate::release::member::{Due, Member, NextTask, Purpose, Silence};
+use crate::release::{context::Context, state::State, support, target::Target};
 
 /// A change that fails for a passing cause is tried again after 1, 4, 16... seconds, this often.
 const MAX_RETRIES: u32 = 6;
 
-pub(super) fn for_deletion(cx: Context, state: &State, members: &mut [Member]) {
+pub(super) fn for_deletion(cx: Context, Progress { state, members, .. }: &mut Progress) {
     let removes = cx.release.safeguards.deletion_policy == DeletionPolicy::Remove;
     for member in
         members.iter_mut().filter(|it| removes && it.installed.is_some() && it.taken.is_none())
@@ -28,10 +23,10 @@ pub(super) fn for_deletion(cx: Context, state: &State, members: &mut [Member]) {
 /// With no `target`, nodes only go back.
 pub(super) fn for_rollout<'a>(
     cx: Context<'a>,
-    state: &State,
-    members: &mut [Member<'a>],
+    progress: &mut Progress<'a>,
     target: Option<Target<'a>>,
 ) {
+    let Progress { state, members, .. } = progress;
     let stable = Target::stored(cx, state.stable());
     for member in members.iter_mut().filter(|it| it.node.liveness.is_some()) {
         let task = |target: Option<Target<'a>>, purpose| {

@@ -6,15 +6,9 @@ use jiff::Timestamp;
 use refit_api::{Bake, Health, HealthRequest, Hold, HoldReason, Span, Step};
 
 use super::analysis;
-use crate::{
-    hash::stable_hash,
-    output::Output,
-    release::{
-        context::Context,
-        member::{Member, count, names},
-        state::State,
-    },
-};
+use crate::release::member::{Member, count, names};
+use crate::release::{context::Context, state::State};
+use crate::{hash::stable_hash, output::Output};
 
 /// How many nodes are asked to confirm their health when a bake ends.
 const ASKED: usize = 10;

@@ -5,20 +5,17 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use refit_api::{BreakerReason, Fault, Reason, Stage, Undo};
 
-use super::{
-    analysis,
-    evidence::{Finding, is_expired},
-    quota::current_step,
-};
-use crate::release::{
-    context::Context,
-    member::{Member, Silence, count, max_unavailable},
-    state::State,
-};
+use super::evidence::{Finding, is_expired};
+use super::{analysis, progress::Progress, quota::current_step};
+use crate::release::member::{Member, Silence, count, max_unavailable};
+use crate::release::{context::Context, state::State};
+
+/// Why the breaker opens, if it does.
+type Trip = Option<(BreakerReason, String)>;
 
 /// Opens the breaker, or widens what an open one takes back. It never closes it.
-pub(super) fn judge(cx: Context, state: &mut State, members: &[Member], findings: &[Finding]) {
-    for member in members {
+pub(super) fn judge(cx: Context, Progress { state, members, findings, .. }: &mut Progress) {
+    for member in members.iter() {
         if let Some(revision) = member.revision_to_undo()
             && is_harmed_early(cx, state, member)
         {
@@ -77,12 +74,7 @@ fn describe(Finding { evidence, message, .. }: &Finding) -> String {
     format!("{}: {}{headline}", evidence.node, evidence.reason)
 }
 
-fn threshold(
-    cx: Context,
-    state: &State,
-    members: &[Member],
-    failed: &[&Finding],
-) -> Option<(BreakerReason, String)> {
+fn threshold(cx: Context, state: &State, members: &[Member], failed: &[&Finding]) -> Trip {
     let latest = describe(failed.last()?);
     if let Some(canary) = failed.iter().find(|finding| finding.is_canary) {
         return Some((

@@ -9,14 +9,9 @@ use refit_api::{
 };
 
 use super::quota::is_first_step;
-use crate::{
-    VerifiedStatement,
-    release::{
-        context::Context,
-        member::{Member, Silence},
-        state::State,
-    },
-};
+use crate::VerifiedStatement;
+use crate::release::member::{Member, Silence};
+use crate::release::{context::Context, state::State};
 
 /// Evidence, with what is known of it only while it is visible.
 pub(crate) struct Finding {
@@ -43,9 +38,8 @@ pub(super) fn collect(cx: Context, state: &mut State, members: &[Member]) -> Vec
     }
     // Evidence is what keeps the revision off a node that had to go back from it.
     let has_gone_back = |it: &Finding| {
-        members
-            .iter()
-            .any(|member| *member.node.name == it.evidence.node && !member.has(state.revision()))
+        let mut others = members.iter().filter(|member| !member.has(state.revision()));
+        others.any(|member| *member.node.name == it.evidence.node)
     };
     findings.retain(|it| {
         !is_expired(cx, state, it)

@@ -6,18 +6,16 @@ use refit_api::{Health, Ledger, Outcome, PluginName, PluginState, Reason, SyncTa
 use refit_protocol::verify_receipt;
 
 use super::silence;
-use crate::{
-    observe::{NodeView, TaskStage},
-    release::{context::Context, member::Member, support, target::Target},
-};
+use crate::observe::{NodeView, TaskStage};
+use crate::release::{context::Context, member::Member, state::State, support, target::Target};
 
 /// The nodes that the release selects or has dealings with, in the order of the rollout.
 pub(super) fn gather<'a>(
     cx: Context<'a>,
-    ledger: &Ledger,
-    target: Option<&Target>,
+    state: &State,
+    target: Option<Target>,
 ) -> Vec<Member<'a>> {
-    let read = |node| read(cx, ledger, target, node);
+    let read = |node| read(cx, &state.ledger, target.as_ref(), node);
     let mut members: Vec<_> = cx.round.nodes.values().filter_map(read).collect();
     let by_zone = cx.rules.topology.as_ref().filter(|topology| topology.one_at_a_time);
     members.sort_by_cached_key(|it| {
@@ -41,7 +39,7 @@ fn read<'a>(
 ) -> Option<Member<'a>> {
     let plugin = &cx.release.name;
     let is_selected = target.is_some() && ledger.scope.selects(&node.node.labels);
-    let installed = node.status().and_then(|status| status.plugin(plugin));
+    let installed = node.plugin(plugin);
     let (mut taken, mut unclaimed) = (None, Vec::new());
     for &task in
         node.tasks.iter().filter(|it| it.changes() == Some(plugin) && !node.is_standalone(it))
@@ -52,9 +50,8 @@ fn read<'a>(
             TaskStage::Done => {}
         }
     }
-    let reported = node.status().and_then(|status| status.outcome(plugin));
-    let outcome = early_failure(node, taken).or_else(|| drain_timeout(node, plugin, reported));
-    let outcome = outcome.map(Cow::Owned).or(reported.map(Cow::Borrowed));
+    let outcome = early_failure(node, taken).or_else(|| drain_timeout(node, plugin));
+    let outcome = outcome.map(Cow::Owned).or(node.outcome(plugin).map(Cow::Borrowed));
     if !is_selected
         && installed.is_none()
         && outcome.is_none()
@@ -113,16 +110,13 @@ fn early_failure(node: &NodeView, taken: Option<&SyncTask>) -> Option<Outcome> {
 }
 
 /// The one failure that the operator finds, and the node knows nothing of.
-fn drain_timeout(
-    node: &NodeView,
-    plugin: &PluginName,
-    reported: Option<&Outcome>,
-) -> Option<Outcome> {
+fn drain_timeout(node: &NodeView, plugin: &PluginName) -> Option<Outcome> {
     let last = (node.tasks.iter())
         .rfind(|task| task.changes() == Some(plugin) && task.phase().is_final())
         .filter(|task| {
             task.reason() == Some(Reason::DrainTimeout) && !node.has_later_change(task)
         })?;
     // It is kept for longer than the success that may have followed it.
+    let reported = node.outcome(plugin);
     Outcome::of_any(last).filter(|it| reported.is_none_or(|own| own.finished_at < it.finished_at))
 }

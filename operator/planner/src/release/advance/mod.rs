@@ -6,6 +6,7 @@ mod bake;
 mod breaker;
 mod evidence;
 mod members;
+mod progress;
 mod promotion;
 mod quota;
 mod removal;
@@ -14,66 +15,40 @@ mod steps;
 
 use refit_api::{Hold, HoldReason};
 
-pub(super) use self::{
-    evidence::Finding,
-    quota::{Quota, forecast},
-    silence::REMOVAL_PATIENCE,
-};
-use super::{
-    context::Context,
-    intake::{Intake, Spec},
-    member::Member,
-    state::State,
-    target::Target,
-};
+pub(super) use self::quota::{Quota, forecast};
+pub(super) use self::{evidence::Finding, progress::Progress, silence::REMOVAL_PATIENCE};
+use super::intake::{Intake, Spec};
+use super::{context::Context, state::State, target::Target};
 use crate::output::Output;
-
-pub(super) struct Progress<'a> {
-    /// In the order of the rollout.
-    pub(super) members: Vec<Member<'a>>,
-    pub(super) findings: Vec<Finding>,
-    pub(super) holds: Vec<Hold>,
-    /// The current step's, if there is one.
-    pub(super) quota: Option<Quota>,
-}
 
 pub(super) fn run<'a>(
     cx: Context<'a>,
-    state: &mut State,
-    intake: &Intake<'a>,
+    (state, intake): (State, Intake<'a>),
     output: &mut Output<'a>,
 ) -> Progress<'a> {
-    let mut holds = outside_holds(cx);
     let target = match intake.spec {
         Spec::Taken { target, .. } => Some(target),
         Spec::Waiting | Spec::Invalid(_) => Target::stored(cx, state.revision()),
-        Spec::Deleted => {
-            let mut members = members::gather(cx, &state.ledger, None);
-            assign::for_deletion(cx, state, &mut members);
-            return Progress { members, findings: Vec::new(), holds, quota: None };
-        }
+        Spec::Deleted => None,
     };
-    let mut members = members::gather(cx, &state.ledger, target.as_ref());
-    let findings = evidence::collect(cx, state, &members);
-    breaker::judge(cx, state, &members, &findings);
-
-    let (mut is_promoted, mut quota) = (intake.is_promoted, None);
-    if let Spec::Taken { target, .. } = intake.spec {
-        holds.extend(removal::review(
-            cx,
-            state,
-            &members,
-            intake.is_scope_edited,
-            &mut is_promoted,
-        ));
-        holds.extend(silence::hold(&members));
-        assign::for_rollout(cx, state, &mut members, Some(target));
-        quota = steps::advance(cx, state, &members, is_promoted, &mut holds, output);
-    } else {
-        assign::for_rollout(cx, state, &mut members, None);
+    let (members, holds) = (members::gather(cx, &state, target), outside_holds(cx));
+    let mut progress = Progress { state, intake, members, holds, findings: vec![], quota: None };
+    if cx.release.is_deleted() {
+        assign::for_deletion(cx, &mut progress);
+        return progress;
     }
-    promotion::review(cx, state, &members, &intake.spec, output);
-    Progress { members, findings, holds, quota }
+    progress.findings = evidence::collect(cx, &mut progress.state, &progress.members);
+    breaker::judge(cx, &mut progress);
+    if let Spec::Taken { .. } = progress.intake.spec {
+        removal::review(cx, &mut progress);
+        progress.holds.extend(silence::hold(&progress.members));
+        assign::for_rollout(cx, &mut progress, target);
+        progress.quota = steps::advance(cx, &mut progress, output);
+    } else {
+        assign::for_rollout(cx, &mut progress, None);
+    }
+    promotion::review(cx, &mut progress, output);
+    progress
 }
 
 /// Those that no node is the cause of.

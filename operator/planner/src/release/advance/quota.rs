@@ -4,11 +4,8 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use refit_api::{Amount, Rollout, Selector, Stage, Step, Trial};
 
-use crate::release::{
-    context::Context,
-    member::{Member, Purpose, Silence},
-    state::State,
-};
+use crate::release::member::{Member, Purpose, Silence};
+use crate::release::{context::Context, state::State};
 
 /// A trial is the first step, cut down to one node.
 pub(super) fn current_step<'a>(cx: Context<'a>, state: &State) -> Option<Cow<'a, Step>> {

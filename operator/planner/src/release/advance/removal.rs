@@ -2,28 +2,20 @@
 
 use std::time::Duration;
 
-use refit_api::{Control, Hold, HoldReason, Ledger};
+use refit_api::{Control, HoldReason, Ledger};
 
-use crate::release::{
-    context::Context,
-    member::{Member, count, max_unavailable, names},
-    state::State,
-};
+use super::progress::Progress;
+use crate::release::context::Context;
+use crate::release::member::{Member, count, max_unavailable, names};
 
 /// Labels are changed one node at a time, so the first must wait to see how many follow.
 const SETTLE: Duration = Duration::from_secs(5);
 
-/// Uses up `is_promoted` if a removal waits for it, and else gives the hold.
-pub(super) fn review(
-    cx: Context,
-    state: &mut State,
-    members: &[Member],
-    is_scope_edited: bool,
-    is_promoted: &mut bool,
-) -> Option<Hold> {
+/// Uses up a `promote` if a removal waits for it, and else adds the hold.
+pub(super) fn review(cx: Context, Progress { state, members, intake, holds, .. }: &mut Progress) {
     let (ledger, leaving) = (&mut state.ledger, members.iter().filter(|it| it.is_leaving()));
     let number = leaving.clone().count();
-    if is_scope_edited {
+    if intake.is_scope_edited {
         let any_stays = members.iter().any(|it| it.is_selected && it.installed.is_some());
         (ledger.removal_needs_approval, ledger.removals_approved) = (!any_stays, 0);
     }
@@ -31,14 +23,18 @@ pub(super) fn review(
     ledger.removal_needs_approval =
         number > 0 && (ledger.removal_needs_approval || number > allowed);
     ledger.removals_approved = ledger.removals_approved.min(number as u32);
-    if ledger.removal_needs_approval && std::mem::take(is_promoted) {
+    if ledger.removal_needs_approval && std::mem::take(&mut intake.is_promoted) {
         (ledger.removal_needs_approval, ledger.removals_approved) = (false, number as u32);
         state.approve(&format!("removal from {}", count(number)));
     }
-    let names = names(leaving.filter(|_| state.ledger.removal_needs_approval))?;
-    let advice =
-        format!("the selector no longer matches {names}; correct it, or approve the removal with");
-    Some(cx.hold_until(Control::Promote, state.revision()?, HoldReason::Approval, &advice))
+    if let Some((names, revision)) = names(leaving).zip(state.revision())
+        && state.ledger.removal_needs_approval
+    {
+        let advice = format!(
+            "the selector no longer matches {names}; correct it, or approve the removal with"
+        );
+        holds.push(cx.hold_until(Control::Promote, revision, HoldReason::Approval, &advice));
+    }
 }
 
 pub(super) fn is_due(cx: Context, ledger: &Ledger, member: &Member) -> bool {

@@ -6,13 +6,9 @@ use refit_api::{
     Content, Disruption, Hold, HoldReason, Ledger, Liveness, NodeClass, Operation, SyncTask,
 };
 
-use crate::{
-    observe::NodeView,
-    release::{
-        context::Context,
-        member::{Member, Silence, names},
-    },
-};
+use crate::observe::NodeView;
+use crate::release::context::Context;
+use crate::release::member::{Member, Silence, names};
 
 /// What a node gets beyond its health deadlines, and to answer a health request.
 const MARGIN: Duration = Duration::from_secs(60);
@@ -101,7 +97,7 @@ fn content_of<'a>(
 ) -> Option<&'a Content> {
     match task.and_then(|task| Some((task.revision()?, task.spec.variant))) {
         Some((revision, variant)) => cx.fleet.revisions.get(revision)?.content.variant(variant),
-        None => cx.fleet.content_of(node.status()?.plugin(plugin)?),
+        None => cx.fleet.content_of(node.plugin(plugin)?),
     }
 }
 

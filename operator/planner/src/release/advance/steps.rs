@@ -4,18 +4,11 @@ use std::cmp::Reverse;
 
 use refit_api::{Approval, Control, Health, Hold, HoldReason, Reason, Stage};
 
-use super::{
-    bake,
-    quota::{Quota, candidates, current_step},
-};
-use crate::{
-    output::Output,
-    release::{
-        context::Context,
-        member::{Member, Purpose, Silence, names},
-        state::State,
-    },
-};
+use super::quota::{Quota, candidates, current_step};
+use super::{bake, progress::Progress};
+use crate::output::Output;
+use crate::release::member::{Member, Purpose, Silence, names};
+use crate::release::{context::Context, state::State};
 
 /// How many failed downloads in a row hold the rollout, before the next node gets its turn.
 const HOLDING_FETCHES: u32 = 3;
@@ -23,12 +16,10 @@ const HOLDING_FETCHES: u32 = 3;
 /// Passes the steps that are done. Gives the quota of the current one, or `None` after the last.
 pub(super) fn advance<'a>(
     cx: Context,
-    state: &mut State,
-    members: &[Member<'a>],
-    mut is_promoted: bool,
-    holds: &mut Vec<Hold>,
+    progress: &mut Progress<'a>,
     output: &mut Output<'a>,
 ) -> Option<Quota> {
+    let Progress { state, members, intake, holds, .. } = progress;
     if state.breaker().is_open() {
         return None;
     }
@@ -43,10 +34,8 @@ pub(super) fn advance<'a>(
     let candidates = candidates(state, members);
     let healthy = || members.iter().filter(|it| it.has(revision) && it.reports(Health::Healthy));
     let changed = || {
-        candidates
-            .iter()
-            .map(|it| it.member)
-            .filter(|it| it.has(revision) || it.installing(revision).is_some())
+        let members = candidates.iter().map(|it| it.member);
+        members.filter(|it| it.has(revision) || it.installing(revision).is_some())
     };
     let is_any_silent = changed().any(|it| it.silence == Some(Silence::Recent));
 
@@ -56,7 +45,7 @@ pub(super) fn advance<'a>(
         // Also for a step that adds no node, or the nodes after it would go with no approval.
         if step.approval == Approval::Manual
             && done < candidates.len()
-            && let Some(hold) = approval(cx, state, &mut is_promoted)
+            && let Some(hold) = approval(cx, state, &mut intake.is_promoted)
         {
             holds.push(hold);
             return Some(quota);

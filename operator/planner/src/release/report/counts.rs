@@ -4,12 +4,9 @@ use std::collections::BTreeMap;
 
 use refit_api::{Failure, Health, MAX_FAILURES, Message, NodeCounts, NodeName, Reason, TaskPhase};
 
-use crate::release::{
-    advance::Finding,
-    context::Context,
-    member::{Member, Silence},
-    state::State,
-};
+use crate::release::advance::{Finding, Progress};
+use crate::release::member::{Member, Silence};
+use crate::release::{context::Context, state::State};
 
 pub(crate) struct Counts {
     pub(crate) nodes: NodeCounts,
@@ -18,12 +15,7 @@ pub(crate) struct Counts {
 }
 
 impl Counts {
-    pub(super) fn new(
-        cx: Context,
-        state: &State,
-        members: &[Member],
-        findings: &[Finding],
-    ) -> Self {
+    pub(super) fn new(cx: Context, Progress { state, members, findings, .. }: &Progress) -> Self {
         let mut failures = BTreeMap::new();
         for Finding { evidence, message, .. } in findings {
             // A node's own account is gone once it is rolled back, so the one that was reported stays.
@@ -31,25 +23,16 @@ impl Counts {
             let reported =
                 reported.find(|it| it.node == evidence.node && it.reason == evidence.reason);
             let message = reported.map(|it| it.message.clone()).or(message.clone());
-            let failure = (
-                failures.len(),
-                evidence.reason,
-                message.unwrap_or("see the node's SyncTasks".into()),
-            );
-            failures.insert(evidence.node.clone(), failure);
+            let message = message.unwrap_or("see the node's SyncTasks".into());
+            failures.insert(evidence.node.clone(), (failures.len(), evidence.reason, message));
         }
         for (place, member) in (findings.len()..).zip(members) {
-            let is_well =
-                member.is_answering() && member.reports(Health::Healthy) && !member.is_unhealthy;
-            if is_well && member.has(state.revision()) && !state.breaker().is_open() {
+            if member.is_well() && member.has(state.revision()) && !state.breaker().is_open() {
                 failures.remove(member.node.name);
             }
             if let Some((reason, message)) = failure(state, member) {
-                failures.entry(member.node.name.clone()).or_insert((
-                    place,
-                    reason,
-                    message.unwrap_or_default(),
-                ));
+                let failure = (place, reason, message.unwrap_or_default());
+                failures.entry(member.node.name.clone()).or_insert(failure);
             }
         }
 

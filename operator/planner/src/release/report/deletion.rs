@@ -1,15 +1,10 @@
 //! When a deleted release may go: once its plugin is off the nodes, or in bounded time.
 
-use refit_api::{DeletionPolicy, SyncTask};
+use refit_api::DeletionPolicy;
 
-use crate::{
-    Event,
-    release::{
-        advance::REMOVAL_PATIENCE,
-        context::Context,
-        member::{Member, names},
-    },
-};
+use crate::Event;
+use crate::release::member::{Member, names};
+use crate::release::{advance::REMOVAL_PATIENCE, context::Context};
 
 pub(super) fn remains_on(cx: Context, member: &Member) -> bool {
     cx.release.safeguards.deletion_policy == DeletionPolicy::Remove
@@ -19,10 +14,11 @@ pub(super) fn remains_on(cx: Context, member: &Member) -> bool {
 /// `Some` once nothing remains, or only what cannot be removed, which an Event then names.
 pub(super) fn finish(cx: Context, members: &[Member]) -> Option<Vec<Event>> {
     // A node that has stalled once is woken again and again, which is no progress.
-    let is_untried = |task: &&SyncTask| task.status.as_ref().is_none_or(|status| status.wakes == 0);
     let is_moving = members.iter().any(|it| {
         it.taken.is_some() && it.is_answering()
-            || it.awaits_first_try() && !it.has_stalled() && it.unclaimed.iter().all(is_untried)
+            || it.awaits_first_try()
+                && !it.has_stalled()
+                && it.unclaimed.iter().all(|it| it.wakes() == 0)
     });
     let left = || members.iter().filter(|member| remains_on(cx, member));
     let is_done = !is_moving

@@ -10,16 +10,9 @@ use std::time::Duration;
 
 use refit_api::{Hold, HoldReason, PluginReleaseStatus};
 
+pub(super) use self::counts::is_rolled_back;
 use self::{counts::Counts, summary::Summary};
-pub(super) use self::{counts::is_rolled_back, holds::describe_wait};
-use super::{
-    advance::Progress,
-    context::Context,
-    intake::{Intake, Spec},
-    member::Member,
-    schedule::Schedule,
-    state::State,
-};
+use super::{advance::Progress, context::Context, intake::Spec, schedule::Schedule};
 use crate::{Action, Unsupported, output::Output};
 
 /// Counts and wording change with every node, so they are written at most this often.
@@ -27,33 +20,21 @@ const DETAIL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Where a release stands after this round's decisions.
 pub(super) struct Report<'a> {
-    pub(super) state: State,
-    pub(super) members: Vec<Member<'a>>,
+    pub(super) progress: Progress<'a>,
     pub(super) schedule: Schedule<'a>,
     pub(super) counts: Counts,
     pub(super) hold: Option<Hold>,
     pub(super) summary: Summary,
-    spec: Spec<'a>,
 }
 
-impl<'a> Report<'a> {
-    pub(super) fn new(
-        cx: Context<'a>,
-        state: State,
-        Intake { spec, .. }: Intake<'a>,
-        progress: Progress<'a>,
-        schedule: Schedule<'a>,
-    ) -> Self {
-        let Progress { members, findings, holds, .. } = progress;
-        let counts = Counts::new(cx, &state, &members, &findings);
-        let hold = holds::gravest(cx, &state, &members, &schedule, holds);
-        let summary = Summary::new(cx, &state, &spec, &members, &counts, hold.as_ref());
-        Self { state, members, schedule, counts, hold, summary, spec }
-    }
+pub(super) fn run<'a>(cx: Context, progress: Progress<'a>, schedule: Schedule<'a>) -> Report<'a> {
+    let (counts, hold) = (Counts::new(cx, &progress), holds::gravest(cx, &progress, &schedule));
+    let summary = Summary::new(cx, &progress, &counts, hold.as_ref());
+    Report { progress, schedule, counts, hold, summary }
 }
 
 pub(super) fn publish(cx: Context, report: Report, output: &mut Output) {
-    let Report { state, members, counts, hold, summary, spec, .. } = report;
+    let Report { progress: Progress { state, members, intake, .. }, counts, summary, .. } = report;
     let (old, release) = (&cx.release.status, || cx.release.name.clone());
     if let Some(events) = cx.release.is_deleted().then(|| deletion::finish(cx, &members)).flatten()
     {
@@ -66,7 +47,7 @@ pub(super) fn publish(cx: Context, report: Report, output: &mut Output) {
 
     let decided = state.to_status();
     let has_decided = decided != *old;
-    let generation = match spec {
+    let generation = match intake.spec {
         Spec::Waiting if has_decided => old.observed_generation,
         Spec::Waiting => return,
         _ => cx.release.metadata.generation.unwrap_or_default(),
@@ -80,7 +61,7 @@ pub(super) fn publish(cx: Context, report: Report, output: &mut Output) {
             .map(|_| state.ledger.steps.passed_of(cx.rules.steps.len()) as u32 + 1),
         nodes: counts.nodes,
         failures: counts.sample(&members),
-        hold,
+        hold: report.hold,
         ..decided
     };
     let situation = ("unreported", cx.release.uid(), &cx.release.metadata.resource_version);

@@ -6,16 +6,10 @@ use refit_api::{
     Verdict,
 };
 
-use super::{
-    counts::{Counts, is_rolled_back},
-    deletion,
-};
-use crate::release::{
-    context::Context,
-    intake::Spec,
-    member::{Due, Member, Purpose, Silence, count, names},
-    state::State,
-};
+use super::counts::{Counts, is_rolled_back};
+use super::deletion;
+use crate::release::member::{Due, Member, Purpose, Silence, count, names};
+use crate::release::{advance::Progress, context::Context, intake::Spec, state::State};
 
 pub(crate) struct Summary {
     pub(crate) phase: Phase,
@@ -27,13 +21,12 @@ pub(crate) struct Summary {
 impl Summary {
     pub(super) fn new(
         cx: Context,
-        state: &State,
-        spec: &Spec,
-        members: &[Member],
+        progress: &Progress,
         counts: &Counts,
         hold: Option<&Hold>,
     ) -> Self {
-        let (phase, message) = match spec {
+        let Progress { state, members, intake, .. } = progress;
+        let (phase, message) = match &intake.spec {
             Spec::Invalid(cause) => (Phase::Invalid, cause.to_string()),
             Spec::Deleted => {
                 match names(members.iter().filter(|it| deletion::remains_on(cx, it))) {
@@ -117,12 +110,8 @@ impl Summary {
         let now = Timestamp::from_second(cx.timers.now.as_second()).unwrap_or(cx.timers.now);
         let condition = |(kind, holds): (ConditionKind, bool)| {
             let status = if holds { ConditionStatus::True } else { ConditionStatus::False };
-            let old = cx
-                .release
-                .status
-                .conditions
-                .iter()
-                .find(|it| it.kind == kind && it.status == status);
+            let mut old = cx.release.status.conditions.iter();
+            let old = old.find(|it| it.kind == kind && it.status == status);
             // Said once, on the condition that people read first, and on any that is raised.
             let message =
                 if holds || kind == ConditionKind::Ready { &*self.message } else { "" }.into();
@@ -147,18 +136,12 @@ fn of_open_breaker(cx: Context, state: &State, members: &[Member]) -> (Phase, St
     if !state.undoes_everywhere(cx, revision) {
         let left =
             members.iter().filter(|it| it.has(revision) && !it.must_go_back && it.taken.is_none());
-        let way_back =
-            (Some(left.count()).filter(|left| *left > 0 && !state.is_on_stable())).map(|left| {
-                format!(
-                    "; take it off the remaining {} with: {}",
-                    count(left),
-                    cx.command(Control::Abort)
-                )
-            });
-        return (
-            Phase::Halted,
-            format!("the revision is stopped: {cause}{}", way_back.unwrap_or_default()),
-        );
+        let (left, mut message) = (left.count(), format!("the revision is stopped: {cause}"));
+        if left > 0 && !state.is_on_stable() {
+            let (left, abort) = (count(left), cx.command(Control::Abort));
+            message += &format!("; take it off the remaining {left} with: {abort}");
+        }
+        return (Phase::Halted, message);
     }
     let is_behind = |it: &&Member| {
         let installed = it.installed.map(|it| &it.revision);
@@ -172,9 +155,8 @@ fn of_open_breaker(cx: Context, state: &State, members: &[Member]) -> (Phase, St
     };
     let back = members.iter().filter(|it| is_rolled_back(cx, state, it)).count();
     let behind = || members.iter().filter(is_behind);
-    let place = state
-        .entry(state.stable())
-        .map_or("without the plugin".into(), |it| format!("back on {}", it.version));
+    let stable = state.entry(state.stable());
+    let place = stable.map_or("without the plugin".into(), |it| format!("back on {}", it.version));
     let progress = format!("{back} of {} {place}", count(back + behind().count()));
     match names(behind()) {
         _ if members.iter().any(is_moving) => (Phase::RollingBack, format!("{progress}: {cause}")),

@@ -5,11 +5,8 @@ use std::collections::BTreeMap;
 use refit_api::Topology;
 
 use super::{task, wait::Wait};
-use crate::release::{
-    context::Context,
-    member::{Member, Purpose, Silence, max_unavailable},
-    state::State,
-};
+use crate::release::member::{Member, Purpose, Silence, max_unavailable};
+use crate::release::{context::Context, state::State};
 
 pub(super) struct Budget<'a> {
     limit: usize,
@@ -80,18 +77,12 @@ impl<'a> Budget<'a> {
             return Ok(());
         };
         let (moving, zone) = (self.moving, self.zone(member));
-        let used = if purpose.goes_back() || is_unavailable(member) {
-            zone.moving
-        } else {
-            zone.unavailable
-        };
+        let is_counted = purpose.goes_back() || is_unavailable(member);
+        let used = if is_counted { zone.moving } else { zone.unavailable };
         let is_full =
             topology.max_unavailable.is_some_and(|limit| used >= limit.of(zone.size).max(1));
-        if is_full || topology.one_at_a_time && moving > zone.moving {
-            Err(Wait::Zone)
-        } else {
-            Ok(())
-        }
+        let is_others_turn = topology.one_at_a_time && moving > zone.moving;
+        if is_full || is_others_turn { Err(Wait::Zone) } else { Ok(()) }
     }
 
     pub(super) fn fill(&mut self, member: &Member<'a>, goes_back: bool) {

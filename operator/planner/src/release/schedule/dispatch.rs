@@ -4,27 +4,15 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use refit_api::{Reason, SyncTask, TaskPhase};
 
-use super::{
-    budget::Budget,
-    drain,
-    gates::Gates,
-    supply, task,
-    wait::{Wait, Waits},
-};
-use crate::{
-    observe::TaskStage,
-    output::Output,
-    queue,
-    release::{
-        advance::Progress,
-        context::Context,
-        intake::{Intake, Spec},
-        member::{Due, Member, NextTask, Purpose},
-        state::State,
-    },
-};
+use super::wait::{Wait, Waits};
+use super::{budget::Budget, drain, gates::Gates, supply, task};
+use crate::release::intake::Spec;
+use crate::release::member::{Due, Member, NextTask, Purpose};
+use crate::release::{advance::Progress, context::Context, state::State};
+use crate::{observe::TaskStage, output::Output, queue};
 
 /// A node that reaches the API server claims a rollback well within this.
 const ROLLBACK_UNHEARD: Duration = Duration::from_secs(10);
@@ -46,13 +34,11 @@ struct Job<'m, 'a> {
 
 pub(crate) fn run<'a>(
     cx: Context<'a>,
-    state: &State,
-    intake: &Intake,
     progress: &mut Progress<'a>,
     output: &mut Output<'a>,
 ) -> Schedule<'a> {
-    prefer_fixes(cx, state, progress);
-    let members = &progress.members;
+    prefer_fixes(cx, progress);
+    let Progress { state, members, intake, .. } = &*progress;
     // A node acts only on decisions that are stored, so that no crash can take one back.
     let is_decided = state.to_status() == cx.release.status;
     let (mut gates, mut budget) =
@@ -61,10 +47,9 @@ pub(crate) fn run<'a>(
         members.iter().filter_map(|it| match_tasks(cx, state, it, &mut budget, output)).collect();
     // Tasks that hold a slot come first, so that newcomers are refused instead of them.
     jobs.sort_by_key(|job| match job.stage {
-        _ if job.member.must_go_back && job.next.purpose == Purpose::Update => (0, false),
-        Some(TaskStage::Offered) => (0, true),
+        Some(TaskStage::Offered) => (0, false),
         Some(TaskStage::Stored) => (1, !job.member.node.is_online()),
-        _ => (2 + u8::from(job.member.has_stalled()), job.next.purpose != Purpose::Rollback),
+        _ => (2 + u8::from(job.member.has_stalled()), !job.member.must_go_back),
     });
 
     let (mut room, mut waits) = (supply::batch(members), Waits::new());
@@ -113,28 +98,33 @@ pub(crate) fn run<'a>(
         waits.extend(arranged.err().map(|wait| (node.name, wait)));
     }
     if is_decided {
-        supply::stage(cx, state, progress, (&waits, budget.moving), output);
+        supply::stage(cx, progress, &waits, budget.moving, output);
     }
     Schedule { waits, moving: budget.moving }
 }
 
 /// A node that is harmed, or cannot go back, goes straight to the new revision if it could now.
-fn prefer_fixes<'a>(cx: Context<'a>, state: &State, progress: &mut Progress<'a>) {
-    let Progress { members, holds, quota, .. } = progress;
+fn prefer_fixes<'a>(cx: Context<'a>, progress: &mut Progress<'a>) {
+    let Progress { state, members, holds, quota, .. } = progress;
     if members.iter().all(|it| it.fix.is_none()) {
         return;
     }
     let (mut gates, mut budget) = (Gates::new(cx, holds, quota), Budget::new(cx, state, members));
-    for member in members.iter_mut().filter(|it| it.is_answering() && !it.has_stalled()) {
-        if let Some(fix) = member.fix
-            && (member.is_harmed || member.next.is_some_and(|it| it.due != Due::Now))
-            && budget
-                .check(member, fix.purpose)
-                .and_then(|()| gates.admit(cx, member, &fix, false))
-                .is_ok()
+    let is_offered = |it: &Member| {
+        it.unclaimed
+            .iter()
+            .any(|it| it.phase() == TaskPhase::Pending && state.is_current(it.revision()))
+    };
+    // Those that may be claimed at any moment have their places already.
+    for member in members.iter_mut().sorted_by_key(|it| !is_offered(it)) {
+        let is_stuck = member.is_harmed || member.next.is_some_and(|it| it.due != Due::Now);
+        let fix = member.fix.filter(|_| is_stuck && member.is_answering() && !member.has_stalled());
+        if let Some(next) = fix.or(member.next.filter(|_| is_offered(member)))
+            && budget.check(member, next.purpose).is_ok()
+            && gates.admit(cx, member, &next, is_offered(member)).is_ok()
         {
-            budget.fill(member, false);
-            member.next = Some(fix);
+            budget.fill(member, next.purpose.goes_back());
+            member.next = Some(next);
         }
     }
 }
@@ -191,7 +181,7 @@ fn match_tasks<'m, 'a>(
         }
         let is_stopped = state.breaker().is_open() && state.is_current(task.revision());
         let reason = if is_stopped { Reason::BreakerOpen } else { Reason::Superseded };
-        output.push(queue::withdraw(cx.round, task, TaskPhase::Cancelled, reason));
+        output.push(queue::withdraw(cx.round, task, reason, None));
         if task.phase() == TaskPhase::Pending {
             budget.fill(member, task::goes_back(state, task));
         }
@@ -200,11 +190,8 @@ fn match_tasks<'m, 'a>(
 }
 
 /// A node whose rollback is stored, but which may not hear of it, is told through its peers.
-fn revoke<'a>(
-    cx: Context,
-    Job { member, next, task, stage }: Job<'_, 'a>,
-    output: &mut Output<'a>,
-) {
+fn revoke<'a>(cx: Context, job: Job<'_, 'a>, output: &mut Output<'a>) {
+    let Job { member, next, task, stage } = job;
     let Some(task) = task.filter(|_| next.purpose == Purpose::Rollback && member.must_go_back)
     else {
         return;

@@ -1,11 +1,10 @@
 //! A node that is ready for a disruptive change is drained before it may claim it. Since that
 //! comes after the download, a wrong URL evicts nothing.
 
-use refit_api::{Message, Reason, SyncTask, TaskPhase};
+use refit_api::{Message, Reason, SyncTask};
 
-use crate::{
-    Drain, DrainState, observe::NodeView, output::Output, queue, release::context::Context,
-};
+use crate::release::context::Context;
+use crate::{Drain, DrainState, observe::NodeView, output::Output, queue};
 
 /// `Ok` with whether the task is cleared by a drain; `Err` with what the drain waits for.
 pub(super) fn attend(
@@ -15,8 +14,7 @@ pub(super) fn attend(
     output: &mut Output,
 ) -> Result<bool, Message> {
     if !node.awaits_drain(task) {
-        let wakes = task.status.as_ref().map_or(0, |status| status.wakes);
-        return Ok(node.dispatch_of(task).is_some_and(|it| it.drained && it.wakes == wakes));
+        return Ok(node.dispatch_of(task).is_some_and(|it| it.drained && it.wakes == task.wakes()));
     }
     if node.node.is_cordoned {
         output.plan.drains.push(Drain { node: node.name.clone(), task: task.nonce().into() });
@@ -28,9 +26,8 @@ pub(super) fn attend(
     };
     let timeout = cx.rules.drain_timeout;
     if cx.timers.lasted(("draining", task.nonce()), timeout.duration()) {
-        let message = Some(format!("not drained after {timeout}: {obstacle}"));
-        let end = (TaskPhase::Failed, Reason::DrainTimeout);
-        output.push(queue::withdraw_with(cx.round, task, end, message));
+        let note = format!("not drained after {timeout}: {obstacle}");
+        output.push(queue::withdraw(cx.round, task, Reason::DrainTimeout, Some(&note)));
     }
     Err(obstacle)
 }

@@ -2,15 +2,11 @@
 
 use std::time::Duration;
 
-use refit_api::{Disruption, Hold, HoldReason};
+use refit_api::{Calendar, Disruption, Hold, HoldReason};
 
-use super::{task, wait::Wait, window::Calendar};
-use crate::release::{
-    advance::Quota,
-    context::Context,
-    dependency,
-    member::{Member, NextTask, Purpose},
-};
+use super::{task, wait::Wait};
+use crate::release::member::{Member, NextTask, Purpose};
+use crate::release::{advance::Quota, context::Context, dependency};
 
 pub(super) struct Gates<'p> {
     holds: &'p [Hold],

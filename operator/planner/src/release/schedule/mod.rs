@@ -7,11 +7,9 @@ mod gates;
 mod supply;
 mod task;
 mod wait;
-mod window;
 
 pub(super) use self::{
     budget::is_unavailable,
     dispatch::{Schedule, run},
     wait::Wait,
-    window::Calendar,
 };

@@ -2,22 +2,13 @@
 
 use refit_api::{Digest, HoldReason, Staging, Supply, SyncTask};
 
-use super::{
-    task,
-    wait::{Wait, Waits},
-};
-use crate::{
-    holders::{HoldersBusy, Urgency},
-    observe::NodeView,
-    output::Output,
-    release::{
-        advance::{Progress, forecast},
-        context::Context,
-        member::{Member, NextTask, Purpose},
-        state::State,
-        target::Target,
-    },
-};
+use super::task;
+use super::wait::{Wait, Waits};
+use crate::holders::{HoldersBusy, Urgency};
+use crate::release::advance::{Progress, forecast};
+use crate::release::member::{Member, NextTask, Purpose};
+use crate::release::{context::Context, target::Target};
+use crate::{observe::NodeView, output::Output};
 
 /// How many tasks one round starts for a release. The next round takes it from there, having seen
 /// whatever went wrong meanwhile. It grows with the fleet, as the cost of a round does.
@@ -74,9 +65,9 @@ fn book<'a>(
 /// While a step bakes or waits for a window, the nodes whose turn is next fill their caches.
 pub(super) fn stage<'a>(
     cx: Context<'a>,
-    state: &State,
-    Progress { members, holds, .. }: &Progress<'a>,
-    (waits, moving): (&Waits, usize),
+    Progress { state, members, holds, .. }: &Progress<'a>,
+    waits: &Waits,
+    moving: usize,
     output: &mut Output<'a>,
 ) {
     let is_outside_window = moving == 0 && waits.values().any(|it| matches!(it, Wait::Window(_)));

@@ -2,17 +2,9 @@
 
 use refit_api::{Attempt, Disruption, Fault, Mirrors, Operation, Reason, SyncTask, SyncTaskSpec};
 
-use crate::{
-    Action,
-    hash::stable_hash,
-    observe::NodeView,
-    release::{
-        context::Context,
-        member::{Member, NextTask, Purpose},
-        state::State,
-        target::Target,
-    },
-};
+use crate::release::member::{Member, NextTask, Purpose};
+use crate::release::{context::Context, state::State, target::Target};
+use crate::{Action, hash::stable_hash, observe::NodeView};
 
 pub(super) fn create(cx: Context, state: &State, member: &Member, next: &NextTask) -> Action {
     let (node, plugin) = (member.node, &cx.release.name);
@@ -57,10 +49,8 @@ pub(super) fn create(cx: Context, state: &State, member: &Member, next: &NextTas
 
 /// Undoing a revision disturbs the node as much as installing it did.
 pub(super) fn disruption(cx: Context, member: &Member, next: &NextTask) -> Disruption {
-    let undone = member
-        .installed
-        .filter(|_| next.purpose.goes_back())
-        .and_then(|it| cx.fleet.content_of(it));
+    let undone = member.installed.filter(|_| next.purpose.goes_back());
+    let undone = undone.and_then(|it| cx.fleet.content_of(it));
     let installed = next.target.map(|target| target.content_for(member.node).1);
     undone.into_iter().chain(installed).map(|it| it.disruption).max().unwrap_or_default()
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use refit_api::{Dependency, HoldReason, Message, NodeName, PluginName, Reason, TaskName};
 
+use crate::release::{context::Context, dependency};
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Wait<'a> {
     Offline,
@@ -28,6 +30,32 @@ pub(crate) enum Wait<'a> {
 pub(crate) type Waits<'a> = BTreeMap<&'a NodeName, Wait<'a>>;
 
 impl Wait<'_> {
+    pub(crate) fn describe(&self, cx: Context) -> String {
+        match self {
+            Self::Offline => "it is not online, and its task waits in the queue".into(),
+            Self::Stalled => "it did not claim its task, or its download stalled".into(),
+            Self::Held(reason) => format!("the rollout is held: {reason}"),
+            Self::Step => "its turn is in a later step".into(),
+            Self::Dependency(it) => {
+                format!("waiting for {} to be healthy first", dependency::describe(cx.fleet, it))
+            }
+            Self::Dependent(other) => {
+                format!("waiting for {other}, which depends on the plugin, to leave")
+            }
+            Self::Window(opening) => {
+                format!("outside the maintenance windows; the next opens at {opening:.0}")
+            }
+            Self::Busy(Some(task)) => format!("waiting for the task {task} to end"),
+            Self::Busy(None) => "waiting for another task to end".into(),
+            Self::Budget => "the budget is full".into(),
+            Self::Zone => "its zone's budget is full, or it is another zone's turn".into(),
+            Self::Holder => {
+                "the peers that would serve its artifacts are busy, or still fetching them".into()
+            }
+            Self::Drain(obstacle) => format!("draining: {obstacle}"),
+        }
+    }
+
     /// What a task that is withdrawn for this says.
     pub(super) fn reason(&self) -> Reason {
         match self {

@@ -63,16 +63,16 @@ impl World {
             Action::DeleteTask(task) => fleet.remove(Kind::Task, &task),
             Action::CreateNodeCapability { node, mut spec } => {
                 spec.system_uuid = self.writes.to_string();
-                let mut record = NodeCapability::new(&node, *spec);
-                record.metadata.uid = Some(self.writes.to_string());
-                fleet.node_capabilities.insert(node, record);
+                let mut capability = NodeCapability::new(&node, *spec);
+                capability.metadata.uid = Some(self.writes.to_string());
+                fleet.node_capabilities.insert(node, capability);
             }
             Action::WriteNodeCapability { node, spec, .. } => {
                 fleet.node_capabilities.get_mut(&node).unwrap().spec = *spec
             }
             Action::WriteLiveness { node, liveness } => {
-                let record = fleet.node_capabilities.get_mut(&node).unwrap();
-                record.status.get_or_insert_default().liveness = Some(liveness);
+                let capability = fleet.node_capabilities.get_mut(&node).unwrap();
+                capability.status.get_or_insert_default().liveness = Some(liveness);
             }
             Action::DeleteNodeCapability(node) => {
                 drop(fleet.node_capabilities.remove(&node).unwrap())

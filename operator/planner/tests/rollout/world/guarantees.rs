@@ -75,10 +75,10 @@ impl World {
     }
 
     fn in_flight(&self, node: &NodeName) -> Option<&SyncTask> {
-        let record = self.fleet.node_capabilities.get(node)?;
-        let dispatch = record.spec.inbox.first()?;
+        let capability = self.fleet.node_capabilities.get(node)?;
+        let dispatch = capability.spec.inbox.first()?;
         let task = self.fleet.tasks.get(&dispatch.task)?;
-        let is_named = record.status.as_ref()?.last_nonce.as_ref() == Some(&dispatch.nonce);
+        let is_named = capability.status.as_ref()?.last_nonce.as_ref() == Some(&dispatch.nonce);
         let is_open = matches!(task.phase(), TaskPhase::Pending | TaskPhase::Running);
         (!is_named && (is_open || task.claimed_at().is_some())).then_some(task)
     }

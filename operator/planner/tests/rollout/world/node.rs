@@ -55,8 +55,8 @@ impl World {
             .cloned()
             .collect::<Vec<_>>()
         {
-            let Some(record) = self.fleet.node_capabilities.get(&name) else { continue };
-            let mut status = record.status.clone().unwrap_or_default();
+            let Some(capability) = self.fleet.node_capabilities.get(&name) else { continue };
+            let mut status = capability.status.clone().unwrap_or_default();
             self.register(&name, &mut status);
             self.check_health(&name, &mut status, &mut alarms);
             has_written |= self.work(&name, &mut status, &mut alarms);

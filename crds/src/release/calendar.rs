@@ -1,17 +1,18 @@
-//! Maintenance windows.
+//! When maintenance windows are open.
 
 use jiff::{Timestamp, ToSpan, civil::Date};
-use refit_api::Window;
+
+use crate::Window;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Calendar {
+pub enum Calendar {
     Always,
     OpenUntil(Timestamp),
     ClosedUntil(Timestamp),
 }
 
 impl Calendar {
-    pub(crate) fn at(windows: &[Window], now: Timestamp) -> Self {
+    pub fn at(windows: &[Window], now: Timestamp) -> Self {
         // From yesterday, whose window may still be open, to this weekday next week. Twice that each
         // way, since a clock change can skip a whole window.
         let openings = windows.iter().flat_map(|window| {
@@ -94,7 +95,7 @@ mod tests {
         let zones = ["Europe/Berlin", "Australia/Lord_Howe", "America/Santiago", "Pacific/Apia"];
         // By an hour, by half of one, at midnight and by a whole day.
         let jumps = zones.into_iter().flat_map(|name| {
-            let zone: refit_api::Zone = name.parse().unwrap();
+            let zone: crate::Zone = name.parse().unwrap();
             let jumps = zone.0.following(time("2011-06-01T00:00Z")).take(4);
             jumps.map(|jump| (name, jump.timestamp())).collect::<Vec<_>>()
         });

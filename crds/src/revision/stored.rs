@@ -9,13 +9,12 @@ use k8s_openapi::{
     apimachinery::pkg::runtime::RawExtension,
 };
 use kube::{ResourceExt, core::ObjectMeta};
-use refit_api::{
-    Content, Digest, Mirrors, PluginName, RELEASE_LABEL, RevisionName, RevisionRef, Secrets, expand,
-};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::hash::stable_hash;
+use crate::{
+    Content, Digest, Mirrors, PluginName, RELEASE_LABEL, RevisionName, RevisionRef, Secrets, expand,
+};
 
 const MIRRORS: &str = "mirrors";
 const SECRETS: &str = "secrets";
@@ -36,11 +35,11 @@ fn metadata(plugin: &PluginName, revision: &RevisionName) -> ObjectMeta {
 }
 
 impl StoredRevision {
-    pub(super) fn new(plugin: &PluginName, content: Content) -> Self {
+    pub fn new(plugin: &PluginName, content: Content) -> Self {
         Self { plugin: plugin.clone(), reference: content.reference(plugin), content }
     }
 
-    pub(crate) fn encode(&self, generation: i64) -> ControllerRevision {
+    pub fn encode(&self, generation: i64) -> ControllerRevision {
         ControllerRevision {
             metadata: metadata(&self.plugin, &self.reference.name),
             data: Some(RawExtension(json!(self.content))),
@@ -60,28 +59,29 @@ impl StoredRevision {
 /// What a revision needs beside its content.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Downloads {
-    pub(crate) mirrors: Vec<Mirrors>,
-    pub(crate) secrets: Arc<Secrets>,
-    pub(crate) hash: u64,
+    pub mirrors: Vec<Mirrors>,
+    pub secrets: Arc<Secrets>,
+    /// Of what decides whether a download works.
+    pub hash: Digest,
 }
 
 impl Downloads {
-    pub(super) fn new(mirrors: Vec<Mirrors>, secrets: Secrets) -> Self {
-        let hash = stable_hash(json!([mirrors, secrets.access]).to_string());
+    pub fn new(mirrors: Vec<Mirrors>, secrets: Secrets) -> Self {
+        let hash = Digest::of_json(&(&mirrors, &secrets.access));
         Self { mirrors, secrets: secrets.into(), hash }
     }
 
     /// Where the digest is downloaded from. The version is the one variable that the author sets.
-    pub(crate) fn urls(&self, digest: &Digest, version: &str) -> Vec<String> {
+    pub fn urls(&self, digest: &Digest, version: &str) -> Vec<String> {
         let urls = self.mirrors.iter().filter(|it| it.digest == *digest).flat_map(|it| &it.urls);
         urls.map(|url| expand(url, |name| (name == "VERSION").then(|| version.into()))).collect()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.mirrors.is_empty() && self.secrets.is_empty()
     }
 
-    pub(crate) fn encode(&self, revision: &StoredRevision) -> Secret {
+    pub fn encode(&self, revision: &StoredRevision) -> Secret {
         let data = [(MIRRORS, json!(self.mirrors)), (SECRETS, json!(self.secrets))];
         Secret {
             metadata: metadata(&revision.plugin, &revision.reference.name),
@@ -93,7 +93,7 @@ impl Downloads {
     }
 
     /// What is damaged reads as empty, and is then written again from the spec.
-    pub(super) fn decode(secret: &Secret) -> Self {
+    pub fn decode(secret: &Secret) -> Self {
         fn read<T: DeserializeOwned + Default>(secret: &Secret, key: &str) -> T {
             let value = secret.data.as_ref().and_then(|data| data.get(key));
             value.and_then(|value| serde_json::from_slice(&value.0).ok()).unwrap_or_default()

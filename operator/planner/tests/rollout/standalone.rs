@@ -62,8 +62,8 @@ fn an_answered_change_that_is_made_again_is_delivered_and_not_run() {
 fn inventories_are_fetched_a_few_at_a_time_and_only_when_they_differ() {
     let mut world = World::new(30);
     let hash = Digest::sha256(b"packages");
-    for record in world.fleet.node_capabilities.values_mut() {
-        record.status.as_mut().unwrap().inventory = Some(hash.clone());
+    for capability in world.fleet.node_capabilities.values_mut() {
+        capability.status.as_mut().unwrap().inventory = Some(hash.clone());
     }
     world.fleet.report(Report::InventoriesListed);
     for expected in [8, 8, 8, 6, 0] {
