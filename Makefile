@@ -21,13 +21,13 @@ INSTALLED := .tools/installed-$(firstword $(shell echo $(PACKAGES) $(HELM3) $(CO
 
 PROFILE ?= $(USUAL_PROFILE)
 up demo image dist upgrade bench simulate: USUAL_PROFILE := release
-test e2e chaos generate samples: USUAL_PROFILE := dev
+test e2e chaos mutants generate samples: USUAL_PROFILE := dev
 
 # Always the whole workspace: every target then shares one set of features and artifacts.
 FLAGS = --workspace --locked --profile $(PROFILE)
 REFIT_DEV = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)/$(PROFILE:dev=debug)/refit-dev
 
-.PHONY: help demo test simulate up down e2e chaos upgrade bench image dist lint generate samples tools
+.PHONY: help demo test simulate mutants up down e2e chaos upgrade bench image dist lint generate samples tools
 
 help:
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
@@ -69,6 +69,10 @@ upgrade: tools ## Upgrade a local cluster from the version whose `make dist` is 
 simulate: ## Check the guarantees on SEEDS=1000 seeded histories; SEED=n replays one
 	$(CARGO) build $(FLAGS) --bin refit-simulator
 	@$(dir $(REFIT_DEV))refit-simulator $(if $(SEEDS),--seeds '$(SEEDS)') $(if $(SEED),--seed '$(SEED)')
+
+mutants: ## Check that the simulator catches each of five unsafe rules, put into the planner
+	$(CARGO) build $(FLAGS)
+	@$(REFIT_DEV) mutants
 
 bench: tools ## Measure Refit beside its baselines, as root; ONLY=name runs one benchmark
 	$(CARGO) build $(FLAGS)

@@ -156,7 +156,7 @@ spec:
                 - since
                 type: object
               inbox:
-                description: 'The task that the node should look at. It is a doorbell: only a Pending task can be claimed.'
+                description: 'The task that the node should look at. That is no leave to run it: only a Pending task can be claimed.'
                 items:
                   properties:
                     drained:
@@ -613,7 +613,7 @@ spec:
                   description: The gist of a finished task, which stays after the task is deleted.
                   properties:
                     attempt:
-                      description: The operator's marks on it.
+                      description: What the operator noted on its task.
                       properties:
                         basis:
                           description: A hash of the URLs, the credentials, and the node's key, capabilities and sidecar version. When it changes, a refusal is tried again.

@@ -16,6 +16,7 @@ pub mod kubectl;
 pub mod kubelet;
 pub mod local;
 pub mod loopback;
+pub mod mutants;
 pub mod origin;
 pub mod paths;
 mod pki;

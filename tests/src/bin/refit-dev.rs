@@ -7,7 +7,9 @@ use anyhow::{Result, bail};
 use clap::{Args, Parser};
 use refit_testbed::local::Cluster;
 use refit_testbed::local::standing::Standing;
-use refit_testbed::{bench, chaos, demo, dist, generate, image, kubelet, samples, upgrade};
+use refit_testbed::{
+    bench, chaos, demo, dist, generate, image, kubelet, mutants, samples, upgrade,
+};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Developer commands for Refit. The Makefile is the usual way to run them.
@@ -57,6 +59,8 @@ enum Command {
     Bench(bench::Options),
     /// Kill and pause processes during rollouts on a local cluster, and judge what is left
     Chaos(chaos::Options),
+    /// Check that the simulator catches each of some unsafe changes to the planner
+    Mutants,
     /// Upgrade a local cluster from another version, and check each mix of the two
     Upgrade {
         /// The folder that `make dist` wrote for that version
@@ -115,6 +119,7 @@ fn run(command: Command) -> Result<()> {
         Command::Dist { dir } => dist::write(&dir).map(|checksums| print!("{checksums}")),
         Command::Bench(options) => block_on(bench::run(&options)),
         Command::Chaos(options) => block_on(chaos::run(&options)),
+        Command::Mutants => mutants::run(),
         Command::Upgrade { from } => block_on(upgrade::run(&from)),
         Command::Kubelets { nodes } => block_on(kubelet::serve(nodes)),
         Command::BootNode(machine) => machine.boot(),

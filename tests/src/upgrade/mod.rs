@@ -2,6 +2,7 @@
 //! part, and checks each mix of the two on the way.
 
 mod fleet_works;
+mod midway;
 pub mod untouched;
 
 use std::fs;
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use refit_api::{Liveness, SyncTask};
 
 use self::fleet_works::{Plugin, all_hear_each_other, nothing_was_refused};
+use self::midway::Midway;
 use self::untouched::{no_change_is_made, stamps};
 use crate::control_plane::Audit;
 use crate::dist;
@@ -48,7 +50,6 @@ const ORDERS: [&[Step]; 2] = [
 
 /// Upgrades from the version that `make dist` has put in `from`, once in each order.
 pub async fn run(from: &Path) -> Result<()> {
-    let old_chart = dist::chart_in(from)?;
     let old_sidecar = from.join("refit-sidecar");
     ensure!(
         fs::read(&old_sidecar)? != fs::read(product("refit-sidecar")?)?,
@@ -56,11 +57,7 @@ pub async fn run(from: &Path) -> Result<()> {
         old_sidecar.display()
     );
     for steps in ORDERS {
-        let dir = scratch("upgrade")?.keep();
-        let cluster = Cluster::start_with(&dir, Subnet::random(), Audit::Off, &old_chart).await?;
-        let mut fleet = Fleet::on(cluster, "upgrade").await?;
-        fleet.add_operator(&Launch::default().programs_in(from)).await?;
-        fleet.add_nodes(NODES, &Launch::flags(&[HEARTBEATS]).programs_in(from)).await?;
+        let mut fleet = old_fleet(from).await?;
         let mut plugin = Plugin::prepare(&fleet)?;
         plugin.good_version_reaches_all(&fleet).await.context("before any upgrade")?;
         println!("The old chart, operator and {NODES} sidecars have rolled out a plugin.");
@@ -70,8 +67,25 @@ pub async fn run(from: &Path) -> Result<()> {
         }
         println!();
     }
-    println!("The upgrade from {} holds in both orders.", from.display());
+    for midway in Midway::ALL {
+        let mut fleet = old_fleet(from).await?;
+        midway.reach(&fleet).await.context("before any upgrade")?;
+        upgrade(&mut fleet, &Part::Chart).await?;
+        upgrade(&mut fleet, &Part::Operator).await?;
+        let done = midway.finish(&fleet).await.with_context(|| format!("{midway:?}"))?;
+        println!("New operator, on a rollout left {midway:?}:\n  {done}");
+    }
+    println!("\nThe upgrade from {} holds in both orders, and in mid-rollout.", from.display());
     Ok(())
+}
+
+async fn old_fleet(from: &Path) -> Result<Fleet> {
+    let (dir, chart) = (scratch("upgrade")?.keep(), dist::chart_in(from)?);
+    let cluster = Cluster::start_with(&dir, Subnet::random(), Audit::Off, &chart).await?;
+    let mut fleet = Fleet::on(cluster, "upgrade").await?;
+    fleet.add_operator(&Launch::default().programs_in(from)).await?;
+    fleet.add_nodes(NODES, &Launch::flags(&[HEARTBEATS]).programs_in(from)).await?;
+    Ok(fleet)
 }
 
 async fn take_step(fleet: &mut Fleet, plugin: &mut Plugin, parts: &[Part]) -> Result<()> {

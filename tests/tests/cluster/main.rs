@@ -19,6 +19,7 @@ mod gates;
 mod gitops;
 mod going_back;
 mod heartbeats;
+mod imports;
 mod inventory;
 mod leadership;
 mod limits;

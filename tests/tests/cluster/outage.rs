@@ -41,7 +41,7 @@ async fn claims(fleet: &Fleet, version: &str) -> Result<Vec<Timestamp>> {
 }
 
 #[tokio::test]
-async fn an_api_outage_rolls_nothing_back_and_starts_the_bake_again() -> Result<()> {
+async fn an_api_outage_rolls_nothing_back_and_is_not_counted_as_baking() -> Result<()> {
     let bake = SignedDuration::from_secs(8);
     let mut fleet = Fleet::private("outage").await?;
     fleet.add_operator(&Launch::default()).await?;

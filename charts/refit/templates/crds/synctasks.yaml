@@ -46,7 +46,7 @@ spec:
             description: What to do, and where. It never changes.
             properties:
               attempt:
-                description: The operator's marks, which the node repeats in its outcome.
+                description: The operator's notes, which the node repeats in its outcome.
                 properties:
                   basis:
                     description: A hash of the URLs, the credentials, and the node's key, capabilities and sidecar version. When it changes, a refusal is tried again.

@@ -1,0 +1,90 @@
+//! Rollouts that the old operator leaves unfinished, and the new one must see through.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use refit_api::{HoldReason, Phase, SyncTask};
+use serde_json::json;
+
+use super::untouched::no_change_is_made;
+use crate::local::{Fleet, GATE, Spec};
+
+/// Version 1 is healthy only with this file, so a test can hold up the rollback to it.
+const DOOR: &str = "/door";
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Midway {
+    Baking,
+    Halted,
+    RollingBack,
+}
+
+impl Midway {
+    pub(super) const ALL: [Self; 3] = [Self::Baking, Self::Halted, Self::RollingBack];
+
+    /// Takes the fleet from version 1 to this point in the rollout of version 2.
+    pub(super) async fn reach(self, fleet: &Fleet) -> Result<()> {
+        let check = json!({"exec": {"command": ["test", "-e", format!("$(ROOT){DOOR}")]}});
+        fleet.open_gates()?;
+        open_doors(fleet)?;
+        fleet
+            .roll_out(&Spec::version("1").gated().with(json!({"health": {"checks": [check]}})))
+            .await?;
+        let on_all = |on_failure| {
+            let steps = json!([{"nodes": "100%", "bake": "1h"}]);
+            json!({"maxUnavailable": "100%", "steps": steps, "onFailure": on_failure})
+        };
+        let (second, lost, phase) = match self {
+            Self::Baking => (Spec::version("2").bake("20s"), &[][..], Phase::Progressing),
+            Self::Halted => {
+                (Spec::version("2").rollout(on_all("Halt")), &[GATE][..], Phase::Halted)
+            }
+            Self::RollingBack => (
+                Spec::version("2").rollout(on_all("Rollback")),
+                &[DOOR, GATE][..],
+                Phase::RollingBack,
+            ),
+        };
+        fleet.apply(&second.gated()).await?;
+        fleet.holds_for(HoldReason::Baking).await?;
+        for file in lost {
+            fleet.nodes.iter().try_for_each(|node| fs::remove_file(node.path(file)))?;
+        }
+        fleet.reaches(phase).await.map(drop)
+    }
+
+    /// Says what the new operator has done.
+    pub(super) async fn finish(self, fleet: &Fleet) -> Result<&'static str> {
+        let (all, tasks) = (fleet.nodes.len(), fleet.kubectl().list::<SyncTask>()?);
+        let status = fleet.status_shows("it has a history", |it| it.history.len() == 2).await?;
+        ensure!(status.stable_revision.as_ref() == Some(&status.history[0].revision), "{status:?}");
+        let done = match self {
+            Self::Baking => {
+                ensure!(fleet.hosts_with("2").len() == 1, "the bake was cut short");
+                fleet.reaches(Phase::Healthy).await?;
+                ensure!(fleet.hosts_with("2").len() == all, "some host lacks version 2");
+                fleet.kubectl().refit(["rollback", &fleet.name])?.run()?;
+                "The bake went on, the version reached every host, and `rollback` took it back."
+            }
+            Self::Halted => {
+                fleet.open_gates()?;
+                no_change_is_made(fleet, &tasks).await?;
+                fleet.reaches(Phase::Halted).await?;
+                fleet.kubectl().refit(["abort", &fleet.name])?.run()?;
+                "It stayed halted with no host changed, until `abort` took every host back."
+            }
+            Self::RollingBack => {
+                open_doors(fleet)?;
+                "The rollback went on to every host."
+            }
+        };
+        let breaker = fleet.reaches(Phase::RolledBack).await?.breaker;
+        ensure!(breaker.is_open(), "the breaker has closed");
+        ensure!(fleet.hosts_with("1").len() == all, "some host is not back on version 1");
+        Ok(done)
+    }
+}
+
+fn open_doors(fleet: &Fleet) -> Result<()> {
+    fleet.nodes.iter().try_for_each(|node| node.write(DOOR, ""))
+}
