@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use refit_api::{HoldReason, Phase, SyncTask};
+use refit_api::{Health, HoldReason, Phase, SyncTask};
 use serde_json::json;
 
 use super::untouched::no_change_is_made;
@@ -68,6 +68,9 @@ impl Midway {
             }
             Self::Halted => {
                 fleet.open_gates()?;
+                fleet
+                    .until("the hosts are well again", async || all_are_healthy(fleet).await)
+                    .await?;
                 no_change_is_made(fleet, &tasks).await?;
                 fleet.reaches(Phase::Halted).await?;
                 fleet.kubectl().refit(["abort", &fleet.name])?.run()?;
@@ -83,6 +86,14 @@ impl Midway {
         ensure!(fleet.hosts_with("1").len() == all, "some host is not back on version 1");
         Ok(done)
     }
+}
+
+async fn all_are_healthy(fleet: &Fleet) -> Result<()> {
+    for node in &fleet.nodes {
+        let plugins = fleet.node_status(&node.name).await?.plugins;
+        ensure!(plugins.iter().all(|it| it.health == Health::Healthy), "{} is not", node.name);
+    }
+    Ok(())
 }
 
 fn open_doors(fleet: &Fleet) -> Result<()> {

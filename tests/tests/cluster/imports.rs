@@ -82,7 +82,7 @@ fn the_planner_has_no_import_circle_and_no_stage_imports_a_later_one() -> Result
     let (folder, mut all) = (repo().join("operator/planner/src"), Imports::new());
     read(&folder, &folder.join("lib.rs"), Vec::new(), &mut all)?;
     let stage = |module: &[String]| {
-        STAGES.iter().position(|it| module.get(1).is_some_and(|name| name == it))
+        STAGES.iter().position(|it| module.len() > 1 && module[..2] == ["release", it])
     };
     assert_eq!(BTreeSet::from_iter(all.keys().filter_map(|it| stage(it))).len(), STAGES.len());
     for module in all.keys() {
