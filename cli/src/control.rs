@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use kube::{
     ResourceExt,
-    api::{DynamicObject, Patch},
+    api::{DynamicObject, ObjectMeta, Patch},
 };
 use refit_api::{Control, Controls, PAUSED_ANNOTATION, PluginReleaseStatus, RevisionName, Verdict};
 use serde::Serialize;
@@ -63,7 +63,7 @@ pub(crate) async fn give(
     let (mut meant_revision, mut meant_step) = (target.revision.clone(), None);
     let value = loop {
         let (release, status) =
-            observed(cluster, name, deadline).await.context("nothing was done")?;
+            observed(cluster, name, deadline, has_seen_spec).await.context("nothing was done")?;
         let revision =
             status.revision.as_ref().with_context(|| format!("{name} has no revision yet"))?;
         let meant = meant_revision.get_or_insert_with(|| revision.to_string());
@@ -120,23 +120,25 @@ fn good_revision<'a>(
 }
 
 /// Whether the status describes the spec, and has taken in the controls.
-pub(crate) fn is_up_to_date(
-    metadata: &kube::api::ObjectMeta,
-    status: &PluginReleaseStatus,
-) -> bool {
+pub(crate) fn is_up_to_date(metadata: &ObjectMeta, status: &PluginReleaseStatus) -> bool {
     let given = metadata.annotations.as_ref().map(Controls::from_annotations).unwrap_or_default();
-    metadata.generation == Some(status.observed_generation)
+    has_seen_spec(metadata, status)
         && status.ledger.as_ref().is_none_or(|ledger| ledger.controls == given)
+}
+
+fn has_seen_spec(metadata: &ObjectMeta, status: &PluginReleaseStatus) -> bool {
+    metadata.generation == Some(status.observed_generation)
 }
 
 async fn observed(
     cluster: &Cluster,
     name: &str,
     deadline: Instant,
+    is_enough: fn(&ObjectMeta, &PluginReleaseStatus) -> bool,
 ) -> Result<(DynamicObject, PluginReleaseStatus)> {
     loop {
         let (release, status) = cluster.release(name).await?;
-        if is_up_to_date(&release.metadata, &status) {
+        if is_enough(&release.metadata, &status) {
             return Ok((release, status));
         }
         ensure!(
@@ -154,7 +156,7 @@ async fn answered(
     annotation: &str,
 ) -> Result<(DynamicObject, PluginReleaseStatus)> {
     let so_far = || format!("the change to {annotation} is stored, and has had no effect so far");
-    observed(cluster, name, Instant::now() + PATIENCE).await.with_context(so_far)
+    observed(cluster, name, Instant::now() + PATIENCE, is_up_to_date).await.with_context(so_far)
 }
 
 pub(crate) async fn pause(cluster: &Cluster, name: &str) -> Result<Done> {

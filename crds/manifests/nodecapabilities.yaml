@@ -773,6 +773,10 @@ spec:
                           description: Another plugin that Refit was changing on the node then, or had just changed.
                           maxLength: 63
                           type: string
+                        first:
+                          description: The first lapse since the install that no other plugin's change explains, if that was earlier.
+                          format: date-time
+                          type: string
                         message:
                           description: What was wrong, with the end of any failing output.
                           maxLength: 1024
@@ -798,6 +802,10 @@ spec:
                         during:
                           description: Another plugin that Refit was changing on the node then, or had just changed.
                           maxLength: 63
+                          type: string
+                        first:
+                          description: The first lapse since the install that no other plugin's change explains, if that was earlier.
+                          format: date-time
                           type: string
                         message:
                           description: What was wrong, with the end of any failing output.

@@ -1858,7 +1858,7 @@ spec:
                 maxItems: 10
                 type: array
               history:
-                description: The last ten revisions, each with its verdict. The one last applied or returned to is last.
+                description: The last ten revisions, each with its verdict. The one last applied is last.
                 items:
                   properties:
                     appliedAt:

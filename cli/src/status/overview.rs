@@ -47,6 +47,9 @@ pub(super) async fn run(cluster: &Cluster) -> Result<Overview> {
 
 impl Report for Overview {
     fn render(&self, page: &mut Page) {
+        if self.items.is_empty() {
+            return page.line("There are no releases.");
+        }
         let rows = self.items.iter().map(|row| {
             let phase = row.phase.map_or("-".into(), |phase| tone(phase).on(phase));
             [

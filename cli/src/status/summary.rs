@@ -89,8 +89,11 @@ impl Summary {
         let is_complete = progress.stage == Stage::Complete;
         let not_taken = progress.passed + 1..=progress.passed_of(steps.len()) as u32;
         let is_stable = status.revision == status.stable_revision;
-        let why_not =
-            if is_stable { "the revision is stable already" } else { "it was added later" };
+        let why_not = if is_stable {
+            "the revision is stable already"
+        } else {
+            "the rollout was past it already"
+        };
         let skipped = (progress.skipped.iter().map(|step| (*step, "it adds no node")))
             .chain(not_taken.map(|step| (step, why_not)));
         let told = status.conditions.iter().find(|it| it.kind == ConditionKind::Ready);

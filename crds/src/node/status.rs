@@ -238,6 +238,20 @@ pub struct Lapse {
     /// Another plugin that Refit was changing on the node then, or had just changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub during: Option<PluginName>,
+    /// The first lapse since the install that no other plugin's change explains, if that was earlier.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first: Option<Timestamp>,
+}
+
+impl Lapse {
+    pub fn new(at: Timestamp, message: impl Into<Message>) -> Self {
+        Self { at, message: message.into(), during: None, first: None }
+    }
+
+    /// When the plugin's trouble began. A crash loop replaces each lapse with the next.
+    pub fn began(&self) -> Timestamp {
+        self.first.unwrap_or(self.at)
+    }
 }
 
 /// The gist of a finished task, which stays after the task is deleted.

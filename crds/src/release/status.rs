@@ -45,7 +45,7 @@ pub struct PluginReleaseStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// The last ten revisions, each with its verdict. The one last applied or returned to is last.
+    /// The last ten revisions, each with its verdict. The one last applied is last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_HISTORY))]
     pub history: Vec<HistoryEntry>,
@@ -144,16 +144,14 @@ pub enum BreakerReason {
 }
 
 impl BreakerReason {
+    pub fn is_requested(self) -> bool {
+        matches!(self, Self::Aborted | Self::RolledBack)
+    }
+
     /// Whether the same revision might pass later. A bad artifact or a user's word will not change.
     pub fn may_be_transient(self) -> bool {
-        !matches!(
-            self,
-            Self::DigestMismatch
-                | Self::BadSignature
-                | Self::BadArtifact
-                | Self::Aborted
-                | Self::RolledBack
-        )
+        !self.is_requested()
+            && !matches!(self, Self::DigestMismatch | Self::BadSignature | Self::BadArtifact)
     }
 }
 

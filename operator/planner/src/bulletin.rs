@@ -30,19 +30,15 @@ impl Publisher {
     ) -> Delivery<'a> {
         let bulletin = self.revise(round, leader, output);
         let online = || round.nodes.values().filter(|node| node.is_online());
-        let has_it = |node: &NodeView| {
-            node.capability
-                .is_some_and(|capability| capability.spec.bulletin.as_ref() == Some(bulletin))
+        let has_it = |it: &NodeView| {
+            it.capability.and_then(|it| it.spec.bulletin.as_ref()) == Some(bulletin)
         };
 
         // A revoked node may have lost the API server, so its own peers are told directly.
         let mut relays: BTreeSet<_> = (output.revoked.keys())
             .flat_map(|&node| round.nodes[&**node].capability)
-            .flat_map(|capability| {
-                let peers =
-                    capability.spec.peers.iter().filter_map(|peer| round.nodes.get(&*peer.name));
-                peers.filter(|peer| peer.is_online()).take(RELAYS).map(|peer| peer.name)
-            })
+            .map(|it| it.spec.peers.iter().filter_map(|peer| round.nodes.get(&*peer.name)))
+            .flat_map(|peers| peers.filter(|it| it.is_online()).take(RELAYS).map(|it| it.name))
             .collect();
         if !online().any(has_it) {
             let edition = ("bulletin", bulletin.bulletin.version);

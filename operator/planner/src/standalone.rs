@@ -36,10 +36,8 @@ pub(crate) fn plan<'a>(round: &Round<'a>, output: &mut Output<'a>) {
     if is_busy || !round.fleet.reports.are_inventories_listed {
         return;
     }
-    let due = round
-        .nodes
-        .values()
-        .filter(|node| !output.reserved.contains(node.name) && needs_inventory(round, node));
+    let free = round.nodes.values().filter(|node| !output.reserved.contains(node.name));
+    let due = free.filter(|node| needs_inventory(round, node));
     let requests: Vec<_> =
         due.take(INVENTORIES_AT_ONCE.saturating_sub(under_way)).map(request_inventory).collect();
     output.plan.actions.extend(requests);
@@ -143,13 +141,8 @@ pub(crate) fn is_expendable_inventory(round: &Round, task: &SyncTask) -> bool {
 
 fn request_inventory(node: &NodeView) -> Action {
     let sequence = node.next_sequence();
-    let spec = SyncTaskSpec {
-        sequence,
-        ..SyncTaskSpec::new(node.name.clone(), Operation::Inventory, None)
-    };
+    let spec = SyncTaskSpec::new(node.name.clone(), Operation::Inventory, None);
     let id = stable_hash(format!("{}/{sequence}", node.capability_uid()));
-    Action::CreateTask {
-        task: SyncTask::new(&format!("inventory-{id:016x}"), spec).into(),
-        secrets: None,
-    }
+    let task = SyncTask::new(&format!("inventory-{id:016x}"), SyncTaskSpec { sequence, ..spec });
+    Action::CreateTask { task: task.into(), secrets: None }
 }

@@ -175,7 +175,7 @@ impl Shown {
         if let Some((serial, message)) = &installed.drift
             && self.drift_serial.replace(*serial) != Some(*serial)
         {
-            self.state.drift = Some(Lapse { at: now.api, message: message.clone(), during: None });
+            self.state.drift = Some(Lapse::new(now.api, message.clone()));
         }
         let is_bad_news = installed.health == Health::Unhealthy;
         if now.uptime < self.held_until && (self.state.health == Health::Unhealthy || !is_bad_news)
@@ -189,7 +189,10 @@ impl Shown {
             let ago = noticed.map_or(Duration::ZERO, |it| now.uptime.saturating_sub(it.at));
             let at = now.api.saturating_sub(ago).unwrap_or(now.api);
             let during = noticed.and_then(|it| it.during.clone());
-            self.state.lapse = Some(Lapse { at, message: message.clone(), during });
+            let own =
+                self.state.lapse.as_ref().filter(|it| it.during.is_none() || it.first.is_some());
+            let first = own.map(Lapse::began);
+            self.state.lapse = Some(Lapse { at, message: message.clone(), during, first });
             let was_calm = now.uptime > self.held_until + CALM_AFTER;
             self.hold = if was_calm { FIRST_HOLD } else { self.hold * 2 };
             self.hold = self.hold.clamp(FIRST_HOLD, LONGEST_HOLD);

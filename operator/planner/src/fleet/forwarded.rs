@@ -22,10 +22,8 @@ pub enum VerifiedStatement {
 impl Fleet {
     /// Every forwarded statement, with the peer that carries it. Several may carry the same one.
     pub fn forwarded(&self) -> impl Iterator<Item = (&NodeName, &Forwarded)> {
-        let statuses = self
-            .node_capabilities
-            .iter()
-            .filter_map(|(name, capability)| Some((name, capability.status.as_ref()?)));
+        let all = self.node_capabilities.iter();
+        let statuses = all.filter_map(|(name, it)| Some((name, it.status.as_ref()?)));
         statuses.flat_map(|(carrier, status)| status.forwarded.iter().map(move |it| (carrier, it)))
     }
 

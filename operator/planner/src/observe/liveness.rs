@@ -26,12 +26,9 @@ pub(crate) fn assess(nodes: &Nodes) -> Vec<Option<Liveness>> {
         let status = node.status().filter(|status| status.system.is_some())?;
         let name = &**node.name;
         // Observers forget when they restart, so one that still remembers upholds an eviction.
+        let mut levels = reports.get(name).into_iter().flatten().map(|(_, level)| *level);
         let upheld = status.liveness == Some(Liveness::Offline)
-            && reports
-                .get(name)
-                .into_iter()
-                .flatten()
-                .any(|(_, level)| *level == SuspicionLevel::Evicted);
+            && levels.any(|it| it == SuspicionLevel::Evicted);
         Some(match suspected.get(name) {
             _ if status.stopped => Liveness::Left,
             Some(SuspicionLevel::Left) => Liveness::Left,
@@ -64,10 +61,7 @@ fn valid_reports<'a>(nodes: &Nodes<'a>) -> Reports<'a> {
 }
 
 fn observers<'a>(node: &NodeView<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
-    node.capability
-        .into_iter()
-        .flat_map(|capability| &capability.spec.peers)
-        .map(|peer| &*peer.name)
+    node.capability.into_iter().flat_map(|it| &it.spec.peers).map(|peer| &*peer.name)
 }
 
 /// The gravest level that two observers have reached, or the only one that could speak.

@@ -113,9 +113,7 @@ impl<'a> NodeView<'a> {
     }
 
     pub(crate) fn capability_uid(&self) -> &'a str {
-        self.capability
-            .and_then(|capability| capability.metadata.uid.as_deref())
-            .unwrap_or_default()
+        self.capability.and_then(|it| it.metadata.uid.as_deref()).unwrap_or_default()
     }
 
     pub(crate) fn dispatch_of(&self, task: &SyncTask) -> Option<&'a Dispatch> {
@@ -178,12 +176,9 @@ impl<'a> NodeView<'a> {
     /// The one task, of any release, whose turn it is on this node.
     pub(crate) fn active_task(&self) -> Option<&'a SyncTask> {
         let at = |stage| self.tasks.iter().copied().find(|task| self.stage(task) == stage);
-        let stored_change = || {
-            self.tasks
-                .iter()
-                .copied()
-                .find(|it| self.stage(it) == TaskStage::Stored && !self.is_standalone(it))
-        };
+        let is_stored = |it: &&SyncTask| self.stage(it) == TaskStage::Stored;
+        let stored_change =
+            || self.tasks.iter().copied().filter(is_stored).find(|it| !self.is_standalone(it));
         at(TaskStage::Taken).or_else(|| at(TaskStage::Offered)).or_else(stored_change)
     }
 

@@ -115,7 +115,7 @@ fn judge(
             &format!("it is running the {} task {}", task.spec.operation, task.id()),
             "",
         ),
-        _ if is_back => say(
+        _ if is_back && !member.is_unhealthy => say(
             RolledBack,
             &format!("the revision was rolled back: {}", failure.or(cause)?),
             stopped,
@@ -180,8 +180,12 @@ fn judge_wait(cx: Context, report: &Report, member: &Member, step: Option<u32>) 
             say_so(waiting, &format!("roll out {} there, or correct dependsOn", it.name))
         }
         Wait::Dependent(other) => say_so(waiting, &format!("remove {other} first")),
-        Wait::Budget | Wait::Zone => say_so(waiting, advice(report, HoldReason::BudgetFull)),
-        Wait::Window(_) | Wait::Holder | Wait::Busy(_) => say_so(waiting, "wait"),
+        Wait::Budget | Wait::Zone if report.schedule.moving == 0 => {
+            say_so(waiting, advice(report, HoldReason::BudgetFull))
+        }
+        Wait::Budget | Wait::Zone | Wait::Window(_) | Wait::Holder | Wait::Busy(_) => {
+            say_so(waiting, "wait")
+        }
     }
 }
 

@@ -1,11 +1,12 @@
 //! Takes in the controls, and then the spec. So an abort that arrives with the fix still counts.
 
 use refit_api::{
-    BreakerReason, Control, Controls, HistoryEntry, InvalidSpec, Ledger, PluginReleaseSpec,
+    BreakerReason, Control, Controls, HistoryEntry, InvalidSpec, Ledger, Phase, PluginReleaseSpec,
     RevisionName, Scope, Trial, Undo, Verdict,
 };
 
-use super::{context::Context, dependency, state::State, support, target::Target};
+use super::state::{Answer, State};
+use super::{context::Context, dependency, support, target::Target};
 use crate::{Action, fleet::Desired, output::Output};
 
 pub(super) struct Intake<'a> {
@@ -132,13 +133,16 @@ fn take_controls(cx: Context, state: &mut State, unusable: Option<&Spec>) -> boo
                 is_promoted = true;
                 Err(format!("{revision} waits for no approval"))
             }
-            (Control::Abort, _) if state.is_on_stable() => Err(format!(
-                "{revision} is stable, so there is no rollout to abort; go back to the revision before it with: {}",
-                cx.command(Control::Rollback)
-            )),
-            (Control::Abort, _) => Ok(go_back(cx, state, None)),
+            (Control::Abort, _) if state.is_on_stable() => {
+                let rollback = cx.command(Control::Rollback);
+                let obstacle =
+                    rollback_target(cx, state, None).err().map(|it| format!(", but {it}"));
+                let obstacle = obstacle.unwrap_or_default();
+                Err(format!("{revision} is stable, so going back takes `{rollback}`{obstacle}"))
+            }
+            (Control::Abort, _) => go_back(cx, state, None),
             (Control::Rollback, _) => {
-                rollback_target(cx, state, to).map(|it| go_back(cx, state, Some(it)))
+                rollback_target(cx, state, to).and_then(|it| go_back(cx, state, Some(it)))
             }
         };
         state.ledger.controls.set(control, value);
@@ -148,58 +152,57 @@ fn take_controls(cx: Context, state: &mut State, unusable: Option<&Spec>) -> boo
 }
 
 /// The good revision that is named, or else the last one before the current.
-fn rollback_target(
-    cx: Context,
-    state: &State,
-    named: Option<&str>,
-) -> Result<RevisionName, String> {
-    let mut good = (state.history().iter().rev())
-        .filter(|it| it.verdict == Verdict::Stable && !state.is_current(Some(&it.revision)))
-        .map(|it| &it.revision);
-    let name = &cx.release.name;
-    match (good.find(|it| named.is_none_or(|named| ***it == *named)), named) {
-        (Some(it), _) if state.stable() == Some(it) || cx.fleet.revisions.contains_key(it) => {
-            Ok(it.clone())
+fn rollback_target(cx: Context, state: &State, to: Option<&str>) -> Result<RevisionName, String> {
+    let good = state.history().iter().filter(|it| it.verdict == Verdict::Stable);
+    let mut others = good.map(|it| &it.revision).filter(|it| !state.is_current(Some(it)));
+    let is_stored = |it| state.stable() == Some(it) || cx.fleet.revisions.contains_key(it);
+    let remedy = match others.rfind(|it| to.is_none_or(|named| ***it == *named)) {
+        Some(it) if is_stored(it) => return Ok(it.clone()),
+        Some(it) => return Err(format!("the ControllerRevision {it} is gone; apply it again")),
+        None if to.is_some() => {
+            format!("of that name; see: kubectl refit history {}", cx.release.name)
         }
-        (Some(it), _) => {
-            Err(format!("the ControllerRevision {it} is gone; apply its manifest again"))
-        }
-        (None, Some(named)) => {
-            Err(format!("{named} is no earlier good revision; see: kubectl refit history {name}"))
-        }
-        (None, None) if state.is_on_stable() => Err(format!(
-            "{name} has no earlier good revision; to take the plugin off the nodes, delete the release"
-        )),
-        (None, None) => Err(format!(
-            "{name} has no earlier good revision; take the plugin off the nodes with: {}",
-            cx.command(Control::Abort)
-        )),
-    }
+        None if state.is_on_stable() => "to go back to; deleting it removes the plugin".into(),
+        None => format!("to go back to; stop this one with: {}", cx.command(Control::Abort)),
+    };
+    Err(format!("{} has no earlier good revision {remedy}", cx.release.name))
 }
 
-/// A rollback to `target`, or an abort. Asking again tries the nodes that could not go back.
-fn go_back(cx: Context, state: &mut State, target: Option<RevisionName>) -> String {
-    let earlier = state.entry(state.revision()).filter(|it| it.verdict == Verdict::Rejected);
-    if let Some(undo) = earlier.map(|it| it.undo) {
+/// A rollback to `target`, or else an abort.
+fn go_back(cx: Context, state: &mut State, target: Option<RevisionName>) -> Answer {
+    let (breaker, stable) = (state.breaker().clone(), state.stable().cloned());
+    let is_over = cx.release.status.phase == Some(Phase::RolledBack) && breaker.is_open();
+    if is_over && (target.is_none() || target == stable) {
+        let command = cx.command(Control::Rollback);
+        return Err(format!("every node is back already; to go further: {command} --to VERSION"));
+    }
+    let mut answer = format!("rejected {}; ", state.revision().map_or("", |it| it));
+    let is_repeated = breaker.reason.is_some_and(BreakerReason::is_requested);
+    if state.verdict(state.revision()) == Some(Verdict::Rejected) {
         state.forgive();
-        if undo == Undo::Requested {
-            state.write_off_silent_nodes();
-        }
     }
+    if is_repeated {
+        state.write_off_silent_nodes();
+        answer += "failed nodes are tried again, silent ones are written off, and ";
+    }
+    // The nodes may have been well on such a one, and must not lose the plugin by surprise.
+    let unproven = (state.history().iter().rfind(|it| it.verdict == Verdict::Superseded))
+        .filter(|_| stable.is_none() && !is_repeated);
+    let undo = if unproven.is_some() { Undo::Harmed } else { Undo::Requested };
+    answer += &match (state.entry(target.as_ref().or(stable.as_ref())), unproven) {
+        (Some(it), _) => format!("the nodes go back to version {} ({})", it.version, it.revision),
+        (None, Some(HistoryEntry { version, .. })) => format!(
+            "the nodes keep it, since version {version} never became stable. Apply that again to \
+             return to it, or repeat this to remove the plugin"
+        ),
+        (None, None) => "with no good revision before it, it is removed from its nodes".into(),
+    };
+    let cause = |given| breaker.message.as_deref().unwrap_or(given);
     match target {
-        Some(target) => state.roll_back(cx, target, "refit.dev/rollback was given"),
-        None => state.stop(BreakerReason::Aborted, "refit.dev/abort was given", Undo::Requested),
+        Some(target) => state.roll_back(cx, target, cause("refit.dev/rollback was given")),
+        None => state.stop(BreakerReason::Aborted, cause("refit.dev/abort was given"), undo),
     }
-    let revision = state.revision().map_or("", |it| it);
-    match state.entry(state.stable()) {
-        Some(it) => format!(
-            "rejected {revision}; the nodes go back to version {} ({})",
-            it.version, it.revision
-        ),
-        None => format!(
-            "rejected {revision}; it has no earlier good revision, so it is removed from every node"
-        ),
-    }
+    Ok(answer)
 }
 
 /// With `resetAfter`, closes a breaker that failures opened, once, after a time with no tasks.

@@ -10,6 +10,9 @@ use refit_api::{
 
 use super::context::Context;
 
+/// What a control did, or why it did nothing.
+pub(super) type Answer = Result<String, String>;
+
 /// What can happen to a revision.
 #[derive(Clone, Copy)]
 enum Event {
@@ -153,14 +156,14 @@ impl State {
         }
     }
 
-    /// Rejects the current and the stable revision in favour of `target`, a good one.
+    /// Rejects the current revision, and every stable one since `target`, which is a good one.
     pub(super) fn roll_back(&mut self, cx: Context, target: RevisionName, cause: &str) {
         if self.stable() != Some(&target) {
-            let stable = self.stable().cloned();
-            self.reject(stable, Event::RolledBack, BreakerReason::RolledBack, cause);
-            // The next rollback looks for the last good entry, and must not find one in between.
-            let entry = self.take_entry(&target);
-            self.status.history.extend(entry);
+            let later = self.history().iter().rev().take_while(|it| it.revision != target);
+            let passed_over = later.map(|it| &it.revision).chain(self.stable()).cloned();
+            for it in Vec::from_iter(passed_over) {
+                self.reject(Some(it), Event::RolledBack, BreakerReason::RolledBack, cause);
+            }
             self.set_stable(cx, Some(target));
         }
         self.stop(BreakerReason::RolledBack, cause, Undo::Requested);
@@ -218,9 +221,8 @@ impl State {
         reason: BreakerReason,
         cause: &str,
     ) {
-        if let Some(entry) =
-            self.happen(revision, event).filter(|it| it.verdict == Verdict::Rejected)
-        {
+        let entry = self.happen(revision, event).filter(|it| it.verdict == Verdict::Rejected);
+        if let Some(entry) = entry.filter(|it| it.reason.is_none()) {
             (entry.reason, entry.message) = (Some(reason), Some(brief(cause)));
         }
     }
@@ -239,7 +241,9 @@ impl State {
         if self.ledger.trial == Trial::Running {
             self.ledger.trial = Trial::Used;
         }
-        self.audit(DecisionKind::BreakerOpened, &format!("{reason}: {cause}"));
+        if self.breaker().reason != Some(reason) {
+            self.audit(DecisionKind::BreakerOpened, &format!("{reason}: {cause}"));
+        }
         self.status.breaker = Breaker::open(reason, cause);
     }
 
@@ -323,7 +327,7 @@ impl State {
         PluginReleaseStatus { ledger: Some(self.ledger.clone()), ..self.status.clone() }
     }
 
-    pub(super) fn answer(&mut self, control: Control, value: &str, result: Result<String, String>) {
+    pub(super) fn answer(&mut self, control: Control, value: &str, result: Answer) {
         let (accepted, Ok(message) | Err(message)) = (result.is_ok(), result);
         self.status.controls.retain(|it| it.control != control);
         let (value, message) = (value.into(), message.into());

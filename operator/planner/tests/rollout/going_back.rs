@@ -155,9 +155,10 @@ fn rollback_leaves_a_stable_revision_and_a_second_one_goes_no_further() {
         world.run(HOUR);
         assert_eq!((world.phase(), world.count_on("2")), (Phase::RolledBack, 4));
     }
+    assert!(matches!(last_answer(&world), (false, it) if it.ends_with("--to VERSION")));
     assert_eq!(
         verdicts(&world),
-        [("1", Verdict::Stable), ("3", Verdict::Rejected), ("2", Verdict::Stable)]
+        [("1", Verdict::Stable), ("2", Verdict::Stable), ("3", Verdict::Rejected)]
     );
 }
 
@@ -172,6 +173,12 @@ fn rollback_goes_to_a_named_revision_if_that_is_good() {
     world.annotate(Controls::ROLLBACK, &format!("{current}:{first}"));
     world.run(HOUR);
     assert_eq!((last_answer(&world).0, world.count_on("1")), (true, 4));
+
+    world.apply(spec("1"));
+    world.run(HOUR);
+    world.control(Controls::ROLLBACK);
+    world.run(HOUR);
+    assert_eq!((last_answer(&world).0, world.count_on("1")), (false, 4), "it went forward");
 
     // The next rollback returns to what ran before, and not to what was passed over.
     world.apply(spec("4"));
@@ -200,16 +207,20 @@ fn with_no_earlier_revision_the_breaker_names_abort_and_abort_restores_the_rest(
 }
 
 #[test]
-fn abort_of_a_second_revision_leaves_a_first_that_never_became_stable() {
+fn after_a_revision_that_never_became_stable_only_a_second_abort_removes_the_plugin() {
     let mut world = World::new(5);
-    world.apply(direct("1", 5));
+    world.apply(with(spec("1"), json!({"rollout": {"steps": [{"nodes": 5, "bake": "24h"}]}})));
     world.run(MINUTE);
-    world.set_online("n0", false);
-    world.apply(with(spec("2"), json!({"suspend": true})));
-    world.run(MINUTE);
-    world.control(Controls::ABORT);
-    world.run(HOUR);
-    assert_eq!((world.phase(), world.count_on("1")), (Phase::Halted, 5));
+    world.apply(with(spec("2"), json!({"rollout": {"steps": [{"nodes": 2, "bake": "24h"}]}})));
+    for (phase, on_second) in [(Phase::Halted, 2), (Phase::RolledBack, 0)] {
+        world.run(MINUTE);
+        world.control(Controls::ABORT);
+        world.run(HOUR);
+        assert_eq!(
+            (world.phase(), world.count_on("1"), world.count_on("2")),
+            (phase, 3, on_second)
+        );
+    }
 }
 
 #[test]
@@ -247,4 +258,18 @@ fn the_history_keeps_ten_revisions_and_always_the_stable_one() {
     let history = verdicts(&world);
     assert_eq!((history.len(), history[0], history[1].0), (10, ("1", Verdict::Stable), "broken-6"));
     assert_eq!(world.fleet.revisions.len(), 2);
+}
+
+#[test]
+fn a_rollback_lets_nodes_use_their_caches_of_a_revision_that_none_has_any_more() {
+    let own_download = |version: &str| {
+        let sources = json!([{"urls": ["https://example.com/tool"], "digest": version.repeat(64)}]);
+        with(spec(version), json!({"artifacts": [{"name": "tool", "sources": sources}]}))
+    };
+    let mut world = World::settled_on(1, own_download("1"));
+    world.apply(own_download("2"));
+    world.run(HOUR);
+    world.control(Controls::ROLLBACK);
+    world.wait_for(|it| it.touched_by("1").len() == 1);
+    assert_eq!(world.fleet.node_capabilities["n0"].spec.inbox[0].supply, None);
 }

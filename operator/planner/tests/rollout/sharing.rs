@@ -194,7 +194,7 @@ fn a_forwarded_failure_or_lapse_opens_the_breaker() {
     let lapse = |world: &World, _: &NodeName| Statement::Lapse {
         plugin: PLUGIN.into(),
         revision: world.status().revision.clone().unwrap(),
-        lapse: Lapse { at: world.now, message: "exited".into(), during: None },
+        lapse: Lapse::new(world.now, "exited"),
     };
     for world in [
         cut_off_canary_says(receipt(TaskPhase::Failed, Some(Reason::Unhealthy))),

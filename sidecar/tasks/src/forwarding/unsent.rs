@@ -37,7 +37,7 @@ impl Unsent {
                 && self.lapses.get(plugin).is_none_or(|(earlier, _)| earlier != revision)
             {
                 let during = plugins.lapsed_during(plugin);
-                let lapse = Lapse { at: now.api, message: message.clone(), during };
+                let lapse = Lapse { during, ..Lapse::new(now.api, message.clone()) };
                 self.lapses.insert(plugin.clone(), (revision.clone(), lapse));
             }
         }

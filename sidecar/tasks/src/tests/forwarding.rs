@@ -115,7 +115,7 @@ fn a_crash_loop_is_forwarded_as_its_first_lapse() {
     world.set_health("motd", Health::Healthy);
     world.wait(60);
     world.is_api_down = true;
-    let lapse = Lapse { at: world.now.api, message: "exit 2".into(), during: None };
+    let lapse = Lapse::new(world.now.api, "exit 2");
     for health in [Health::Unhealthy, Health::Healthy].repeat(10) {
         world.set_health("motd", health);
         world.wait(1);

@@ -18,7 +18,7 @@ fn a_lapse_is_published_at_once_and_outlasts_recovery_and_restart_but_not_an_ins
     let mut world = World::with_motd();
     world.set_health("motd", Health::Unhealthy);
     assert_eq!(world.settle(), [UNHEALTHY]);
-    let lapse = Some(Lapse { at: world.now.api, message: "exit 1".into(), during: None });
+    let lapse = Some(Lapse::new(world.now.api, "exit 1"));
     world.set_health("motd", Health::Healthy);
     assert_eq!(world.wait(60), [HEALTHY]);
     world.host.get_mut("motd").unwrap().lapse = None;
@@ -48,7 +48,7 @@ fn drift_is_shown_through_a_restart_until_the_next_install() {
     let mut world = World::with_motd();
     world.host.get_mut("motd").unwrap().drift = Some((1, "~ /a".into()));
     world.tell(Event::Host(world.host.clone()));
-    let drift = Some(Lapse { at: world.now.api, message: "~ /a".into(), during: None });
+    let drift = Some(Lapse::new(world.now.api, "~ /a"));
     assert_eq!(world.wait(60), [HEALTHY]);
     world.host.get_mut("motd").unwrap().drift = None;
     world.restart();

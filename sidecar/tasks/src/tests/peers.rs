@@ -50,6 +50,7 @@ pub(super) fn lapse_of(peer: u8, exit_code: u8) -> Forwarded {
         at: Timestamp::UNIX_EPOCH,
         message: format!("exit {exit_code}").into(),
         during: None,
+        first: None,
     };
     let statement = Statement::Lapse { plugin: "motd".into(), revision: "motd-1".into(), lapse };
     key_of(peer).sign_statement(&name_of(peer), &statement)

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use refit_api::{
     BreakerReason, Fault, Liveness, PluginReleaseStatus, RevisionName, Stage, SyncTask, TaskName,
-    Trial,
+    TaskPhase, Trial,
 };
 use refit_planner::Fleet;
 
@@ -62,7 +62,12 @@ impl History {
             let installed = node.status.as_ref()?.plugin(plugin).map(|it| &it.revision);
             let is_stable =
                 task.revision() == fleet.releases[plugin].status.stable_revision.as_ref();
-            Some(is_stable && task.is_rollback() && installed != task.revision())
+            let is_leaving_it = fleet.tasks.values().any(|it| {
+                (it.changes(), &it.spec.node_name) == (Some(plugin), &task.spec.node_name)
+                    && it.phase() == TaskPhase::Running
+                    && it.revision() != task.revision()
+            });
+            Some(is_stable && task.is_rollback() && (installed != task.revision() || is_leaving_it))
         };
         is_revert() == Some(true)
     }

@@ -39,7 +39,7 @@ pub(super) fn for_rollout<'a>(
         let stable = stable.filter(|it| it.is_outline || support::unfit(it, member.node).is_none());
         let (goes_back, mut fix) = (must_go_back(cx, state, member), None);
         let next = if target.is_some() && removal::is_due(cx, &state.ledger, member) {
-            Some(task(None, Purpose::Deselect))
+            Some(task(None, if goes_back { Purpose::Rollback } else { Purpose::Deselect }))
         } else if goes_back && !is_blocked {
             // The rollback and the fix may fail in turn, so they share one count of retries.
             let failed_fix =
@@ -142,9 +142,7 @@ fn needs(state: &State, member: &Member, target: &Target) -> bool {
         member.reports(Health::Unhealthy) && member.outcome_in(&state.ledger).is_none();
     let has_gone_back = !member.has(state.revision())
         && member.failure(&state.ledger, Some(target)).is_none()
-        && state
-            .evidence_of(member.node.name)
-            .is_some_and(|it| it.reason.fault() == Fault::Revision);
+        && state.evidence_of(member.node.name).is_some_and(|it| it.reason.fault() != Fault::Origin);
     (!member.has_exactly(target) || is_retried)
         && !state.breaker().is_open()
         && !has_gone_back

@@ -65,7 +65,7 @@ fn is_harmed_early(cx: Context, state: &State, member: &Member) -> bool {
     let since = member.installation().map(|it| it.finished_at).or(replaced_at);
     let lapse = member.installed.and_then(|it| it.lapse.as_ref()).filter(|_| member.is_harmed);
     let is_early =
-        lapse.zip(since).is_some_and(|(it, since)| it.at <= since + cx.observation_window());
+        lapse.zip(since).is_some_and(|(it, since)| it.began() <= since + cx.observation_window());
     state.stable().is_none() && (is_early || member.silence == Some(Silence::Lost))
 }
 

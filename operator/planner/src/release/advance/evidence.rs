@@ -89,10 +89,10 @@ fn against(cx: Context, state: &State, member: &Member) -> Option<Finding> {
             member.installed.filter(|_| claim.is_none()).and_then(|it| it.lapse.as_ref());
         let lapse = reported.into_iter().chain(forwarded).find(|lapse| {
             let is_observed = is_in_steps && ledger.steps.stage == Stage::Steps
-                || lapse.at.duration_since(since).unsigned_abs() <= cx.observation_window();
+                || lapse.began() <= since + cx.observation_window();
             is_observed
                 && lapse.at >= ledger.attempt_started_at.max(since)
-                && (lapse.during.is_none() || member.is_harmed)
+                && (lapse.during.is_none() || lapse.first.is_some() || member.is_harmed)
         })?;
         Some((Reason::HealthLost, lapse.at, Some(lapse.message.clone())))
     };

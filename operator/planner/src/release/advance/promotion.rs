@@ -14,8 +14,8 @@ const ASKED: usize = 32;
 pub(super) fn review<'a>(cx: Context, progress: &mut Progress<'a>, output: &mut Output<'a>) {
     let Progress { state, members, intake, .. } = progress;
     let (uid, serial, revision) = (cx.release.uid(), state.ledger.serial, state.revision());
-    let is_stored = state.history() == cx.release.status.history;
-    let is_due = is_stored
+    let is_settled = state.history() == cx.release.status.history;
+    let is_due = is_settled
         && match (state.verdict(revision), &intake.spec) {
             (Some(Verdict::Passed), Spec::Waiting) => true,
             (Some(Verdict::Passed), Spec::Taken { .. }) => {
@@ -33,7 +33,8 @@ pub(super) fn review<'a>(cx: Context, progress: &mut Progress<'a>, output: &mut 
         .filter(|it| is_due && (it.has(revision) || it.installing(revision).is_some()));
     let asked: Vec<_> = nodes.clone().take(ASKED).collect();
     if !asked.is_empty() && nodes.clone().all(|it| it.is_well() && it.taken.is_none()) {
-        let occasion = format!("{serial}/stable/{}", cx.timers.since(("well", uid, serial)));
+        let since = cx.timers.since(("well", uid, serial, cx.release.metadata.generation));
+        let occasion = format!("{serial}/stable/{since}");
         if bake::ask(cx, &asked, &occasion, output).is_none() {
             state.promote(cx);
         }

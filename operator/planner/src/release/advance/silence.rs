@@ -73,14 +73,17 @@ pub(super) fn is_disturbed(cx: Context, node: &NodeView) -> bool {
 /// How long this kind of silence must last to be a failure. `None` for a node that its peers only
 /// suspect, unless it is also late with an answer.
 fn patience(cx: Context, member: &Member, is_late: bool) -> Option<Duration> {
-    let content = content_of(cx, member.node, member.taken, &cx.release.name);
+    // The node may since have undone its last install, on a bulletin.
+    let last = member.outcome.as_ref().and_then(|it| cx.fleet.revisions.get(it.revision.as_ref()?));
+    let now = content_of(cx, member.node, member.taken, &cx.release.name);
+    let mut contents = now.into_iter().chain(last.map(|it| &it.content));
     match member.node.liveness {
         Some(Liveness::Left) => Some(cx.round.settings.grace),
         Some(Liveness::Suspect) if !is_late => None,
         _ if member.node.class() == Some(NodeClass::Edge) => Some(EDGE_PATIENCE),
         // A kubelet that the plugin restarted is not Ready for a while, with nothing amiss.
         _ if !member.node.node.ready
-            && content.is_some_and(|it| !it.restart.is_empty() || it.reboots()) =>
+            && contents.any(|it| !it.restart.is_empty() || it.reboots()) =>
         {
             Some(cx.round.settings.grace)
         }

@@ -72,9 +72,8 @@ pub(super) fn advance<'a>(
             holds.extend((!candidates.is_empty()).then(|| no_canary(step.node_selector.is_some())));
             return Some(quota);
         } else {
-            bakes
-                .then(|| bake::hold(cx, state, &step, members, (changed().count(), &well), output))
-                .flatten()
+            let nodes = (changed().count(), &well[..]);
+            bakes.then(|| bake::hold(cx, state, &step, members, nodes, output)).flatten()
         };
         if let Some(hold) = hold {
             holds.push(hold);

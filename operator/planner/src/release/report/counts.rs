@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use refit_api::{Failure, Health, MAX_FAILURES, Message, NodeCounts, NodeName, Reason, TaskPhase};
 
 use crate::release::advance::{Finding, Progress};
-use crate::release::member::{Member, Silence};
+use crate::release::member::{Member, Purpose, Silence};
 use crate::release::{context::Context, state::State};
 
 pub(crate) struct Counts {
@@ -55,7 +55,8 @@ impl Counts {
             failed: failures.len() as u32,
             unsupported: count(&|it| it.unsupported.is_some()),
             rolling_back: count(&|it| {
-                it.must_go_back || it.taken.is_some_and(|task| task.is_rollback())
+                it.must_go_back && !it.is_next(Purpose::Update)
+                    || it.taken.is_some_and(|task| task.is_rollback())
             }),
             rolled_back: count(&|it| is_rolled_back(cx, state, it)),
         };
@@ -95,7 +96,8 @@ fn failure(state: &State, member: &Member) -> Option<(Reason, Option<Message>)> 
         outcome.phase == TaskPhase::Failed
             && member.next.map_or(was_for_current, |it| it.retries > 0)
     });
-    let is_unhealthy = member.reports(Health::Unhealthy) || member.is_harmed && member.must_go_back;
+    let is_unhealthy =
+        member.reports(Health::Unhealthy) || member.is_harmed && !member.has(state.revision());
     match (failed, member.installed) {
         (Some(outcome), _) => Some((outcome.reason?, outcome.message.clone())),
         (_, Some(it)) if is_unhealthy => {

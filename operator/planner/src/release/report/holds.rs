@@ -13,9 +13,13 @@ pub(super) fn gravest(cx: Context, progress: &Progress, schedule: &Schedule) -> 
         return holds.iter().cloned().chain(waiting).min_by_key(|hold| hold.reason);
     }
     let refusal = holds.iter().find(|it| it.reason == HoldReason::WriteRefused).cloned();
-    let advice = "apply a fixed revision, or try this one again with";
-    (refusal.or(waiting).filter(|_| members.iter().any(|it| it.must_go_back)))
-        .or(Some(cx.hold_until(Control::Retry, state.revision()?, HoldReason::BreakerOpen, advice)))
+    let is_any_left = members.iter().any(|it| it.must_go_back);
+    let (control, advice) = match is_any_left && state.undoes_everywhere(cx, state.revision()) {
+        true => (Control::Abort, "nodes are going back; where that failed or a node is dead, run"),
+        false => (Control::Retry, "apply a fixed revision, or try this one again with"),
+    };
+    let hold = cx.hold_until(control, state.revision()?, HoldReason::BreakerOpen, advice);
+    refusal.or(waiting).filter(|_| is_any_left).or(Some(hold))
 }
 
 /// Waiting for a task in flight is progress, and no hold.

@@ -52,13 +52,12 @@ pub(super) fn publish(cx: Context, report: Report, output: &mut Output) {
         Spec::Waiting => return,
         _ => cx.release.metadata.generation.unwrap_or_default(),
     };
+    let passed = state.ledger.steps.passed_of(cx.rules.steps.len()) as u32;
     let new = PluginReleaseStatus {
         phase: Some(summary.phase),
         observed_generation: generation,
         conditions: summary.conditions(cx, generation),
-        step: state
-            .revision()
-            .map(|_| state.ledger.steps.passed_of(cx.rules.steps.len()) as u32 + 1),
+        step: state.revision().map(|_| passed + 1),
         nodes: counts.nodes,
         failures: counts.sample(&members),
         hold: report.hold,

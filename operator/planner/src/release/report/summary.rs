@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use refit_api::{
-    Condition, ConditionKind, ConditionStatus, Control, Health, Hold, HoldReason, Phase, Stage,
-    Verdict,
+    Condition, ConditionKind, ConditionStatus, Control, Failure, Health, Hold, HoldReason, Phase,
+    Stage,
 };
 
 use super::counts::{Counts, is_rolled_back};
@@ -62,12 +62,9 @@ impl Summary {
         if nodes.rolling_back > 0 && !state.is_on_stable() {
             progress += &format!(", {} going back", nodes.rolling_back);
         }
-        let first_failure = || {
-            let first = counts.sample(members).into_iter().next();
-            first
-                .map(|it| format!("; {}: {}: {}", it.node, it.reason, it.message.headline()))
-                .unwrap_or_default()
-        };
+        let describe =
+            |it: &Failure| format!("; {}: {}: {}", it.node, it.reason, it.message.headline());
+        let first_failure = || counts.sample(members).first().map(describe).unwrap_or_default();
         let is_down = |it: &Member| it.has(state.revision()) && it.reports(Health::Unhealthy);
         let (phase, message) = match hold.map(|hold| (hold.reason, hold.advice().to_owned())) {
             // A release with nothing to do is no less healthy for the stop switch.
@@ -143,18 +140,14 @@ fn of_open_breaker(cx: Context, state: &State, members: &[Member]) -> (Phase, St
         }
         return (Phase::Halted, message);
     }
-    let is_behind = |it: &&Member| {
-        let installed = it.installed.map(|it| &it.revision);
-        it.taken.is_some()
-            || installed.is_some() && state.verdict(installed) != Some(Verdict::Stable)
-    };
+    let is_left = |it: &&Member| it.taken.is_some() || it.must_go_back;
     let is_moving = |it: &Member| {
         let is_due =
             it.next.is_some_and(|it| it.purpose == Purpose::Rollback && it.due != Due::Never);
         it.is_working() || is_due && it.node.is_online()
     };
     let back = members.iter().filter(|it| is_rolled_back(cx, state, it)).count();
-    let behind = || members.iter().filter(is_behind);
+    let behind = || members.iter().filter(is_left);
     let stable = state.entry(state.stable());
     let place = stable.map_or("without the plugin".into(), |it| format!("back on {}", it.version));
     let progress = format!("{back} of {} {place}", count(back + behind().count()));

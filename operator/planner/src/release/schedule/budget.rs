@@ -48,7 +48,11 @@ impl<'a> Budget<'a> {
             let zone = budget.zone(member);
             zone.size += usize::from(member.is_eligible() || member.installed.is_some());
             zone.unavailable += usize::from(is_unavailable(member));
-            if member.is_in_flight() {
+            // A task that was made again only repeats its answer, but the node can claim it.
+            let copy = member.node.active_task().filter(|it| member.node.is_standalone(it));
+            if member.is_in_flight()
+                || copy.is_some_and(|it| it.changes() == Some(&cx.release.name))
+            {
                 budget.fill(member, member.taken.is_some_and(|task| task::goes_back(state, task)));
             }
         }

@@ -58,12 +58,11 @@ pub(crate) fn run<'a>(
         let (node, may_act) = (member.node, is_decided && !is_unstored);
         let pending = task.filter(|task| task.phase() == TaskPhase::Pending);
         revoke(cx, job, output);
-        let arranged = admit(cx, job, &mut gates, &mut budget, output).and_then(|()| {
-            match pending.is_some() || room > 0 {
+        let arranged = admit(cx, job, &mut gates, &mut budget, may_act.then_some(&mut *output))
+            .and_then(|()| match pending.is_some() || room > 0 {
                 true => supply::arrange(cx, member, next, pending, output),
                 false => Ok(None),
-            }
-        });
+            });
         // A Pending task can be claimed until its withdrawal is stored, so it keeps its slot.
         if arranged.is_ok() || pending.is_some() {
             budget.fill(member, next.purpose.goes_back());
@@ -134,7 +133,7 @@ fn admit<'a>(
     job: Job<'_, 'a>,
     gates: &mut Gates,
     budget: &mut Budget<'a>,
-    output: &mut Output,
+    output: Option<&mut Output>,
 ) -> Result<(), Wait<'a>> {
     let (Job { member, next, task, stage }, node) = (job, job.member.node);
     if !node.is_online() || member.taken.is_some() {
@@ -152,7 +151,8 @@ fn admit<'a>(
             if next.purpose == Purpose::Rollback
                 && node.stage(other).is_unclaimed()
                 && !other.is_rollback()
-                && other.changes() != Some(&cx.release.name) =>
+                && other.changes() != Some(&cx.release.name)
+                && let Some(output) = output =>
         {
             output.push(queue::hold_back(cx.round, other, Reason::Held));
             Ok(())

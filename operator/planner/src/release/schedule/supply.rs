@@ -1,6 +1,6 @@
 //! Where a release's nodes get their artifacts: when they are dispatched, and ahead of that.
 
-use refit_api::{Digest, HoldReason, Staging, Supply, SyncTask};
+use refit_api::{Digest, HoldReason, Staging, Supply, SyncTask, Verdict};
 
 use super::task;
 use super::wait::{Wait, Waits};
@@ -35,6 +35,7 @@ pub(super) fn arrange<'a>(
 
 /// A digest that no node has got from these URLs may be left over from another version. It is
 /// given no holder, which also keeps the node from its cache, so that the origin is asked.
+/// A stable revision has shown what its URLs serve.
 fn book<'a>(
     cx: Context<'a>,
     node: &NodeView<'a>,
@@ -56,9 +57,11 @@ fn book<'a>(
         })
     };
     let unseen: Vec<_> = wanted.iter().copied().filter(|digest| !is_seen(digest)).collect();
-    match cx.round.settings.sharing || !unseen.is_empty() {
-        true => holders.book(node, (&wanted, &unseen), urgency, cx.timers.now),
-        false => Ok(None),
+    let is_proven =
+        cx.release.status.entry(target.name()).is_some_and(|it| it.verdict == Verdict::Stable);
+    match unseen.is_empty() || is_proven {
+        true if !cx.round.settings.sharing || !unseen.is_empty() => Ok(None),
+        _ => holders.book(node, (&wanted, &unseen), urgency, cx.timers.now),
     }
 }
 

@@ -37,10 +37,8 @@ pub(super) fn create(cx: Context, state: &State, member: &Member, next: &NextTas
     };
     // The same decision gets the same name, so that making it twice stores one task.
     let (release, revision) = (cx.release.uid(), target.map_or("", |target| target.name()));
-    let id = stable_hash(format!(
-        "{release}/{}/{operation}/{revision}/{sequence}",
-        node.capability_uid()
-    ));
+    let node = node.capability_uid();
+    let id = stable_hash(format!("{release}/{node}/{operation}/{revision}/{sequence}"));
     Action::CreateTask {
         task: SyncTask::new(&format!("{plugin}-{id:016x}"), spec).into(),
         secrets: secrets.filter(|secrets| !secrets.is_empty()).zip(key),

@@ -280,7 +280,7 @@ impl World {
     }
 
     pub(crate) fn fall_ill(&mut self, node: &str) {
-        let lapse = Lapse { at: self.now, message: "no answer".into(), during: None };
+        let lapse = Lapse::new(self.now, "no answer");
         let plugin = self.plugin_on(node);
         (plugin.health, plugin.lapse) = (Health::Unhealthy, Some(lapse));
     }

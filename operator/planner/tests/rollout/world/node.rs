@@ -90,8 +90,7 @@ impl World {
                 let at = outcome.unwrap().finished_at + LIFETIME_OF_A_DYING_VERSION;
                 if at <= self.now {
                     plugin.health = Health::Unhealthy;
-                    plugin.lapse =
-                        Some(Lapse { at, message: "exited with 1".into(), during: None });
+                    plugin.lapse = Some(Lapse::new(at, "exited with 1"));
                 } else {
                     alarms.push(at);
                 }
