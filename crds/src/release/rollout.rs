@@ -25,6 +25,10 @@ pub struct Rollout {
     pub offline_ttl: Span,
     /// How long the pods of a node may take to leave it, before its task fails.
     pub drain_timeout: Span,
+    /// Which pods a drain may evict. By default it loses nothing: one pod with no controller, or
+    /// with an emptyDir, keeps all on the node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub drain: DrainRules,
     /// When changes may start. Leave it out for any time. A rollback waits for a window only to
     /// drain or reboot a healthy node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -56,6 +60,7 @@ impl Default for Rollout {
             on_failure: OnFailure::Rollback,
             offline_ttl: Span::seconds(24 * 60 * 60),
             drain_timeout: Span::seconds(10 * 60),
+            drain: DrainRules::default(),
             windows: Vec::new(),
             topology: None,
         }
@@ -124,6 +129,23 @@ impl Default for BreakerSpec {
             reset_after: None,
         }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainRules {
+    /// Also evicts pods that have no controller, and so do not come back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub force: bool,
+    /// Also evicts pods with an emptyDir, whose data is then lost.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub delete_empty_dir_data: bool,
+    /// Evicts only these pods, and leaves the others on the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_selector: Option<Selector>,
+    /// Pods that must end by themselves before any is evicted, such as jobs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_for: Option<Selector>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

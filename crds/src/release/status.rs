@@ -202,6 +202,7 @@ pub enum HoldReason {
     Stopped,
     Suspended,
     Approval,
+    DrainTimeout,
     BudgetFull,
     NodeUnhealthy,
     Fetching,

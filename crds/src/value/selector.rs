@@ -11,10 +11,10 @@ pub type Labels = BTreeMap<String, String>;
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0",
-    "message": "needs matchLabels or matchExpressions; to select every node, leave the selector out",
+    "message": "needs matchLabels or matchExpressions; to select all, leave the selector out",
 }]))]
 pub struct Selector {
-    /// Labels that a node must have, with these values.
+    /// Labels that must be there, with these values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 32, "additionalProperties" = {"type": "string", "maxLength": 63}))]
     pub match_labels: Labels,

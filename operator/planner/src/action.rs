@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::Secret};
 use kube::ResourceExt;
 use refit_api::{
-    Liveness, Message, NodeCapabilitySpec, NodeName, PluginName, PluginReleaseStatus, RevisionName,
-    Secrets, SyncTask, SyncTaskStatus, TaskName,
+    DrainRules, Liveness, Message, NodeCapabilitySpec, NodeName, PluginName, PluginReleaseStatus,
+    RevisionName, Secrets, SyncTask, SyncTaskStatus, TaskName,
 };
 use refit_protocol::NodePublicKey;
 
@@ -48,6 +48,7 @@ pub struct Drain {
     pub node: NodeName,
     /// The nonce of the task that waits for it.
     pub task: String,
+    pub rules: DrainRules,
 }
 
 /// Run an instant query, once for each `tick`.

@@ -41,7 +41,13 @@ pub(super) async fn run() -> Result<Vec<Figure>> {
         for run in 0..rounds {
             fill().await?;
             let spec = Spec::version(&format!("{count}.{run}"));
-            let refit = rig.roll_out(spec.with(json!({"disruption": "Drain"}))).await?;
+            let refit = rig
+                .roll_out(
+                    spec.with(
+                        json!({"disruption": "Drain", "rollout": {"drain": {"force": true}}}),
+                    ),
+                )
+                .await?;
             ensure!(pods.list(&ListParams::default()).await?.items.is_empty(), "pods are left");
             fill().await?;
             let by_kubectl = async {

@@ -13,6 +13,7 @@ mod cli;
 mod controls;
 mod crashes;
 mod docs;
+mod drains;
 mod edits;
 mod forwarding;
 mod gates;

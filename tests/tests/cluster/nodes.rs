@@ -1,11 +1,10 @@
 //! What a release does to a node beyond its own files, and what it is kept from doing.
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::{Node, Pod};
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
 use kube::api::{Patch, PatchParams, PostParams};
-use kube::{Api, ResourceExt};
-use refit_api::{Controls, HoldReason, Phase, PluginReleaseStatus, Reason, SETTINGS, SyncTask};
+use refit_api::{HoldReason, Phase, PluginReleaseStatus, Reason, SETTINGS, SyncTask};
 use refit_testbed::kubectl::NAMESPACE;
 use refit_testbed::local::{Fleet, GATE, Launch, Spec, VERSION_FILE};
 use serde_json::{Value, json};
@@ -147,35 +146,6 @@ async fn guardrails_are_enforced_by_the_operator_and_again_by_each_sidecar() -> 
 }
 
 #[tokio::test]
-async fn a_drain_waits_for_a_disruption_budget_and_uncordons_whatever_comes_of_it() -> Result<()> {
-    let fleet = Fleet::shared("drain", 1).await?;
-    let pods = run_guarded_pod(&fleet).await?;
-    let drains = |timeout| {
-        let spec = Spec::version("1").gated().with(json!({"disruption": "Drain"}));
-        spec.rollout(json!({"drainTimeout": timeout}))
-    };
-
-    fleet.apply(&drains("1h")).await?;
-    fleet.holds_saying(HoldReason::Draining, "disruption budget").await?;
-    assert!(is_cordoned(&fleet).await?);
-    fleet.apply(&drains("1s")).await?;
-    fleet.fails_with(Reason::DrainTimeout, "disruption budget").await?;
-    is_uncordoned_soon(&fleet).await?;
-    assert!(pods.get(&fleet.name).await?.metadata.deletion_timestamp.is_none());
-    assert!(fleet.hosts_with("1").is_empty());
-
-    allow_disruptions(&fleet, 1).await?;
-    fleet.apply(&drains("1h")).await?;
-    fleet.control(Controls::RETRY, &fleet.revision().await?).await?;
-    fleet.node_installing("1").await?;
-    assert!(pods.get_opt(&fleet.name).await?.is_none());
-    assert!(is_cordoned(&fleet).await?);
-    fleet.open_gates()?;
-    fleet.reaches(Phase::Healthy).await?;
-    is_uncordoned_soon(&fleet).await
-}
-
-#[tokio::test]
 async fn a_cordon_that_someone_else_made_outlasts_a_drain() -> Result<()> {
     let fleet = Fleet::shared("cordoned", 1).await?;
     fleet.kubectl().run(["cordon", &fleet.nodes[0].name])?;
@@ -236,47 +206,7 @@ fn create(fleet: &Fleet, version: &str, kind: &str, spec: Value) -> Result<()> {
     fleet.kubectl().apply(object.to_string()).map(drop)
 }
 
-/// A ready pod on the first node, under a budget that allows no disruption. This cluster has no
-/// kubelet or controllers, so the statuses are written here.
-async fn run_guarded_pod(fleet: &Fleet) -> Result<Api<Pod>> {
-    fleet.kubectl().run(["create", "serviceaccount", &fleet.name, "--namespace=default"])?;
-    let pod = json!({
-        "nodeName": fleet.nodes[0].name,
-        "serviceAccountName": fleet.name,
-        "terminationGracePeriodSeconds": 0,
-        "containers": [{"name": "main", "image": "none"}],
-    });
-    create(fleet, "v1", "Pod", pod)?;
-    let pods = Api::namespaced(fleet.client.clone(), "default");
-    let ready = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
-    let patch = Patch::Merge(json!({"status": ready}));
-    pods.patch_status(&fleet.name, &PatchParams::default(), &patch).await?;
-
-    let budget = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": fleet.name}}});
-    create(fleet, "policy/v1", "PodDisruptionBudget", budget)?;
-    allow_disruptions(fleet, 0).await?;
-    Ok(pods)
-}
-
-async fn allow_disruptions(fleet: &Fleet, count: u32) -> Result<()> {
-    let patch = Patch::Merge(json!({"status": {
-        "observedGeneration": 1, "disruptionsAllowed": count,
-        "desiredHealthy": 1, "currentHealthy": 1 + count, "expectedPods": 1 + count,
-    }}));
-    let budgets = Api::<PodDisruptionBudget>::namespaced(fleet.client.clone(), "default");
-    budgets.patch_status(&fleet.name, &PatchParams::default(), &patch).await?;
-    Ok(())
-}
-
 async fn is_cordoned(fleet: &Fleet) -> Result<bool> {
     let node = fleet.api::<Node>().get(&fleet.nodes[0].name).await?;
     Ok(node.spec.is_some_and(|spec| spec.unschedulable == Some(true)))
-}
-
-async fn is_uncordoned_soon(fleet: &Fleet) -> Result<()> {
-    let probe = async || {
-        ensure!(!is_cordoned(fleet).await?, "it is still cordoned");
-        Ok(())
-    };
-    fleet.until("the node is uncordoned", probe).await
 }

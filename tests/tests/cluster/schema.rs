@@ -48,7 +48,7 @@ async fn a_mistaken_spec_is_refused_with_its_cause() -> Result<()> {
     let expression = json!({"matchExpressions": [{"key": "pool", "operator": "In"}]});
     for (mistake, cause) in [
         (json!({"files": []}), "needs at least one file, service"),
-        (json!({"nodeSelector": {}}), "to select every node, leave the selector out"),
+        (json!({"nodeSelector": {}}), "to select all, leave the selector out"),
         (json!({"nodeSelector": expression}), "In and NotIn need values"),
         (json!({"requires": {"kernel": "5.4+"}}), "must be comparisons such as"),
         (file(json!({"path": "etc/a", "content": ""})), "must be an absolute path"),

@@ -632,12 +632,12 @@ spec:
                     additionalProperties:
                       maxLength: 63
                       type: string
-                    description: Labels that a node must have, with these values.
+                    description: Labels that must be there, with these values.
                     maxProperties: 32
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: needs matchLabels or matchExpressions; to select every node, leave the selector out
+                - message: needs matchLabels or matchExpressions; to select all, leave the selector out
                   rule: has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0
               requiredAtStartup:
                 description: A new node keeps its refit.dev/startup taint until this plugin is healthy on it.
@@ -719,6 +719,110 @@ spec:
                         x-kubernetes-validations:
                         - message: must be a duration of at most a year, such as 500ms, 90s, 1h30m or 2d
                           rule: self != '' && self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
+                    type: object
+                  drain:
+                    description: 'Which pods a drain may evict. By default it loses nothing: one pod with no controller, or with an emptyDir, keeps all on the node.'
+                    properties:
+                      deleteEmptyDirData:
+                        description: Also evicts pods with an emptyDir, whose data is then lost.
+                        type: boolean
+                      force:
+                        description: Also evicts pods that have no controller, and so do not come back.
+                        type: boolean
+                      podSelector:
+                        description: Evicts only these pods, and leaves the others on the node.
+                        properties:
+                          matchExpressions:
+                            description: Requirements that must all hold.
+                            items:
+                              properties:
+                                key:
+                                  description: The label's key.
+                                  maxLength: 317
+                                  minLength: 1
+                                  type: string
+                                operator:
+                                  description: How the label relates to the values.
+                                  enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                  type: string
+                                values:
+                                  description: The values, for In and NotIn.
+                                  items:
+                                    maxLength: 63
+                                    type: string
+                                  maxItems: 256
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                              x-kubernetes-validations:
+                              - message: In and NotIn need values; Exists and DoesNotExist take none
+                                rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                            maxItems: 32
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              maxLength: 63
+                              type: string
+                            description: Labels that must be there, with these values.
+                            maxProperties: 32
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: needs matchLabels or matchExpressions; to select all, leave the selector out
+                          rule: has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0
+                      waitFor:
+                        description: Pods that must end by themselves before any is evicted, such as jobs.
+                        properties:
+                          matchExpressions:
+                            description: Requirements that must all hold.
+                            items:
+                              properties:
+                                key:
+                                  description: The label's key.
+                                  maxLength: 317
+                                  minLength: 1
+                                  type: string
+                                operator:
+                                  description: How the label relates to the values.
+                                  enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                  type: string
+                                values:
+                                  description: The values, for In and NotIn.
+                                  items:
+                                    maxLength: 63
+                                    type: string
+                                  maxItems: 256
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                              x-kubernetes-validations:
+                              - message: In and NotIn need values; Exists and DoesNotExist take none
+                                rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                            maxItems: 32
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              maxLength: 63
+                              type: string
+                            description: Labels that must be there, with these values.
+                            maxProperties: 32
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: needs matchLabels or matchExpressions; to select all, leave the selector out
+                          rule: has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0
                     type: object
                   drainTimeout:
                     default: 10m
@@ -874,12 +978,12 @@ spec:
                               additionalProperties:
                                 maxLength: 63
                                 type: string
-                              description: Labels that a node must have, with these values.
+                              description: Labels that must be there, with these values.
                               maxProperties: 32
                               type: object
                           type: object
                           x-kubernetes-validations:
-                          - message: needs matchLabels or matchExpressions; to select every node, leave the selector out
+                          - message: needs matchLabels or matchExpressions; to select all, leave the selector out
                             rule: has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0
                         nodes:
                           description: How many nodes have the revision when the step ends. A step that adds none is skipped, but for its approval and its analysis. With a nodeSelector, the default is all that it matches.
@@ -1941,6 +2045,7 @@ spec:
                     - Stopped
                     - Suspended
                     - Approval
+                    - DrainTimeout
                     - BudgetFull
                     - NodeUnhealthy
                     - Fetching
@@ -2179,12 +2284,12 @@ spec:
                             additionalProperties:
                               maxLength: 63
                               type: string
-                            description: Labels that a node must have, with these values.
+                            description: Labels that must be there, with these values.
                             maxProperties: 32
                             type: object
                         type: object
                         x-kubernetes-validations:
-                        - message: needs matchLabels or matchExpressions; to select every node, leave the selector out
+                        - message: needs matchLabels or matchExpressions; to select all, leave the selector out
                           rule: has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0
                       requires:
                         description: Its requirements at the time.
@@ -2344,12 +2449,12 @@ spec:
                             additionalProperties:
                               maxLength: 63
                               type: string
-                            description: Labels that a node must have, with these values.
+                            description: Labels that must be there, with these values.
                             maxProperties: 32
                             type: object
                         type: object
                         x-kubernetes-validations:
-                        - message: needs matchLabels or matchExpressions; to select every node, leave the selector out
+                        - message: needs matchLabels or matchExpressions; to select all, leave the selector out
                           rule: has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0
                       requires:
                         description: Its requirements at the time.

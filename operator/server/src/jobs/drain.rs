@@ -1,6 +1,6 @@
 //! Evicts a cordoned node's pods through the Eviction API, which honours PodDisruptionBudgets.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
@@ -9,6 +9,7 @@ use kube::{
     api::{DeleteParams, EvictParams, ListParams, Preconditions},
 };
 use refit_planner::{Drain, DrainState, Report};
+use refit_workloads::{Fate, fate, full_name};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,7 +24,7 @@ const OBSTACLES_SHOWN: usize = 3;
 
 pub(super) struct Drainer {
     evictor: Evictor,
-    running: HashMap<String, AbortOnDropHandle<()>>,
+    running: Vec<(Drain, AbortOnDropHandle<()>)>,
 }
 
 #[derive(Clone)]
@@ -37,33 +38,32 @@ impl Drainer {
     pub(super) fn new(client: &Client, fence: &Fence, reporter: &Reporter) -> Self {
         let evictor =
             Evictor { client: client.clone(), fence: fence.clone(), reporter: reporter.clone() };
-        Self { evictor, running: HashMap::new() }
+        Self { evictor, running: Vec::new() }
     }
 
+    /// A drain whose rules have changed begins again.
     pub(super) fn follow(&mut self, drains: &[Drain]) {
-        self.running.retain(|task, _| drains.iter().any(|drain| drain.task == *task));
+        self.running.retain(|(drain, _)| drains.contains(drain));
         for drain in drains {
-            let start =
-                || AbortOnDropHandle::new(tokio::spawn(self.evictor.clone().drain(drain.clone())));
-            self.running.entry(drain.task.clone()).or_insert_with(start);
+            if self.running.iter().all(|(it, _)| it != drain) {
+                let job = tokio::spawn(self.evictor.clone().drain(drain.clone()));
+                self.running.push((drain.clone(), AbortOnDropHandle::new(job)));
+            }
         }
     }
 }
 
 impl Evictor {
-    async fn drain(self, Drain { node, task }: Drain) {
-        let mut pause = FIRST_PAUSE;
+    async fn drain(self, drain: Drain) {
+        let (mut pause, mut has_begun) = (FIRST_PAUSE, false);
         while self.fence.is_open() {
-            let state = match self.evict_all(&node).await {
+            let state = match self.advance(&drain, &mut has_begun).await {
                 Ok(obstacles) if obstacles.is_empty() => DrainState::Done,
-                Ok(obstacles) => {
-                    let shown = obstacles[..obstacles.len().min(OBSTACLES_SHOWN)].join("; ");
-                    DrainState::Waiting(format!("pods left: {}; {shown}", obstacles.len()).into())
-                }
+                Ok(obstacles) => DrainState::Waiting(describe(&obstacles, has_begun).into()),
                 Err(error) => DrainState::Waiting(format!("cannot list its pods: {error}").into()),
             };
-            let is_done = state == DrainState::Done;
-            if self.reporter.send(Report::Drain { task: task.clone(), state }).is_err() || is_done {
+            let (is_done, task) = (state == DrainState::Done, drain.task.clone());
+            if self.reporter.send(Report::Drain { task, state }).is_err() || is_done {
                 return;
             }
             sleep(pause).await;
@@ -71,47 +71,60 @@ impl Evictor {
         }
     }
 
-    /// Says of each pod that is still there why it is.
-    async fn evict_all(&self, node: &str) -> kube::Result<Vec<String>> {
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        let pods = Api::<Pod>::all(self.client.clone()).list(&on_node).await?;
-        let evictions = pods.items.into_iter().filter(must_leave).map(|pod| self.evict(pod));
-        Ok(stream::iter(evictions).buffered(EVICTIONS_AT_ONCE).collect().await)
+    /// Says of each pod that is in the way why it is. No pod goes until all could.
+    async fn advance(&self, drain: &Drain, has_begun: &mut bool) -> kube::Result<Vec<String>> {
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", drain.node));
+        let (mut leaving, mut obstacles) = (Vec::new(), Vec::new());
+        for pod in Api::<Pod>::all(self.client.clone()).list(&on_node).await? {
+            match fate(&pod, &drain.rules) {
+                Fate::Stays => {}
+                Fate::Goes => leaving.push(pod),
+                Fate::Blocks(why) => obstacles.push(why),
+            }
+        }
+        if obstacles.is_empty() && !*has_begun {
+            obstacles = self.evict_all(&leaving, true).await;
+        }
+        if obstacles.is_empty() {
+            *has_begun = true;
+            obstacles = self.evict_all(&leaving, false).await;
+        }
+        Ok(obstacles)
     }
 
-    async fn evict(&self, pod: Pod) -> String {
-        let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
-        let api = Api::<Pod>::namespaced(self.client.clone(), &namespace);
+    async fn evict_all(&self, pods: &[Pod], is_dry_run: bool) -> Vec<String> {
+        let evictions = Vec::from_iter(pods.iter().map(|pod| self.evict(pod, is_dry_run)));
+        let obstacles: Vec<_> = stream::iter(evictions).buffered(EVICTIONS_AT_ONCE).collect().await;
+        obstacles.into_iter().flatten().collect()
+    }
+
+    async fn evict(&self, pod: &Pod, is_dry_run: bool) -> Option<String> {
+        let api = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace()?);
         let refusal = match pod.metadata.deletion_timestamp {
-            None => api.evict(&name, &only(&pod)).await.err(),
+            None => api.evict(&pod.name_any(), &only(pod, is_dry_run)).await.err(),
             Some(_) => None,
         };
         match refusal {
-            Some(kube::Error::Api(status)) => format!("{namespace}/{name}: {}", status.message),
-            Some(error) => format!("{namespace}/{name}: {error}"),
-            None => format!("{namespace}/{name} is terminating"),
+            Some(kube::Error::Api(status)) => {
+                Some(format!("{}: {}", full_name(pod), status.message))
+            }
+            Some(error) => Some(format!("{}: {error}", full_name(pod))),
+            None => (!is_dry_run).then(|| format!("{} is terminating", full_name(pod))),
         }
     }
 }
 
-/// A StatefulSet gives a pod's name to its replacement, which by now may run on another node.
-fn only(pod: &Pod) -> EvictParams {
-    let preconditions = Some(Preconditions { uid: pod.uid(), resource_version: None });
-    let delete_options = Some(DeleteParams { preconditions, ..DeleteParams::default() });
-    EvictParams { delete_options, ..EvictParams::default() }
+fn describe(obstacles: &[String], has_begun: bool) -> String {
+    let state = if has_begun { "pods left" } else { "nothing is evicted; pods in the way" };
+    let shown = obstacles[..obstacles.len().min(OBSTACLES_SHOWN)].join("; ");
+    format!("{state}: {}; {shown}", obstacles.len())
 }
 
-/// A DaemonSet's pod would come straight back, and a static pod cannot be evicted.
-fn must_leave(pod: &Pod) -> bool {
-    let has_ended = matches!(
-        pod.status.as_ref().and_then(|it| it.phase.as_deref()),
-        Some("Succeeded" | "Failed")
-    );
-    let is_daemon = pod
-        .owner_references()
-        .iter()
-        .any(|it| it.controller == Some(true) && it.kind == "DaemonSet");
-    !has_ended && !is_daemon && !pod.annotations().contains_key("kubernetes.io/config.mirror")
+/// A StatefulSet gives a pod's name to its replacement, which by now may run on another node.
+fn only(pod: &Pod, dry_run: bool) -> EvictParams {
+    let preconditions = Some(Preconditions { uid: pod.uid(), resource_version: None });
+    let delete_options = Some(DeleteParams { preconditions, dry_run, ..DeleteParams::default() });
+    EvictParams { delete_options, ..EvictParams::default() }
 }
 
 #[cfg(test)]
@@ -123,7 +136,7 @@ mod tests {
     #[test]
     fn an_eviction_spares_a_later_pod_of_the_same_name() {
         let pod = serde_json::from_value(json!({"metadata": {"uid": "first"}})).unwrap();
-        let request = kube::core::Request::new("/pods").evict("db-0", &only(&pod)).unwrap();
+        let request = kube::core::Request::new("/pods").evict("db-0", &only(&pod, false)).unwrap();
         let body: Value = serde_json::from_slice(request.body()).unwrap();
         assert_eq!(body["deleteOptions"], json!({"preconditions": {"uid": "first"}}));
     }

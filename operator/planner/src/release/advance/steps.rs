@@ -28,9 +28,11 @@ pub(super) fn advance<'a>(
     }
     let revision = state.revision().cloned();
     let (revision, fetching) = (revision.as_ref(), fetch_hold(state, members));
+    let undrained = drain_hold(cx, state, members);
     let is_busy = fetching.is_some()
+        || undrained.is_some()
         || members.iter().any(|it| it.installing(revision).is_some() && it.is_working());
-    holds.extend(fetching);
+    holds.extend(fetching.into_iter().chain(undrained));
     let candidates = candidates(state, members);
     let healthy = || members.iter().filter(|it| it.has(revision) && it.reports(Health::Healthy));
     let changed = || {
@@ -138,4 +140,16 @@ fn fetch_hold(state: &State, members: &[Member]) -> Option<Hold> {
     let message =
         format!("the download failed on {} and is being tried again: {cause}", names(retrying)?);
     Some(Hold::new(HoldReason::Fetching, message))
+}
+
+/// What keeps pods on one node most likely keeps them on the next, which would be cordoned in vain.
+fn drain_hold(cx: Context, state: &State, members: &[Member]) -> Option<Hold> {
+    let (member, outcome) =
+        members.iter().filter(|it| it.is_next(Purpose::Update)).find_map(|it| {
+            let failure = it.failure(&state.ledger, it.next?.target.as_ref())?;
+            (failure.reason == Some(Reason::DrainTimeout)).then_some((it, failure))
+        })?;
+    let cause = outcome.message.as_deref().unwrap_or_default();
+    let advice = format!("{} was {cause}; once its pods can go, run", member.node.name);
+    Some(cx.hold_until(Control::Retry, state.revision()?, HoldReason::DrainTimeout, &advice))
 }

@@ -78,9 +78,10 @@ impl Summary {
             _ if eligible().next().is_none() => {
                 (Phase::NoTargets, format!("every selected node is unsupported{}", first_failure()))
             }
-            Some((HoldReason::BudgetFull | HoldReason::WriteRefused, why)) => {
-                (Phase::Degraded, why)
-            }
+            Some((
+                HoldReason::BudgetFull | HoldReason::DrainTimeout | HoldReason::WriteRefused,
+                why,
+            )) => (Phase::Degraded, why),
             Some((HoldReason::NodeUnhealthy, why)) if members.iter().any(is_down) => {
                 (Phase::Degraded, why)
             }

@@ -17,7 +17,8 @@ pub(super) fn attend(
         return Ok(node.dispatch_of(task).is_some_and(|it| it.drained && it.wakes == task.wakes()));
     }
     if node.node.is_cordoned {
-        output.plan.drains.push(Drain { node: node.name.clone(), task: task.nonce().into() });
+        let (node, rules) = (node.name.clone(), cx.rules.drain.clone());
+        output.plan.drains.push(Drain { node, task: task.nonce().into(), rules });
     }
     let obstacle = match cx.fleet.reports.drains.get(task.nonce()) {
         Some(DrainState::Done) if node.node.is_cordoned => return Ok(true),

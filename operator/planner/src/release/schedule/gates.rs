@@ -37,7 +37,7 @@ impl<'p> Gates<'p> {
             (_, Rollback) => false,
             (HoldReason::Stopped, _)
             | (HoldReason::Suspended, Update | Join | Deselect)
-            | (HoldReason::NodeSilent, Update | Join)
+            | (HoldReason::NodeSilent | HoldReason::DrainTimeout, Update | Join)
             | (HoldReason::Approval, Update) => true,
             (HoldReason::Fetching, Update) => next.retries == 0 && !is_started,
             _ => false,

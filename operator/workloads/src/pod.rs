@@ -1,0 +1,26 @@
+//! Plain facts about a pod.
+
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use kube::ResourceExt;
+
+/// `namespace/name`.
+pub fn full_name(pod: &Pod) -> String {
+    format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
+}
+
+pub(crate) fn controller(pod: &Pod) -> Option<&OwnerReference> {
+    pod.owner_references().iter().find(|it| it.controller == Some(true))
+}
+
+pub(crate) fn phase(pod: &Pod) -> &str {
+    pod.status.as_ref().and_then(|it| it.phase.as_deref()).unwrap_or_default()
+}
+
+pub(crate) fn is_terminating(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_some()
+}
+
+/// The operator, a sidecar or a probe.
+pub(crate) fn is_refits(pod: &Pod) -> bool {
+    pod.labels().get("app.kubernetes.io/name").is_some_and(|name| name == "refit")
+}
