@@ -11,8 +11,8 @@ operator:
   leaseDuration: 15s
   grace: 2m
   nodeRetention: 1h
-  bindAddress: 0.0.0.0
-  port: 9090
+  bindAddress: ""
+  port: 19790
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 1Gi}
@@ -39,6 +39,12 @@ sidecar:
 unprivileged:
   nodes: Labelled
   volume: {}
+
+workloadCheck:
+  enabled: true
+
+disruptions:
+  maxUnavailable: 10%
 
 downloads:
   httpProxy: ""

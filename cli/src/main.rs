@@ -49,7 +49,11 @@ async fn main() -> ExitCode {
 }
 
 async fn run(Options { command, access, output }: Options) -> Result<()> {
-    let cluster = async || Cluster::connect(&access).await;
+    let cluster = async || {
+        let cluster = Cluster::connect(&access).await?;
+        cluster.missing_leader().await.inspect(|warning| output::note(warning));
+        anyhow::Ok(cluster)
+    };
     let give =
         async |control, target| control::give(&cluster().await?, control, &target, None).await;
     match command {

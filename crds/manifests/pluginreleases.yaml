@@ -1063,6 +1063,14 @@ spec:
                       type: object
                     maxItems: 16
                     type: array
+                  workloadCheck:
+                    description: Whether each step checks that its nodes still run pods, and rolls back if they do not. True unless it is set.
+                    type: boolean
+                  workloadRuntimeClass:
+                    description: A RuntimeClass that a pod must also start with after the change, for a release that adds its handler.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
                 type: object
               services:
                 description: 'Programs to keep running: systemd units where the host has systemd.'
@@ -1820,6 +1828,7 @@ spec:
                     - BadSignature
                     - BadArtifact
                     - AnalysisFailed
+                    - WorkloadsBroken
                     - Aborted
                     - RolledBack
                     type: string
@@ -1949,6 +1958,8 @@ spec:
                       - Revoked
                       - HealthLost
                       - NodeSilent
+                      - WorkloadsBroken
+                      - KeptOff
                       - Stalled
                       - Held
                       - Expired
@@ -1989,6 +2000,7 @@ spec:
                       - BadSignature
                       - BadArtifact
                       - AnalysisFailed
+                      - WorkloadsBroken
                       - Aborted
                       - RolledBack
                       type: string
@@ -2040,6 +2052,7 @@ spec:
                     - BreakerOpen
                     - WriteRefused
                     - NodeSilent
+                    - WorkloadsFailing
                     - Stopped
                     - Suspended
                     - Approval
@@ -2049,6 +2062,7 @@ spec:
                     - Fetching
                     - Analysis
                     - Baking
+                    - CheckingWorkloads
                     - Window
                     - Dependency
                     - NoCanary
@@ -2095,6 +2109,69 @@ spec:
                     - nodes
                     - seconds
                     type: object
+                  baselines:
+                    description: The workload check's nodes, of this step and the next.
+                    items:
+                      properties:
+                        at:
+                          description: When it was taken.
+                          format: date-time
+                          type: string
+                        lastTask:
+                          description: The node's last task for this plugin.
+                          maxLength: 253
+                          type: string
+                        node:
+                          description: The node.
+                          maxLength: 253
+                          type: string
+                        otherPlugins:
+                          description: A hash of the other plugins that the node had.
+                          maxLength: 16
+                          type: string
+                        podCapacity:
+                          description: How many pods the node had room for.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        skipped:
+                          description: What did not work then, or has since failed on untouched nodes too.
+                          items:
+                            enum:
+                            - Conditions
+                            - NewPod
+                            - Reach
+                            - Service
+                            - Dns
+                            - RuntimeClass
+                            - Pods
+                            type: string
+                          maxItems: 7
+                          type: array
+                        stage:
+                          description: Unchanged; Changed, and being checked; Passed; Closing, at the bake's end; or Closed.
+                          enum:
+                          - Unchanged
+                          - Changed
+                          - Passed
+                          - Closing
+                          - Closed
+                          type: string
+                        unwellPods:
+                          description: The start of the UID of each pod that was not well.
+                          items:
+                            maxLength: 8
+                            type: string
+                          maxItems: 32
+                          type: array
+                      required:
+                      - at
+                      - node
+                      - otherPlugins
+                      - podCapacity
+                      type: object
+                    maxItems: 20
+                    type: array
                   casualties:
                     description: Nodes that fell silent under any revision. Each holds a slot until it returns or a retry.
                     items:
@@ -2207,6 +2284,8 @@ spec:
                           - Revoked
                           - HealthLost
                           - NodeSilent
+                          - WorkloadsBroken
+                          - KeptOff
                           - Stalled
                           - Held
                           - Expired
@@ -2614,6 +2693,36 @@ spec:
                 format: int32
                 minimum: 0.0
                 type: integer
+              unchecked:
+                description: The parts of the workload check that could not be made for this revision, and why.
+                items:
+                  properties:
+                    check:
+                      description: The part of the workload check. Without NewPod, there is no Reach, Service or Dns either.
+                      enum:
+                      - Conditions
+                      - NewPod
+                      - Reach
+                      - Service
+                      - Dns
+                      - RuntimeClass
+                      - Pods
+                      type: string
+                    message:
+                      description: Why not.
+                      maxLength: 1024
+                      type: string
+                    node:
+                      description: The first node on which it could not be made.
+                      maxLength: 253
+                      type: string
+                  required:
+                  - check
+                  - message
+                  - node
+                  type: object
+                maxItems: 7
+                type: array
             required:
             - observedGeneration
             type: object

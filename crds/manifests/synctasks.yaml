@@ -79,6 +79,8 @@ spec:
                     - Revoked
                     - HealthLost
                     - NodeSilent
+                    - WorkloadsBroken
+                    - KeptOff
                     - Stalled
                     - Held
                     - Expired
@@ -289,6 +291,8 @@ spec:
                 - Revoked
                 - HealthLost
                 - NodeSilent
+                - WorkloadsBroken
+                - KeptOff
                 - Stalled
                 - Held
                 - Expired

@@ -46,6 +46,8 @@ pub const INVENTORY_LABEL: &str = "refit.dev/inventory";
 pub const SETTINGS: (&str, &str) = ("refit-settings", "guardrails.json");
 /// The ConfigMap that stops every rollout while it exists, and its key that says why.
 pub const STOP_SWITCH: (&str, &str) = ("refit-stop", "reason");
+/// The Lease that the leading operator holds.
+pub const LEASE: &str = "refit-operator";
 /// The Secret that holds the operator's signing key.
 pub const OPERATOR_SECRET: &str = "refit-operator-key";
 

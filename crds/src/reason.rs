@@ -47,6 +47,10 @@ pub enum Reason {
     HealthLost,
     /// The node fell silent after it was touched.
     NodeSilent,
+    /// Pods worked on the node before the change, and do not after it.
+    WorkloadsBroken,
+    /// Someone on the node has taken the plugin off it, and keeps it off.
+    KeptOff,
     NodeOffline,
     NodeDeleted,
     /// The download made no progress.
@@ -81,7 +85,8 @@ impl Reason {
             | Self::StartFailed
             | Self::Unhealthy
             | Self::HealthLost
-            | Self::NodeSilent => Fault::Revision,
+            | Self::NodeSilent
+            | Self::WorkloadsBroken => Fault::Revision,
             Self::Unsupported
             | Self::Forbidden
             | Self::Denied
@@ -89,6 +94,7 @@ impl Reason {
             | Self::InventoryFailed
             | Self::Conflict
             | Self::WriteFailed
+            | Self::KeptOff
             | Self::Interrupted => Fault::Node,
             Self::FetchFailed | Self::DigestMismatch | Self::BadSignature | Self::BadArtifact => {
                 Fault::Origin

@@ -32,7 +32,15 @@ labels: {{- include "refit.labels" . | nindent 2 }}
 serviceAccountName: refit-{{ last . }}
 enableServiceLinks: false
 {{ pick (get $.Values (last .)) "priorityClassName" "nodeSelector" "tolerations" | toYaml }}
-{{- with $.Values.image.pullSecrets }}
+{{- include "refit.pullSecrets" $ }}
+{{- end }}
+
+{{- define "refit.image" -}}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- end }}
+
+{{- define "refit.pullSecrets" -}}
+{{- with .Values.image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
   - name: {{ quote . }}
@@ -43,7 +51,7 @@ imagePullSecrets:
 {{- define "refit.container" -}}
 {{- $ := first . -}}
 name: {{ last . }}
-image: {{ printf "%s:%s" $.Values.image.repository ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
+image: {{ include "refit.image" $ }}
 imagePullPolicy: {{ $.Values.image.pullPolicy }}
 command: [/refit-{{ last . }}]
 resources: {{- toYaml (get $.Values (last .)).resources | nindent 2 }}

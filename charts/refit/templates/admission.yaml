@@ -113,6 +113,8 @@ system:serviceaccount:{{ (first .).Release.Namespace }}:refit-{{ last . }}
       expression: {{ $object }}.metadata.?annotations.orValue({})
     - name: {{ $name }}OwnLabels
       expression: {{ $object }}.metadata.?annotations[?'refit.dev/labels'].orValue('').split(',')
+    - name: {{ $name }}OwnProtections
+      expression: {{ $object }}.metadata.?annotations[?'refit.dev/protections'].orValue('').split(',')
     - name: {{ $name }}OwnCordon
       expression: {{ $object }}.metadata.?annotations[?'refit.dev/cordoned'].hasValue()
     - name: {{ $name }}Cordon
@@ -125,7 +127,12 @@ system:serviceaccount:{{ (first .).Release.Namespace }}:refit-{{ last . }}
     - name: changedAnnotations
       expression: {{ include "refit.changedKeys" (list "oldAnnotations" "newAnnotations") }}
   validations:
-    - expression: variables.changedAnnotations.all(key, key in ['refit.dev/labels', 'refit.dev/cordoned'])
+    - expression: >-
+        variables.changedAnnotations.all(key,
+          key in ['refit.dev/labels', 'refit.dev/cordoned', 'refit.dev/protections'] ||
+          key in ['cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt'] &&
+          (key in variables.oldOwnProtections || !(key in variables.oldAnnotations))) &&
+        variables.newOwnProtections.all(key, key in variables.oldOwnProtections || !(key in variables.oldAnnotations))
       message: the operator changes only its own annotations on a Node
       reason: Forbidden
     # A label becomes the operator's only as the operator adds it.
@@ -151,4 +158,32 @@ system:serviceaccount:{{ (first .).Release.Namespace }}:refit-{{ last . }}
         {{- end }}
         object.spec.?providerID == oldObject.spec.?providerID
       message: on a Node, the operator changes only labels, annotations, its cordon and its taint
+      reason: Forbidden
+
+{{- include "refit.policy" (list $ "probes") }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, DELETE], resources: [pods]}
+  matchConditions:
+    - name: by-operator
+      expression: request.userInfo.username == '{{ include "refit.user" (list $ "operator") }}'
+  variables:
+    - name: pod
+      expression: "request.operation == 'CREATE' ? object : oldObject"
+  validations:
+    - expression: variables.pod.metadata.?labels[?'refit.dev/probe'].hasValue()
+      message: the operator creates and deletes no pods but its probes
+      reason: Forbidden
+    - expression: >-
+        request.operation == 'DELETE' ||
+        !has(object.spec.volumes) && !has(object.spec.initContainers) &&
+        {{- range list "hostNetwork" "hostPID" "hostIPC" }}
+        !object.spec.?{{ . }}.orValue(false) &&
+        {{- end }}
+        object.spec.?securityContext.?runAsNonRoot.orValue(false) &&
+        object.spec.containers.all(it,
+          !it.?securityContext.?allowPrivilegeEscalation.orValue(true) &&
+          !it.?securityContext.?capabilities.?add.hasValue() &&
+          it.?securityContext.?runAsNonRoot.orValue(true))
+      message: a probe has no volume, no privilege and nothing of its host's
       reason: Forbidden

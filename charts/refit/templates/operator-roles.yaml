@@ -8,8 +8,8 @@ rules:
   # Admission narrows the patch to the operator's own labels, cordons and taint.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch, patch]
-  # For drains.
+    verbs: [get, list, watch, patch]
+  # For drains and the workload check.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
@@ -47,6 +47,13 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, secrets]
     verbs: [create, get, list, watch, update, patch, delete]
+  # Its own replicas, and the workload check's pods. Admission allows it no other kind of pod.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, watch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # RBAC cannot limit a create to one name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -1,4 +1,13 @@
 {{- $operator := list $ "operator" -}}
+{{- /* Each replica needs a node of its own, and one that finds none would block every upgrade. */}}
+{{- $nodes := 0 }}
+{{- range $node := (lookup "v1" "Node" "" "").items }}
+{{- $fits := true }}
+{{- range $key, $value := $.Values.operator.nodeSelector }}
+{{- $fits = and $fits (eq (get ($node.metadata.labels | default dict) $key) $value) }}
+{{- end }}
+{{- if $fits }}{{ $nodes = add1 $nodes }}{{ end }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -6,22 +15,28 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "refit.labels" $operator | nindent 4 }}
 spec:
-  replicas: {{ .Values.operator.replicas }}
+  replicas: {{ min .Values.operator.replicas ($nodes | default .Values.operator.replicas) }}
+  # There may be no node to spare for one more.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels: {{- include "refit.selector" $operator | nindent 6 }}
   template:
     metadata: {{- include "refit.podMetadata" $operator | nindent 6 }}
     spec:
       {{- include "refit.podSpec" $operator | nindent 6 }}
-      # A plugin that breaks the leader's node should leave a standby to roll it back.
+      {{- if ne .Values.unprivileged.nodes "All" }}
+      # It must outlive a plugin that breaks the pods' network.
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      # A plugin that breaks the leader's node must leave a standby to roll it back.
       affinity:
         podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels: {{- include "refit.selector" $operator | nindent 20 }}
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {{- include "refit.selector" $operator | nindent 18 }}
       securityContext: {{- include "refit.restrictedPod" . | nindent 8 }}
       containers:
         - {{ include "refit.container" $operator | indent 10 | trim }}
@@ -32,10 +47,20 @@ spec:
             - --grace={{ .Values.operator.grace }}
             - --node-retention={{ .Values.operator.nodeRetention }}
             - --sharing={{ .Values.sharing.enabled }}
-            - --http={{ .Values.operator.bindAddress }}:{{ .Values.operator.port }}
+            - --max-disrupted={{ .Values.disruptions.maxUnavailable }}
+            - --node-name=$(NODE_NAME)
+            - --http={{ .Values.operator.bindAddress | default "0.0.0.0" }}:{{ .Values.operator.port }}
+            {{- if not .Values.operator.bindAddress }}
+            - --http-ip=$(POD_IP)
+            {{- end }}
+            {{- if .Values.workloadCheck.enabled }}
+            - {{ printf "--probe-pod=%s" (include "refit.probe" . | fromYaml | toJson) | quote }}
+            {{- end }}
           env:
-            - name: POD_NAME
-              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- range $name, $path := dict "POD_NAME" "metadata.name" "POD_UID" "metadata.uid" "POD_IP" "status.podIP" "NODE_NAME" "spec.nodeName" }}
+            - name: {{ $name }}
+              valueFrom: {fieldRef: {fieldPath: {{ $path }}}}
+            {{- end }}
             {{- include "refit.env" (dict "REFIT_PROMETHEUS_URL" .Values.analysis.prometheusURL "REFIT_AUDIT_WEBHOOK" .Values.audit.webhookURL) | indent 12 }}
             {{- with .Values.audit.tokenSecret }}
             - name: REFIT_AUDIT_TOKEN

@@ -23,6 +23,13 @@ rules:
   - apiGroups: [refit.dev]
     resources: [pluginreleases]
     verbs: [create, update, patch, delete]
+  # So that a plan can say what its drains would evict.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
   # Admission allows only Verify and Inventory tasks.
   - apiGroups: [refit.dev]
     resources: [synctasks]
@@ -42,6 +49,10 @@ rules:
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [get, list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [refit-operator]
+    verbs: [get]
   {{- if $manages }}
   # The stop switch. A name limits a create only when that is a server-side apply.
   - apiGroups: [""]

@@ -1,6 +1,7 @@
 //! The cluster, as one user may see it.
 
 mod connection;
+mod leader;
 mod view;
 
 use anyhow::{Context, Result, anyhow, bail};

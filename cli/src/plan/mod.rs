@@ -1,6 +1,7 @@
 //! `plan`: puts the file's objects into the fleet, as the API server would store them, and asks
 //! the planner.
 
+mod drain;
 mod dry_run;
 mod preview;
 
@@ -23,11 +24,14 @@ pub(crate) async fn run(cluster: &Cluster, documents: &[Document]) -> Result<Pla
     for object in objects {
         view.fleet.insert(object);
     }
-    let preview = |(name, before)| {
+    let mut items = Vec::new();
+    for (name, before) in names.into_iter().zip(before) {
         let (release, explanation) = view.explain_in_full(name)?;
-        Preview::new(&view.fleet, before, release, explanation)
-    };
-    Ok(Plan { items: names.into_iter().zip(before).map(preview).collect::<Result<_>>()? })
+        let mut preview = Preview::new(&view.fleet, before, release, explanation)?;
+        preview.add_drains(cluster, release).await?;
+        items.push(preview);
+    }
+    Ok(Plan { items })
 }
 
 impl Report for Plan {

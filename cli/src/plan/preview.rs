@@ -1,16 +1,20 @@
-//! Pure: one release's rollout as it would go, and what it would change.
+//! One release's rollout as it would go, and what it would change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use refit_api::{Amount, Approval, Content, NodeName, Phase, PluginName, RevisionName, Step};
+use refit_api::{
+    Amount, Approval, Content, Disruption, NodeName, Phase, PluginName, RevisionName, Step,
+};
 use refit_planner::{Explanation, Fleet, Release, Standing};
 use serde::Serialize;
 use serde_json::json;
 use similar::TextDiff;
 
+use super::drain::{self, Drains};
 use crate::{
+    cluster::{Cluster, is_denied},
     output::yaml,
     text::{Line, Page, Tone, count, some_of},
     warnings,
@@ -80,6 +84,8 @@ pub(super) struct Preview {
     /// Nodes that would go back to the stable revision, with no steps.
     rolled_back: Vec<NodeName>,
     skipped: Vec<Skipped>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drains: Option<Drains>,
     /// Unified. It is empty for a new release, whose file says it all.
     diff: String,
     #[serde(skip)]
@@ -150,8 +156,26 @@ impl Preview {
             removed,
             rolled_back,
             skipped: skipped.into_iter().map(|(reason, nodes)| Skipped { reason, nodes }).collect(),
+            drains: None,
             diff,
         })
+    }
+
+    pub(super) async fn add_drains(&mut self, cluster: &Cluster, release: &Release) -> Result<()> {
+        let (Ok(spec), Ok(revision)) = (&release.spec, release.revision()) else { return Ok(()) };
+        let nodes = BTreeSet::from_iter(self.steps.iter().flat_map(|it| &it.nodes).map(|it| &**it));
+        if nodes.is_empty()
+            || revision.content.with_variants().all(|it| it.disruption == Disruption::None)
+        {
+            return Ok(());
+        }
+        match drain::preview(cluster, &nodes, &spec.rollout.drain).await {
+            Err(error) if is_denied(&error) => self
+                .warnings
+                .push(format!("it drains nodes, and their pods cannot be shown: {error}")),
+            drains => self.drains = Some(drains?),
+        }
+        Ok(())
     }
 
     pub(super) fn render(&self, page: &mut Page) {
@@ -185,6 +209,7 @@ impl Preview {
         for Skipped { reason, nodes } in &self.skipped {
             group(format!("skipped: {reason}"), nodes);
         }
+        self.drains.iter().for_each(|it| it.render(page));
         if !self.diff.is_empty() {
             page.heading("Changes");
             self.diff.lines().for_each(|line| page.line(diff_line(line)));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use refit_api::{HoldReason, NodeCounts, Phase};
+use refit_api::{HoldReason, NodeCounts, Phase, Unchecked};
 
 use super::{grid, summary::Summary};
 use crate::{
@@ -75,6 +75,12 @@ impl Summary {
         });
         for warning in &self.warnings {
             page.paragraph(Tone::Warning.on("Warning").padded(LABEL), warning);
+        }
+        for Unchecked { check, node, message } in &self.unchecked {
+            page.paragraph(
+                Tone::Faint.on("Unchecked").padded(LABEL),
+                &format!("{check} on {node}: {message}"),
+            );
         }
         let Some(hold) = &self.hold else { return };
         let countdown = match self.time_left() {

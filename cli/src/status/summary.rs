@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use refit_api::{
     Breaker, ConditionKind, Hold, NodeCounts, NodeName, Phase, PluginName, RevisionName, Stage,
-    Step,
+    Step, Unchecked,
 };
 use refit_planner::{Explanation, NodeAccount, Release, Standing};
 use serde::Serialize;
@@ -33,6 +33,7 @@ pub(super) struct Summary {
     pub(super) breaker: Breaker,
     pub(super) hold: Option<Hold>,
     pub(super) warnings: Vec<String>,
+    pub(super) unchecked: Vec<Unchecked>,
     pub(super) counts: NodeCounts,
     pub(super) steps: Vec<Step>,
     /// Each with the reason.
@@ -128,6 +129,7 @@ impl Summary {
             breaker: status.breaker.clone(),
             hold: status.hold.clone().map(|hold| Hold { message: hold.advice().into(), ..hold }),
             warnings: Vec::new(),
+            unchecked: status.unchecked.clone(),
             counts: status.nodes,
             steps,
             skipped_steps: skipped.collect(),

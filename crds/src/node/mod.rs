@@ -70,6 +70,12 @@ pub struct NodeCapabilitySpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = MAX_RUNTIME))]
     pub runtime: Option<String>,
+    /// Whether a replica of the operator runs on it. Such a node is not the first canary.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hosts_operator: bool,
+    /// Whether an autoscaler is removing it, so that its end is no evidence against a revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retiring: bool,
     /// The Node's role labels.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_ROLES), inner(length(max = 63)))]

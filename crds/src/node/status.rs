@@ -70,6 +70,10 @@ pub struct NodeCapabilityStatus {
     /// Whether the sidecar has announced that it is stopping.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stopped: bool,
+    /// The plugins that someone on the node keeps off it, with refit-rescue.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_PLUGINS))]
+    pub kept_off: Vec<PluginName>,
     /// What peers that have lost the API server have asked this node to pass on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_FORWARDED))]

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Content, Controls, Disruption, Labels, Message, NodeName, PinnedVariant, Reason, Requires,
-    RevisionName, RevisionRef, Selector, When, display_as_variant, is_default,
+    Baseline, Content, Controls, Disruption, Labels, MAX_CHECKED, Message, NodeName, PinnedVariant,
+    Reason, Requires, RevisionName, RevisionRef, Selector, When, display_as_variant, is_default,
 };
 
 /// How many nodes the ledger names in each list. Beyond that, failures count while they are visible.
@@ -92,6 +92,10 @@ pub struct StepProgress {
     /// How much of the current step's bake a leader has watched.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bake: Bake,
+    /// The workload check's nodes, of this step and the next.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 2 * MAX_CHECKED))]
+    pub baselines: Vec<Baseline>,
 }
 
 impl StepProgress {

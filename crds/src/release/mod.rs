@@ -14,6 +14,7 @@ mod rollout;
 mod status;
 mod validate;
 mod variant;
+mod workloads;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -22,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use self::content::UnitName;
 pub use self::{
     calendar::Calendar, content::*, controls::*, gates::*, health::*, history::*, host::*,
-    ledger::*, rollout::*, status::*, validate::InvalidSpec, variant::*,
+    ledger::*, rollout::*, status::*, validate::InvalidSpec, variant::*, workloads::*,
 };
 use crate::{Capability, Labels, Selector, VersionRange, is_default};
 

@@ -18,6 +18,15 @@ pub struct Rollout {
     /// When failures stop a revision. During the first step, any failure does.
     #[schemars(extend("default" = {}))]
     pub breaker: BreakerSpec,
+    /// Whether each step checks that its nodes still run pods, and rolls back if they do not.
+    /// True unless it is set.
+    #[serde(skip_serializing_if = "is_on")]
+    pub workload_check: bool,
+    /// A RuntimeClass that a pod must also start with after the change, for a release that adds
+    /// its handler.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub workload_runtime_class: Option<String>,
     /// What an open breaker does with the nodes that have the revision.
     pub on_failure: OnFailure,
     /// How long a task waits for an offline node before it expires.
@@ -57,6 +66,8 @@ impl Default for Rollout {
                 step(Amount::Share(Percent(50)), false),
             ],
             breaker: BreakerSpec::default(),
+            workload_check: true,
+            workload_runtime_class: None,
             on_failure: OnFailure::Rollback,
             offline_ttl: Span::seconds(24 * 60 * 60),
             drain_timeout: Span::seconds(10 * 60),
@@ -95,6 +106,10 @@ pub struct Step {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub analysis: Vec<Analysis>,
+}
+
+fn is_on(setting: &bool) -> bool {
+    *setting
 }
 
 fn default_bake() -> Span {

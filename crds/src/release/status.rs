@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ControlResult, HistoryEntry, Ledger, MAX_HISTORY, Message, NodeName, Reason, RevisionName,
-    display_as_variant, is_default,
+    Unchecked, display_as_variant, is_default,
 };
 
 /// What the operator has observed.
@@ -41,6 +41,10 @@ pub struct PluginReleaseStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_FAILURES))]
     pub failures: Vec<Failure>,
+    /// The parts of the workload check that could not be made for this revision, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 7))]
+    pub unchecked: Vec<Unchecked>,
     /// Ready, Reconciling and Stalled, as kstatus reads them, and Converged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -139,6 +143,7 @@ pub enum BreakerReason {
     BadSignature,
     BadArtifact,
     AnalysisFailed,
+    WorkloadsBroken,
     Aborted,
     RolledBack,
 }
@@ -199,6 +204,7 @@ pub enum HoldReason {
     BreakerOpen,
     WriteRefused,
     NodeSilent,
+    WorkloadsFailing,
     Stopped,
     Suspended,
     Approval,
@@ -208,6 +214,7 @@ pub enum HoldReason {
     Fetching,
     Analysis,
     Baking,
+    CheckingWorkloads,
     Window,
     Dependency,
     NoCanary,

@@ -63,6 +63,8 @@ schema!(Amount, {
 });
 
 impl Amount {
+    pub const A_TENTH: Self = Self::Share(Percent(10));
+
     pub fn of(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count as usize,

@@ -1,11 +1,13 @@
 //! What the planner asks for.
 
+use std::{collections::BTreeSet, time::Duration};
+
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::Secret};
 use kube::ResourceExt;
 use refit_api::{
     DrainRules, Liveness, Message, NodeCapabilitySpec, NodeName, PluginName, PluginReleaseStatus,
-    RevisionName, Secrets, SyncTask, SyncTaskStatus, TaskName,
+    RevisionName, Secrets, SyncTask, SyncTaskStatus, TaskName, WorkloadCheck,
 };
 use refit_protocol::NodePublicKey;
 
@@ -19,6 +21,7 @@ pub struct Plan {
     pub actions: Vec<Action>,
     pub drains: Vec<Drain>,
     pub queries: Vec<Query>,
+    pub probes: Vec<Probe>,
     /// Inventory tasks whose answers have yet to be stored, oldest first, one for each node.
     pub inventories: Vec<TaskName>,
     pub unsupported: Vec<Unsupported>,
@@ -39,6 +42,9 @@ impl Fleet {
         self.reports.deleted.clear();
         self.reports.drains.retain(|task, _| plan.drains.iter().any(|drain| drain.task == *task));
         self.reports.readings.retain(|key, _| plan.queries.iter().any(|query| query.key == *key));
+        self.reports
+            .observations
+            .retain(|key, _| plan.probes.iter().any(|probe| probe.key == *key));
     }
 }
 
@@ -49,6 +55,22 @@ pub struct Drain {
     /// The nonce of the task that waits for it.
     pub task: String,
     pub rules: DrainRules,
+    /// A node that goes back may be unable to stop its pods, so none is waited for past its grace.
+    pub is_rollback: bool,
+}
+
+/// Look at a node's workloads, once for each `round`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe {
+    pub key: u64,
+    pub round: u32,
+    pub node: NodeName,
+    pub checks: BTreeSet<WorkloadCheck>,
+    pub runtime_class: Option<String>,
+    /// How long the new pod waits before its connections are tried.
+    pub delay: Duration,
+    /// It accuses nobody, and a rollout waits for it, so it gives up sooner.
+    pub is_baseline: bool,
 }
 
 /// Run an instant query, once for each `tick`.

@@ -7,6 +7,7 @@
 mod action;
 mod bulletin;
 mod cache;
+mod disruption;
 mod fleet;
 mod hash;
 mod holders;
@@ -24,10 +25,10 @@ mod standalone;
 mod timers;
 
 pub use crate::{
-    action::{Action, Drain, Event, Plan, Query, Unsupported},
+    action::{Action, Drain, Event, Plan, Probe, Query, Unsupported},
     cache::{Cache, Change, Content},
     fleet::{
-        DrainState, Fleet, Key, Kind, Node, NodeSummary, Object, Reading, Release, Report,
+        DrainState, Fleet, Key, Kind, Node, NodeSummary, Object, Reading, Release, Report, Seen,
         VerifiedStatement,
     },
     planner::Planner,

@@ -72,6 +72,10 @@ fn write_spec(
     };
     let new_staging = output.staging.get(node.name).map_or(&[][..], Vec::as_slice);
     let runtime = node.runtime().filter(|it| !it.is_empty());
+    let operator_nodes = round.fleet.reports.operator_nodes.as_ref();
+    let hosts_operator = operator_nodes.map_or(stored.hosts_operator, |it| it.contains(node.name));
+    // Autoscalers also remove nodes that are broken, and that is no excuse.
+    let retiring = node.node.is_retiring() && (stored.retiring || node.is_online());
     let new_binding = bind_key(round, node, stored.identity.as_ref());
 
     // Requests that are no longer wanted are not worth a write, and go with the next one.
@@ -85,6 +89,7 @@ fn write_spec(
         || operator_keys != stored.operator_keys
         || node.node.roles != stored.roles
         || node.node.class != stored.class
+        || (hosts_operator, retiring) != (stored.hosts_operator, stored.retiring)
         || runtime != stored.runtime.as_deref();
     if !urgent && !outdated {
         return None;
@@ -100,6 +105,8 @@ fn write_spec(
         fleet_size: round.nodes.len() as u32,
         class: node.node.class,
         runtime: runtime.map(String::from),
+        hosts_operator,
+        retiring,
         roles: node.node.roles.clone(),
         peers: peers.into(),
         operator_keys: operator_keys.into(),

@@ -1,31 +1,37 @@
-//! What Refit writes on a Node: a cordon for a drain, plugins' labels, and the startup taint.
-//! It takes back only what it put there, which two annotations record.
+//! What Refit writes on a Node: a cordon and protection from scale-down for a drain, plugins' labels,
+//! and the startup taint. It takes back only what it put there, which its annotations list.
 
-use refit_api::{Disruption, Health, Labels, Operation, STARTUP_TAINT};
+use itertools::Itertools;
+use refit_api::{Health, Labels, Operation, STARTUP_TAINT};
 use serde_json::{Value, json};
 
-use crate::fleet::{CORDONED, OWNED_LABELS};
-use crate::observe::{NodeView, TaskStage};
+use crate::fleet::{CORDONED, OWNED_LABELS, OWNED_PROTECTIONS};
+use crate::observe::NodeView;
 use crate::{Action, output::Output, round::Round};
 
 pub(crate) fn plan(round: &Round, output: &mut Output) {
     let any_labels = round.fleet.revisions.values().any(|it| !it.content.node_labels.is_empty());
     for node in round.nodes.values().filter(|node| node.liveness.is_some()) {
         let has_labels = any_labels || !node.node.owned_labels.is_empty();
-        let patch = cordon(node)
+        let is_disrupted = round.disrupted.contains(node.name);
+        let patch = protect(node, is_disrupted || output.protected.contains(node.name))
+            .or_else(|| cordon(node, is_disrupted))
             .or_else(|| has_labels.then(|| relabel(round, node))?)
             .or_else(|| untaint(round, node));
         output.push(patch.map(|patch| Action::PatchNode { node: node.name.clone(), patch }));
     }
 }
 
-fn cordon(view: &NodeView) -> Option<Value> {
-    let is_needed = view.active_task().is_some_and(|task| {
-        let was_drained = view.dispatch_of(task).is_some_and(|dispatch| dispatch.drained);
-        task.spec.disruption != Disruption::None
-            && view.stage(task) != TaskStage::Stored
-            && (task.awaits_drain() || was_drained)
-    });
+fn protect(view: &NodeView, is_needed: bool) -> Option<Value> {
+    let (ours, missing) = &view.node.protections;
+    let (changed, value) = if is_needed { (missing, Some("true")) } else { (ours, None) };
+    let owned = value.map(|_| ours.iter().chain(missing).unique().join(","));
+    let mut annotations = json!({OWNED_PROTECTIONS: owned});
+    changed.iter().for_each(|key| annotations[key] = json!(value));
+    (!changed.is_empty()).then(|| json!({"metadata": {"annotations": annotations}}))
+}
+
+fn cordon(view: &NodeView, is_needed: bool) -> Option<Value> {
     let patch = |mark: Option<&str>| json!({"metadata": {"annotations": {CORDONED: mark}}, "spec": {"unschedulable": mark.map(|_| true)}});
     if is_needed {
         (!view.node.is_cordoned).then(|| patch(Some("true")))

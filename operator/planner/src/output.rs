@@ -16,6 +16,8 @@ pub(crate) struct Output<'a> {
     pub(crate) health_requests: BTreeMap<&'a NodeName, Vec<HealthRequest>>,
     pub(crate) revoked: BTreeMap<&'a NodeName, Vec<TaskName>>,
     pub(crate) staging: BTreeMap<&'a NodeName, Vec<Staging>>,
+    /// Canaries that a drain has emptied, which an autoscaler would remove in their bake.
+    pub(crate) protected: BTreeSet<&'a NodeName>,
     holders: Option<Holders<'a>>,
 }
 

@@ -1,12 +1,12 @@
 //! What the parts of the planner read during one round.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use refit_api::{Guardrails, NodeCapability, NodeName};
+use refit_api::{Amount, Guardrails, NodeCapability, NodeName};
 use refit_protocol::OperatorKey;
 
 use crate::observe::{Nodes, sorted_lookup};
-use crate::{Fleet, timers::Timers};
+use crate::{Fleet, disruption, timers::Timers};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -19,6 +19,10 @@ pub struct Settings {
     pub confirmation: Duration,
     /// Whether nodes get artifacts from each other, and ahead of their turn.
     pub sharing: bool,
+    /// Whether probes can be run.
+    pub workload_check: bool,
+    /// How many nodes may be drained or rebooting at once.
+    pub max_disrupted: Amount,
 }
 
 impl Default for Settings {
@@ -28,6 +32,8 @@ impl Default for Settings {
             node_retention: Duration::from_hours(1),
             confirmation: Duration::from_secs(10),
             sharing: true,
+            workload_check: false,
+            max_disrupted: Amount::A_TENTH,
         }
     }
 }
@@ -47,6 +53,8 @@ pub(crate) struct Round<'a> {
     pub(crate) timers: &'a Timers,
     pub(crate) guardrails: Guardrails,
     pub(crate) stop_reason: Option<String>,
+    /// The nodes that may be cordoned.
+    pub(crate) disrupted: BTreeSet<&'a NodeName>,
 }
 
 impl<'a> Round<'a> {
@@ -57,7 +65,9 @@ impl<'a> Round<'a> {
         timers: &'a Timers,
     ) -> Self {
         let guardrails = fleet.guardrails().unwrap_or_default();
-        Self { fleet, nodes, settings, timers, guardrails, stop_reason: fleet.stop_reason() }
+        let (stop_reason, disrupted) =
+            (fleet.stop_reason(), disruption::admit(fleet, nodes, settings.max_disrupted));
+        Self { fleet, nodes, settings, timers, guardrails, stop_reason, disrupted }
     }
 
     /// The NodeCapabilities whose Node has been deleted.

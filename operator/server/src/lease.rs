@@ -14,23 +14,22 @@ use kube::{
     api::{ObjectMeta, PostParams},
     runtime::{WatchStreamExt, watcher},
 };
+use refit_api::LEASE;
 use refit_service::{ApiClock, Connection, Gate, watch_backoff};
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, sleep_until, timeout_at},
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 use tracing::{info, warn};
 
 use crate::options::Options;
 
-const NAME: &str = "refit-operator";
-
+#[derive(Clone)]
 pub(crate) struct Candidate {
     api: Api<Lease>,
     clock: ApiClock,
     identity: String,
     duration: Duration,
-    readiness: Gate,
 }
 
 /// The Lease, while this process holds it.
@@ -50,19 +49,31 @@ impl Fence {
 }
 
 impl Candidate {
-    pub(crate) fn new(connection: &Connection, options: &Options, readiness: Gate) -> Self {
+    pub(crate) fn new(connection: &Connection, options: &Options) -> Self {
         Self {
             api: Api::namespaced(connection.client.clone(), &options.namespace),
             clock: connection.clock.clone(),
             identity: options.identity.clone(),
             duration: options.lease_duration.duration(),
-            readiness,
+        }
+    }
+
+    /// A replica is ready only while it can read the Lease. A watch would not tell, since one whose
+    /// packets are dropped is merely quiet.
+    pub(crate) async fn keep_in_touch(self, readiness: Gate) {
+        let interval = self.duration / 3;
+        loop {
+            let answer =
+                timeout(interval.max(Duration::from_secs(5)), self.api.get_opt(LEASE)).await;
+            let is_ready = matches!(answer, Ok(Ok(_)));
+            readiness.set(is_ready);
+            sleep(if is_ready { interval } else { Duration::from_secs(1) }).await;
         }
     }
 
     /// Waits until the Lease is free, or has not changed for its duration, and takes it.
     pub(crate) async fn win(&self) -> Held<'_> {
-        let config = watcher::Config::default().fields(&format!("metadata.name={NAME}"));
+        let config = watcher::Config::default().fields(&format!("metadata.name={LEASE}"));
         let mut events = pin!(watcher(self.api.clone(), config).backoff(watch_backoff()));
         let (mut lease, mut free_at) = (None::<Lease>, None);
         loop {
@@ -82,7 +93,6 @@ impl Candidate {
                     // Its holder may still be leading, so the wait goes on.
                     Ok(watcher::Event::Delete(_) | watcher::Event::Init) => lease = None,
                     Ok(watcher::Event::InitDone) => {
-                        self.readiness.set(true);
                         free_at.get_or_insert_with(Instant::now);
                     }
                     Err(error) => warn!(%error, "cannot watch the Lease"),
@@ -126,9 +136,9 @@ impl Candidate {
         });
         let params = PostParams::default();
         match seen {
-            Some(lease) => self.api.replace(NAME, &params, &Lease { spec, ..lease }).await?,
+            Some(lease) => self.api.replace(LEASE, &params, &Lease { spec, ..lease }).await?,
             None => {
-                let metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
+                let metadata = ObjectMeta { name: Some(LEASE.into()), ..ObjectMeta::default() };
                 self.api.create(&params, &Lease { metadata, spec }).await?
             }
         };
@@ -161,7 +171,7 @@ impl Held<'_> {
     }
 
     async fn renew(&self) -> kube::Result<Option<Instant>> {
-        let lease = self.candidate.api.get_opt(NAME).await?;
+        let lease = self.candidate.api.get_opt(LEASE).await?;
         if lease.as_ref().is_some_and(|lease| !self.is_ours(lease)) {
             return Ok(None);
         }
@@ -175,7 +185,7 @@ impl Held<'_> {
     /// Lets the next replica take over at once.
     pub(crate) async fn release(self) -> kube::Result<()> {
         let api = &self.candidate.api;
-        if let Some(lease) = api.get_opt(NAME).await?.filter(|lease| self.is_ours(lease)) {
+        if let Some(lease) = api.get_opt(LEASE).await?.filter(|lease| self.is_ours(lease)) {
             let lease = Lease { spec: Some(LeaseSpec::default()), ..lease };
             api.replace(&lease.name_any(), &PostParams::default(), &lease).await?;
         }

@@ -10,6 +10,7 @@ mod options;
 mod outbound;
 mod pace;
 mod penalties;
+mod probe;
 mod signer;
 mod term;
 mod untyped;
@@ -34,6 +35,11 @@ const CALL_DEADLINE: Duration = Duration::from_secs(15);
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
+    if std::env::args_os().nth(1).is_some_and(|it| it == "probe") {
+        probe::Role::parse_from(std::env::args_os().skip(1)).play().await?;
+        // A name lookup that hangs would keep the runtime from ending.
+        std::process::exit(0);
+    }
     let options = Options::parse();
     options.log.init();
     let shutdown = shutdown_token()?;
@@ -42,8 +48,9 @@ async fn main() -> anyhow::Result<()> {
     let metrics = Metrics::new(&admin.registry)?;
     let audit = Audit::new(options.audit_webhook.as_deref(), &admin.registry)?;
     let inventory = InventoryMetrics::new(&admin.registry)?;
-    let candidate = Candidate::new(&connection, &options, admin.readiness.gate("the Lease"));
-    admin.serve(options.http, Default::default()).await?;
+    let candidate = Candidate::new(&connection, &options);
+    tokio::spawn(candidate.clone().keep_in_touch(admin.readiness.gate("the Lease")));
+    admin.serve(options.http_address(), Default::default()).await?;
 
     let prometheus = Prometheus::new(options.prometheus_url.clone())?;
     let operator =

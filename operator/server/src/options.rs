@@ -1,9 +1,10 @@
 //! The command line.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use clap::Parser;
-use refit_api::Span;
+use k8s_openapi::api::core::v1::Pod;
+use refit_api::{Amount, Span};
 use refit_planner::Settings;
 use refit_service::LogOptions;
 
@@ -17,8 +18,20 @@ pub(crate) struct Options {
     #[arg(long, env = "REFIT_IDENTITY")]
     pub(crate) identity: String,
     /// Where to serve /metrics, /healthz and /readyz.
-    #[arg(long, env = "REFIT_HTTP", default_value = "0.0.0.0:9090")]
-    pub(crate) http: SocketAddr,
+    #[arg(long, env = "REFIT_HTTP", default_value = "0.0.0.0:19790")]
+    http: SocketAddr,
+    /// Serve them on this address alone, with the port of --http.
+    #[arg(long, env = "REFIT_HTTP_IP")]
+    http_ip: Option<IpAddr>,
+    /// The node that this replica runs on.
+    #[arg(long, env = "REFIT_NODE_NAME")]
+    pub(crate) node_name: Option<String>,
+    /// The workload check's pod, as JSON. Without it, no release gets that check.
+    #[arg(long, env = "REFIT_PROBE_POD", value_parser = |json: &str| serde_json::from_str::<Pod>(json))]
+    pub(crate) probe_pod: Option<Pod>,
+    /// How many nodes may be drained or rebooting at once, over all releases.
+    #[arg(long, env = "REFIT_MAX_DISRUPTED", default_value = "10%", value_parser = amount)]
+    max_disrupted: Amount,
     /// How long the other replicas wait for a silent leader.
     #[arg(long, env = "REFIT_LEASE_DURATION", default_value = "15s", value_parser = lease_duration)]
     pub(crate) lease_duration: Span,
@@ -47,12 +60,22 @@ fn lease_duration(text: &str) -> anyhow::Result<Span> {
     Ok(span)
 }
 
+fn amount(text: &str) -> serde_json::Result<Amount> {
+    serde_json::from_value(text.parse::<u32>().map_or(text.into(), Into::into))
+}
+
 impl Options {
+    pub(crate) fn http_address(&self) -> SocketAddr {
+        SocketAddr::new(self.http_ip.unwrap_or(self.http.ip()), self.http.port())
+    }
+
     pub(crate) fn settings(&self) -> Settings {
         Settings {
             grace: self.grace.duration(),
             node_retention: self.node_retention.duration(),
             sharing: self.sharing,
+            workload_check: self.probe_pod.is_some(),
+            max_disrupted: self.max_disrupted,
             ..Settings::default()
         }
     }

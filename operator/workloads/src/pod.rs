@@ -1,6 +1,9 @@
 //! Plain facts about a pod.
 
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use k8s_openapi::{
+    api::core::v1::{ContainerStatus, Pod},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
 use kube::ResourceExt;
 
 /// `namespace/name`.
@@ -23,4 +26,8 @@ pub(crate) fn is_terminating(pod: &Pod) -> bool {
 /// The operator, a sidecar or a probe.
 pub(crate) fn is_refits(pod: &Pod) -> bool {
     pod.labels().get("app.kubernetes.io/name").is_some_and(|name| name == "refit")
+}
+
+pub(crate) fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status.iter().flat_map(|status| &status.container_statuses).flatten()
 }

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use refit_api::{Health, PluginName, Reason};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -25,6 +26,7 @@ pub(crate) struct Keeper {
     pub(crate) vigils: Mutex<BTreeMap<PluginName, Vigil>>,
     /// Held by whoever changes or verifies the host.
     pub(crate) turn: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) kept_off: watch::Sender<Vec<PluginName>>,
     pub(crate) closing: CancellationToken,
     /// Calls off the change that is resumed at the start.
     pub(crate) revoked: CancellationToken,
@@ -38,6 +40,7 @@ impl Keeper {
             monitors: Mutex::default(),
             vigils: Mutex::default(),
             turn: Arc::default(),
+            kept_off: watch::Sender::default(),
             closing: CancellationToken::new(),
             revoked: CancellationToken::new(),
         }

@@ -11,10 +11,11 @@ use crate::{
     activation::Outcome,
     change::Keeper,
     drift::{self, Depth},
-    prepare,
+    kept_off, prepare,
     site::{Site, blocking, joined},
     state::State,
     transaction::Goal,
+    way_out,
 };
 
 /// How long opening waits for recovery, which then goes on by itself.
@@ -43,8 +44,16 @@ impl Host {
         let plugins = keeper.enrol().await.map_err(unreadable)?;
         let (host, turn) = (Self(keeper.clone()), keeper.turn.clone().lock_owned().await);
         tokio::spawn(drift::patrol(Arc::downgrade(&keeper), host.plugins()));
+        // Before anything is reported, so that no status shows a plugin as merely missing.
+        keeper.kept_off.send_replace(
+            keeper.on_disk(|site| kept_off::list(&site.state.dir)).await.unwrap_or_default(),
+        );
+        tokio::spawn(kept_off::enforce(Arc::downgrade(&keeper)));
         let recovery = tokio::spawn(async move {
             keeper.recover(plugins).await;
+            if let Err(error) = keeper.on_disk(way_out::provide).await {
+                tracing::warn!(%error, "cannot put refit-rescue into the state folder");
+            }
             drop((keeper, turn));
         });
         let _goes_on = tokio::time::timeout(BRIEF_RECOVERY, joined(recovery)).await;
@@ -64,6 +73,11 @@ impl Host {
     /// that is still on trial.
     pub fn plugins(&self) -> watch::Receiver<Plugins> {
         self.0.roster.shown.subscribe()
+    }
+
+    /// The plugins that someone on the node keeps off it.
+    pub fn kept_off(&self) -> watch::Receiver<Vec<PluginName>> {
+        self.0.kept_off.subscribe()
     }
 
     /// Turns true 2 s before the host is told to reboot, and false again if that is given up.

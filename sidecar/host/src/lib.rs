@@ -14,6 +14,7 @@ mod fault;
 mod health;
 mod host;
 mod inventory;
+mod kept_off;
 mod path;
 mod prepare;
 mod probe;
@@ -26,6 +27,7 @@ mod site;
 mod state;
 mod systemd;
 mod transaction;
+mod way_out;
 
 pub use artifact::{Downloads, Excerpt, Holder, Holders, News, Progress, archive_files};
 pub use config::{Config, Executor};
@@ -43,7 +45,13 @@ pub fn run_shim_if_asked() {
     let argv0 = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
     let result = match argv0.file_name().and_then(|name| name.to_str()) {
         Some(process::shim::NAME) => process::shim::run(),
-        Some(rescue::NAME) => rescue::run(),
+        // Its units give it a path first, and a person a word.
+        Some(rescue::NAME) => match Vec::from_iter(std::env::args().skip(1)) {
+            arguments if arguments.first().is_some_and(|it| it.starts_with('/')) => {
+                rescue::run(arguments)
+            }
+            arguments => way_out::run(&arguments),
+        },
         _ => return,
     };
     let result = result.inspect_err(|error| eprintln!("{}: {error}", argv0.display()));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use refit_api::{Content, Disruption, Mirrors, PluginName, Reason, RevisionRef, Secrets};
 
 use crate::{
-    Failure, Holders, Progress, artifact,
+    Failure, Holders, Progress, artifact, kept_off,
     site::{Site, blocking},
     state::{Revision, is_plain_name},
     transaction,
@@ -61,6 +61,7 @@ impl Request {
         let Some(content) = self.content.variant(self.variant) else {
             return Err(Failure::unsupported(format!("revision {name} has no such variant")));
         };
+        kept_off::refuse_install(&site.state.dir, &self.plugin)?;
         site.guardrails.check(&self.content, &self.mirrors)?;
         let has_limits = content.services.iter().any(|it| it.limits != Default::default());
         if (content.needs_systemd() || content.reboots() || has_limits) && !site.has_systemd() {

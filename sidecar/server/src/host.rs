@@ -16,6 +16,7 @@ pub trait Host: Clone + Send + Sync + 'static {
 
     fn probe(&self) -> &Probe;
     fn plugins(&self) -> watch::Receiver<Plugins>;
+    fn kept_off(&self) -> watch::Receiver<Vec<PluginName>>;
     fn rebooting(&self) -> watch::Receiver<bool>;
     fn kept(&self, revision: &RevisionRef) -> impl Future<Output = Option<Content>> + Send;
     /// Also says what the install needs from the node.
@@ -58,6 +59,10 @@ impl Host for refit_host::Host {
 
     fn plugins(&self) -> watch::Receiver<Plugins> {
         self.plugins()
+    }
+
+    fn kept_off(&self) -> watch::Receiver<Vec<PluginName>> {
+        self.kept_off()
     }
 
     fn rebooting(&self) -> watch::Receiver<bool> {

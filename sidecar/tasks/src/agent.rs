@@ -172,6 +172,7 @@ impl Agent {
             }
             (Event::Offered { is_stored }, _) => self.sender.on_offered(is_stored, now),
             (Event::Host(host), _) => self.plugins.observe(host, now),
+            (Event::KeptOff(plugins), _) => self.presence.kept_off = plugins,
             (Event::Rebooting(is_rebooting), _) => self.presence.is_rebooting = is_rebooting,
             (Event::Collected(hash), _) => self.inventory.on_collected(hash, now),
             (Event::Suspicions(suspicions), _) => self.presence.suspicions = suspicions,

@@ -24,6 +24,8 @@ pub enum Event {
     Node(Option<Box<NodeCapability>>),
     /// What the host has. The effect of a request must be told before its answer.
     Host(OnHost),
+    /// The plugins that someone on the node keeps off it.
+    KeptOff(Vec<PluginName>),
     Suspicions(Vec<Suspicion>),
     Bulletin(Option<Verified<Notice>>),
     /// The deadline has come. With it, how much the current `Prepare` has downloaded.

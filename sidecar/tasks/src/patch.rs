@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 /// All of a node's status but `liveness`, which is the operator's.
-const SIDECAR_FIELDS: [&str; 18] = [
+const SIDECAR_FIELDS: [&str; 19] = [
     "address",
     "badHolders",
     "capabilities",
@@ -13,6 +13,7 @@ const SIDECAR_FIELDS: [&str; 18] = [
     "forwarded",
     "incarnation",
     "inventory",
+    "keptOff",
     "lastNonce",
     "lastTask",
     "outcomes",

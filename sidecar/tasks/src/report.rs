@@ -2,8 +2,8 @@
 
 use refit_api::{
     BadHolder, Digest, Forwarded, Health, HealthRequest, Liveness, MAX_PLUGINS, MAX_REJECTIONS,
-    Message, NodeCapability, NodeCapabilityStatus, NodeClass, Operation, Outcome, PluginState,
-    Rejection, Suspicion, TaskPhase,
+    Message, NodeCapability, NodeCapabilityStatus, NodeClass, Operation, Outcome, PluginName,
+    PluginState, Rejection, Suspicion, TaskPhase,
 };
 
 use crate::{Identity, answer::TaskId};
@@ -125,13 +125,14 @@ impl Report {
             address: Some(identity.address.clone()),
             incarnation: presence.incarnation,
             stopped: presence.is_stopping && !presence.is_rebooting,
+            kept_off: presence.kept_off.clone(),
             forwarded,
             suspicions: presence.suspicions.clone(),
         }
     }
 }
 
-/// What the operator judges liveness by.
+/// What the operator judges by whether the node can be given work.
 #[derive(Debug, Default)]
 pub(crate) struct Presence {
     /// Zero until the node's object is first seen.
@@ -139,6 +140,7 @@ pub(crate) struct Presence {
     pub(crate) is_stopping: bool,
     /// A reboot is part of a task, so neither the sidecar's stop nor its services' is reported.
     pub(crate) is_rebooting: bool,
+    pub(crate) kept_off: Vec<PluginName>,
     pub(crate) suspicions: Vec<Suspicion>,
 }
 

@@ -22,7 +22,7 @@ impl<'a> DaemonSet<'a> {
         Self { cluster, api: Api::namespaced(cluster.client(), "default") }
     }
 
-    /// Runs a script in a pod on every node, with the host's `/var/lib` in its place.
+    /// Runs a script in a pod on every node, with the host's `/var/lib` and `/opt/cni` in their places.
     pub(super) async fn apply(&self, script: &str, max_unavailable: usize) -> Result<()> {
         let labels = json!({"app": OBJECT});
         // At its best: it stops at once on SIGTERM, has no image to pull and no network to set up.
@@ -33,9 +33,9 @@ impl<'a> DaemonSet<'a> {
                 "name": "script",
                 "image": BUSYBOX,
                 "command": ["/bin/busybox", "sh", "-c", script],
-                "volumeMounts": [{"name": "host", "mountPath": "/var/lib"}],
+                "volumeMounts": [{"name": "host", "mountPath": "/var/lib"}, {"name": "cni", "mountPath": "/opt/cni"}],
             }],
-            "volumes": [{"name": "host", "hostPath": {"path": "/var/lib"}}],
+            "volumes": [{"name": "host", "hostPath": {"path": "/var/lib"}}, {"name": "cni", "hostPath": {"path": "/opt/cni"}}],
         });
         let daemon_set = json!({
             "apiVersion": "apps/v1",
@@ -70,7 +70,13 @@ impl<'a> DaemonSet<'a> {
         self.api.delete(OBJECT, &DeleteParams::background()).await?;
         let pods = Api::<Pod>::namespaced(self.cluster.client(), "default");
         let gone = async || {
-            ensure!(pods.list(&ListParams::default()).await?.items.is_empty(), "some are left");
+            ensure!(
+                pods.list(&ListParams::default().labels(&format!("app={OBJECT}")))
+                    .await?
+                    .items
+                    .is_empty(),
+                "some are left"
+            );
             Ok(())
         };
         self.cluster.until("the DaemonSet's pods are gone", gone).await

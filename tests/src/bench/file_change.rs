@@ -47,7 +47,7 @@ impl Changes {
             let spec = json!({
                 "version": content,
                 "files": [{"path": REFIT_FILE, "content": content}],
-                "rollout": {"steps": [], "maxUnavailable": max_unavailable},
+                "rollout": {"steps": [], "maxUnavailable": max_unavailable, "workloadCheck": false},
             });
             release.apply(spec).await?;
             cluster

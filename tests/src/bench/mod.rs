@@ -1,6 +1,7 @@
 //! Measures Refit beside a baseline that does the same job.
 
 mod archives;
+mod bad_change;
 mod bad_version;
 mod by_hand;
 mod cli;
@@ -67,6 +68,8 @@ pub enum Benchmark {
     AllAtOnce,
     /// Roll out a version that dies 20 s after it starts, beside a DaemonSet
     BadVersion,
+    /// Roll out a CNI plugin that sets up no pod, beside a DaemonSet; and time a good change
+    BadChange,
     /// Notice a canary that was cut off, beside Serf
     SilentCanary,
 }
@@ -138,6 +141,7 @@ impl Benchmark {
             Self::OneByOne => file_change::one_by_one(cluster.await?).await,
             Self::AllAtOnce => file_change::all_at_once(cluster.await?).await,
             Self::BadVersion => bad_version::run(cluster.await?).await,
+            Self::BadChange => bad_change::run(cluster.await?).await,
             Self::SilentCanary => silence::run(cluster.await?).await,
         }
     }

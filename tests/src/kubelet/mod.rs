@@ -10,6 +10,7 @@ mod node;
 mod refit;
 mod site;
 mod tree;
+mod workloads;
 
 use std::fmt::Debug;
 use std::fs;
@@ -27,13 +28,14 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 
 pub use self::boot::Machine;
 use self::cgroup::Cgroups;
+pub use self::network::{DNS_IP, GATEWAY, Link};
 use self::network::{Entered, Namespace};
-pub use self::network::{GATEWAY, Link};
 pub use self::node::Node;
 pub use self::refit::{OPERATOR_ON_FIRST_NODE, workers};
 use self::site::Site;
 pub use self::site::clear;
 pub use self::tree::Tree;
+pub use self::workloads::BROKEN_BRIDGE;
 use crate::audit::AuditLog;
 use crate::control_plane::{ControlPlane, Network, log};
 use crate::eventually::{Diagnose, eventually};
@@ -49,12 +51,13 @@ pub const BUSYBOX: &str = "testbed.invalid/busybox:1";
 pub const PATIENCE: Duration = Duration::from_secs(240);
 
 /// A file that nodes need from this machine, and the Debian package that has it.
-const REQUIREMENTS: [(&str, &str); 7] = [
+const REQUIREMENTS: [(&str, &str); 8] = [
     ("/bin/busybox", "busybox-static"),
     ("/lib/systemd/systemd", "systemd"),
     ("/sbin/bridge", "iproute2"),
     ("/usr/bin/containerd", "containerd"),
     ("/usr/lib/cni/bridge", "containernetworking-plugins"),
+    ("/usr/sbin/dnsmasq", "dnsmasq-base"),
     ("/usr/sbin/nft", "nftables"),
     ("/usr/sbin/runc", "runc"),
 ];
@@ -67,6 +70,7 @@ pub struct Cluster {
     nodes: Vec<Node>,
     client: Client,
     control_plane: ControlPlane,
+    _dns: Process,
     _entered: Entered,
     site: Site,
 }
@@ -81,6 +85,7 @@ impl Cluster {
         let network = Network::Namespace(GATEWAY);
         let mut control_plane = ControlPlane::start(&site.dir, network).await?;
         control_plane.start_controllers()?;
+        let dns = hub.dns().spawn(&log(&site.dir, "dnsmasq"))?;
 
         image::write(&site.images().join("refit.tar"))?;
         fs::write(site.images().join("busybox.tar"), busybox_image()?)?;
@@ -93,7 +98,7 @@ impl Cluster {
         }
 
         let client = control_plane.kubectl().client().await?;
-        let cluster = Self { nodes, client, control_plane, _entered: entered, site };
+        let cluster = Self { nodes, client, control_plane, _dns: dns, _entered: entered, site };
         for node in &cluster.nodes {
             cluster.wait_until_ready(node).await?;
         }

@@ -13,6 +13,8 @@ use crate::process::Cmd;
 
 /// The bridge's address, where nodes reach the API server and whatever else a test serves.
 pub const GATEWAY: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 77, 0, 1));
+/// The cluster's DNS, as its kubelets name it to pods.
+pub const DNS_IP: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 96, 0, 10));
 const NAMESPACES: &str = "/run/netns";
 
 /// A named network namespace. It lasts until [`remove`] is called.
@@ -34,6 +36,19 @@ impl Namespace {
     /// A program that runs in this namespace.
     pub(super) fn cmd(&self, program: &str) -> Cmd {
         Cmd::new(program).netns(Some(&self.0))
+    }
+
+    /// In place of CoreDNS. It knows one name, and asks no other server.
+    pub(super) fn dns(&self) -> Cmd {
+        (self.cmd("/usr/sbin/dnsmasq"))
+            .args([
+                "--no-daemon",
+                "--conf-file=/dev/null",
+                "--no-resolv",
+                "--no-hosts",
+                "--local=/#/",
+            ])
+            .flag("host-record", format!("kubernetes.default.svc.cluster.local,{SERVICE_IP}"))
     }
 
     /// Moves the calling thread in, until the guard is dropped.
@@ -124,6 +139,16 @@ impl Link {
         self.own.nft(&format!("add rule inet faults input iifname eth0 {packets} drop"))
     }
 
+    /// Drops the packets to and from the node's pods that match such an expression.
+    pub fn block_for_pods(&self, packets: &str) -> Result<()> {
+        self.own.nft(&format!("add rule inet faults forward {packets} drop"))
+    }
+
+    /// Undoes every block.
+    pub fn unblock(&self) -> Result<()> {
+        self.own.nft("flush table inet faults")
+    }
+
     pub(super) fn pod_range(&self) -> String {
         format!("10.88.{}.0/24", self.number)
     }
@@ -141,15 +166,18 @@ impl Link {
              address add {ip}/24 dev eth0
              route add default via {GATEWAY}"
         ))?;
-        // In place of kube-proxy: the one Service that pods need.
-        let to_api = format!("ip daddr {SERVICE_IP} tcp dport 443 dnat to {GATEWAY}:6443");
+        // In place of kube-proxy: the two Services that pods need.
+        let services = format!(
+            "ip daddr {SERVICE_IP} tcp dport 443 dnat to {GATEWAY}:6443; ip daddr {DNS_IP} dnat to {GATEWAY}"
+        );
         self.own.nft(&format!(
             "table ip services {{
-                chain pods {{ type nat hook prerouting priority -100; {to_api}; }}
-                chain host {{ type nat hook output priority -100; {to_api}; }}
+                chain pods {{ type nat hook prerouting priority -100; {services}; }}
+                chain host {{ type nat hook output priority -100; {services}; }}
             }}
             table inet faults {{
                 chain input {{ type filter hook input priority 0; }}
+                chain forward {{ type filter hook forward priority 0; }}
             }}"
         ))
     }

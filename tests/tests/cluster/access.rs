@@ -228,13 +228,53 @@ async fn neither_account_can_reach_beyond_its_job() -> Result<()> {
         (&operator, "get", "secrets", "kube-system"),
         (&operator, "create", "pluginreleases", NAMESPACE),
         (&operator, "get", "configmaps", "kube-system"),
-        (&operator, "create", "pods", NAMESPACE),
-        (&operator, "delete", "pods", NAMESPACE),
+        (&operator, "create", "pods", "kube-system"),
+        (&operator, "delete", "pods", "kube-system"),
         (&operator, "delete", "nodes", NAMESPACE),
         (&operator, "update", "leases/another", NAMESPACE),
     ] {
         let answer = user.run(["auth", "can-i", verb, resource, "--namespace", namespace]);
         assert_refused(answer, "\nno\n");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_operator_runs_no_pod_but_a_harmless_probe() -> Result<()> {
+    let fleet = Fleet::shared("probes", 0).await?;
+    let (admin, operator) = (fleet.kubectl(), fleet.operator()?.kubectl());
+    let create = |user: &Kubectl, changes: Value, how: &str| {
+        let container = json!({"name": "a", "image": "none", "securityContext": {"allowPrivilegeEscalation": false}});
+        let mut pod = json!({
+            "apiVersion": "v1", "kind": "Pod",
+            "metadata": {"name": "probe", "namespace": NAMESPACE, "labels": {"refit.dev/probe": ""}},
+            "spec": {
+                "serviceAccountName": "refit-sidecar", "automountServiceAccountToken": false,
+                "securityContext": {"runAsNonRoot": true}, "containers": [container],
+            },
+        });
+        json_patch::merge(&mut pod, &changes);
+        user.cmd(&refit_testbed::paths::tool("kubectl")?)
+            .args(["create", "--validate=false", "--filename=-", how])
+            .stdin(pod.to_string())
+            .run()
+    };
+    let try_with = |changes| create(&operator, changes, "--dry-run=server");
+    try_with(json!({}))?;
+    for spec in [
+        json!({"automountServiceAccountToken": true}),
+        json!({"hostPID": true}),
+        json!({"volumes": [{"name": "host", "hostPath": {"path": "/"}}]}),
+        json!({"containers": [{"name": "a", "image": "none", "securityContext": {"privileged": true}}]}),
+    ] {
+        assert_refused(try_with(json!({"spec": spec})), "no volume, no privilege");
+    }
+    let unlabelled = json!({"metadata": {"labels": null}});
+    assert_refused(try_with(unlabelled.clone()), "no pods but its probes");
+    create(&admin, unlabelled, "--dry-run=none")?;
+    assert_refused(
+        operator.run(["delete", "pod/probe", "--namespace", NAMESPACE]),
+        "no pods but its probes",
+    );
     Ok(())
 }

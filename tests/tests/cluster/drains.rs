@@ -112,7 +112,17 @@ async fn nothing_is_evicted_while_one_pod_cannot_go() -> Result<()> {
         ("default/job has yet to end", json!({})),
     ] {
         let rollout = if rules == json!({}) { json!({}) } else { json!({"drain": rules}) };
-        fleet.apply(&draining("1", rollout)).await?;
+        fleet.apply(&draining("1", rollout.clone())).await?;
+        let manifest = fleet.manifest(&draining("2", rollout)).to_string();
+        let plan = fleet
+            .kubectl()
+            .refit(["plan", "--filename=-", "--output=json"])?
+            .stdin(manifest)
+            .run()?;
+        let drains = &serde_json::from_str::<Value>(&plan)?["items"][0]["drains"];
+        let (pod, _) = obstacle.split_once([' ', ':']).unwrap_or_default();
+        assert!(drains["blocked"].to_string().contains(pod), "{drains}");
+        assert!(drains["evicted"].to_string().contains("default/plain"), "{drains}");
         fleet.holds_saying(HoldReason::Draining, obstacle).await?;
         assert_eq!(running(&fleet).await?, all, "though {obstacle}");
         json_patch::merge(&mut rules, &remedy);
@@ -144,5 +154,49 @@ async fn a_drain_that_times_out_holds_the_rollout_until_a_retry() -> Result<()> 
     fleet.control(Controls::RETRY, &fleet.revision().await?).await?;
     fleet.reaches(Phase::Healthy).await?;
     assert_eq!(running(&fleet).await?, [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn releases_share_one_budget_and_a_drain_ends_though_pods_tolerate_the_cordon() -> Result<()>
+{
+    const SCALE_DOWN: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+    const KARPENTER: &str = "karpenter.sh/do-not-disrupt";
+    let fleet = fleet("one-budget", 2).await?;
+    let names = Vec::from_iter(fleet.nodes.iter().map(|it| &*it.name));
+    fleet.kubectl().run(["annotate", "node", names[0], &format!("{KARPENTER}=true")])?;
+    let protected = async |key| nodes_with(&fleet, |it| it.annotations().contains_key(key)).await;
+    let slow = json!({"metadata": {"finalizers": ["example.com/slow"]}});
+    run_pod(&fleet, "first", 0, slow).await?;
+    let on = |node: &str, file: &str| {
+        let files = json!([{"path": file, "content": ""}]);
+        json!({"version": "1", "files": files, "disruption": "Drain", "rollout": {"steps": []},
+            "nodeSelector": {"matchLabels": {"kubernetes.io/hostname": node}}})
+    };
+    let (first, second) = (fleet.other_release("a"), fleet.other_release("b"));
+    let says = |words: &'static str| {
+        move |it: &refit_api::PluginReleaseStatus| {
+            it.hold.iter().any(|it| it.message.contains(words))
+        }
+    };
+    for name in &names {
+        fleet.label(name, "kubernetes.io/hostname", Some(name)).await?;
+    }
+    first.apply(on(names[0], "/a")).await?;
+    first.shows("it drains", says("default/first is terminating")).await?;
+    second.apply(on(names[1], "/b")).await?;
+    second.shows("it waits", says("disruptions.maxUnavailable")).await?;
+    assert_eq!(cordoned(&fleet).await?, [names[0].to_owned()].into());
+    assert_eq!(protected(SCALE_DOWN).await?, [names[0].to_owned()].into());
+
+    run_pod(&fleet, "replacement", 0, json!({})).await?;
+    let gone = Patch::Merge(json!({"metadata": {"finalizers": null}}));
+    pods(&fleet).patch("first", &PatchParams::default(), &gone).await?;
+    first.reaches(Phase::Healthy).await?;
+    second.reaches(Phase::Healthy).await?;
+    assert_eq!(running(&fleet).await?, ["replacement"]);
+    none_stays_cordoned(&fleet).await?;
+    assert_eq!(protected(SCALE_DOWN).await?, [].into());
+    assert_eq!(protected(KARPENTER).await?, [names[0].to_owned()].into(), "it was not Refit's");
     Ok(())
 }

@@ -160,3 +160,38 @@ async fn a_leader_that_was_frozen_past_its_lease_dispatches_nothing() -> Result<
     assert!(!is_leading(&fleet, 0).await?);
     Ok(())
 }
+
+#[tokio::test]
+async fn an_operator_that_is_cut_off_is_not_ready_and_every_command_says_that_nobody_leads()
+-> Result<()> {
+    let mut fleet = Fleet::private("cut-off").await?;
+    let proxy = Proxy::start(fleet.plane())?;
+    fleet.add_operator(&Launch::flags(&["--lease-duration=3s"]).via(proxy.url())).await?;
+    fleet.add_nodes(1, &Launch::default()).await?;
+    fleet.roll_out(&Spec::version("1")).await?;
+    let warns = |command: &[&str]| -> Result<bool> {
+        let output = fleet.kubectl().refit(command)?.std().output()?;
+        Ok(String::from_utf8(output.stderr)?.contains("no operator has led since"))
+    };
+    let is_ready = async |wanted: bool| {
+        let probe = async || {
+            let is_ready = fleet.operators[0].page("/readyz").await.is_ok();
+            ensure!(is_ready == wanted && warns(&["status"])? != wanted, "it is not so");
+            Ok(())
+        };
+        fleet.until(&format!("its readiness is {wanted}"), probe).await
+    };
+    is_ready(true).await?;
+    proxy.set_rule(|_| Verdict::Swallow);
+    is_ready(false).await?;
+    for command in [
+        &["nodes"][..],
+        &["history", "cut-off"],
+        &["why", "cut-off", "cut-off-1"],
+        &["stop", "--clear"],
+    ] {
+        assert!(warns(command)?, "{command:?}");
+    }
+    proxy.set_rule(|_| Verdict::Forward);
+    is_ready(true).await
+}

@@ -3,6 +3,7 @@
 //! Each test has a cluster of its own. The ignored ones are slow, and `ALL=1` adds them.
 
 mod archives;
+mod blame;
 mod canary;
 mod classes;
 mod crash;
@@ -20,3 +21,5 @@ mod registry;
 mod rescue;
 mod rollout;
 mod testbed;
+mod way_out;
+mod workloads;

@@ -56,7 +56,9 @@ async fn a_reboot_waits_for_the_disruption_budget(cluster: &mut Cluster) -> Resu
     kubectl.run("create pdb tenant --selector=run=tenant --min-available=1".split(' '))?;
     kubectl.run("wait pod/tenant --for=condition=Ready --timeout=4m".split(' '))?;
 
-    recipe::apply(cluster, &[], &[blocked_modules(cluster)?])?;
+    let mut recipe = blocked_modules(cluster)?;
+    recipe.patch(json!({"rollout": {"drain": {"force": true}}}));
+    recipe::apply(cluster, &[], &[recipe])?;
     let release = cluster.release(RECIPE);
     let refused = async || {
         let hold = release.status().await?.hold.context("nothing holds it")?;

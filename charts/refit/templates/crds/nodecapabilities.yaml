@@ -138,6 +138,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - plugin
                 x-kubernetes-list-type: map
+              hostsOperator:
+                description: Whether a replica of the operator runs on it. Such a node is not the first canary.
+                type: boolean
               identity:
                 description: The key that the operator has bound to that identity.
                 properties:
@@ -328,6 +331,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              retiring:
+                description: Whether an autoscaler is removing it, so that its end is no evidence against a revision.
+                type: boolean
               roles:
                 description: The Node's role labels.
                 items:
@@ -593,6 +599,13 @@ spec:
                 x-kubernetes-validations:
                 - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
                   rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
+              keptOff:
+                description: The plugins that someone on the node keeps off it, with refit-rescue.
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 128
+                type: array
               lastNonce:
                 description: That task's nonce, which tells it from a later object of the same name.
                 maxLength: 64
@@ -650,6 +663,8 @@ spec:
                           - Revoked
                           - HealthLost
                           - NodeSilent
+                          - WorkloadsBroken
+                          - KeptOff
                           - Stalled
                           - Held
                           - Expired
@@ -729,6 +744,8 @@ spec:
                       - Revoked
                       - HealthLost
                       - NodeSilent
+                      - WorkloadsBroken
+                      - KeptOff
                       - Stalled
                       - Held
                       - Expired

@@ -81,6 +81,8 @@ spec:
                     - Revoked
                     - HealthLost
                     - NodeSilent
+                    - WorkloadsBroken
+                    - KeptOff
                     - Stalled
                     - Held
                     - Expired
@@ -291,6 +293,8 @@ spec:
                 - Revoked
                 - HealthLost
                 - NodeSilent
+                - WorkloadsBroken
+                - KeptOff
                 - Stalled
                 - Held
                 - Expired

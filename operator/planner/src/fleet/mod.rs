@@ -12,7 +12,7 @@ mod update;
 
 pub(crate) use self::{
     archive::{ArchivedTask, is_for_archive},
-    node::{CORDONED, OWNED_LABELS},
+    node::{CORDONED, OWNED_LABELS, OWNED_PROTECTIONS},
     release::Desired,
 };
 pub use self::{
@@ -20,6 +20,6 @@ pub use self::{
     node::{Node, NodeSummary},
     object::{Key, Kind, Object},
     release::Release,
-    report::{DrainState, Reading, Report},
+    report::{DrainState, Reading, Report, Seen},
     store::Fleet,
 };

@@ -16,6 +16,14 @@ pub(crate) const CORDONED: &str = "refit.dev/cordoned";
 /// An annotation that lists the keys of the labels that Refit has put on a Node.
 pub(crate) const OWNED_LABELS: &str = "refit.dev/labels";
 
+/// An annotation that lists those of [`PROTECTIONS`] that Refit has put on a Node.
+pub(crate) const OWNED_PROTECTIONS: &str = "refit.dev/protections";
+/// The annotations that keep the cluster autoscaler and Karpenter from removing a node.
+pub(crate) const PROTECTIONS: [&str; 2] =
+    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+/// The taints with which they begin to remove one.
+const RETIREMENT_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
+
 /// A Node as it is read: without its images and volumes, which are most of its size.
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = core::Node)]
@@ -61,6 +69,10 @@ pub struct Node {
     pub(crate) is_cordoned: bool,
     pub(crate) is_our_cordon: bool,
     pub(crate) owned_labels: Vec<String>,
+    /// Those of [`PROTECTIONS`] that are Refit's, and those that it lacks.
+    pub(crate) protections: (Vec<&'static str>, Vec<&'static str>),
+    /// Its kubelet is there, and says that it is not Ready.
+    pub(crate) reports_unready: bool,
     pub(crate) seed: u64,
 }
 
@@ -73,8 +85,19 @@ impl From<NodeSummary> for Node {
         let mut internal = status.addresses.iter().filter(|address| address.type_ == "InternalIP");
         let owned = annotations.get(OWNED_LABELS).into_iter().flat_map(|keys| keys.split(','));
         let runtime = status.node_info.container_runtime_version;
+        let is_ready =
+            |word| status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == word);
+        let protections =
+            |test: &dyn Fn(&str) -> bool| PROTECTIONS.into_iter().filter(|it| test(it)).collect();
+        let is_ours =
+            |key: &str| annotations.get(OWNED_PROTECTIONS).is_some_and(|it| it.contains(key));
         Self {
-            ready: status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True"),
+            ready: is_ready("True"),
+            reports_unready: is_ready("False"),
+            protections: (
+                protections(&is_ours),
+                protections(&|key| !annotations.contains_key(key)),
+            ),
             class: named.or(roles.clone().any(|role| role == "edge").then_some(NodeClass::Edge)),
             roles: roles.take(MAX_ROLES).map(String::from).collect(),
             runtime: (!runtime.ends_with("://Unknown"))
@@ -93,6 +116,10 @@ impl From<NodeSummary> for Node {
 impl Node {
     pub fn zone(&self) -> Option<&str> {
         self.labels.get(ZONE_LABEL).map(String::as_str)
+    }
+
+    pub(crate) fn is_retiring(&self) -> bool {
+        self.taints.iter().any(|taint| RETIREMENT_TAINTS.contains(&&*taint.key))
     }
 
     pub(crate) fn is_starting(&self) -> bool {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use refit_api::{Digest, Message, NodeName, PluginName, SyncTask};
+use refit_workloads::Observation;
 
 /// Tasks are named by their nonce.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +13,10 @@ pub enum Report {
     Drain { task: String, state: DrainState },
     /// Answers a [`Query`](crate::Query).
     Reading { key: u64, reading: Reading },
+    /// Answers a [`Probe`](crate::Probe).
+    Observation { key: u64, seen: Seen },
+    /// The nodes on which the operator's replicas run.
+    OperatorNodes(BTreeSet<NodeName>),
     /// The hash of a node's stored snapshot; `None` if it has none, or needs a full sync. With a
     /// task, that task's answer has been dealt with.
     Inventory { node: NodeName, hash: Option<Digest>, task: Option<String> },
@@ -40,8 +45,19 @@ pub struct Reading {
     pub samples: Result<Vec<f64>, Message>,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seen {
+    pub node: NodeName,
+    /// The probe's.
+    pub round: u32,
+    pub observation: Observation,
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Reports {
+    /// The latest for each probe.
+    pub(crate) observations: BTreeMap<u64, Seen>,
+    pub(crate) operator_nodes: Option<BTreeSet<NodeName>>,
     pub(crate) drains: BTreeMap<String, DrainState>,
     /// Oldest first.
     pub(crate) readings: BTreeMap<u64, Vec<Reading>>,

@@ -96,6 +96,8 @@ impl Fleet {
             Report::Reading { key, reading } => {
                 reports.readings.entry(key).or_default().push(reading)
             }
+            Report::Observation { key, seen } => drop(reports.observations.insert(key, seen)),
+            Report::OperatorNodes(nodes) => reports.operator_nodes = Some(nodes),
             Report::Inventory { node, hash, task } => {
                 reports.inventories.remove(&node);
                 reports.inventories.extend(hash.map(|hash| (node, hash)));

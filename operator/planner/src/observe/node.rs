@@ -92,6 +92,17 @@ impl<'a> NodeView<'a> {
         self.liveness == Some(Liveness::Online)
     }
 
+    /// Whether others should be the first canary: a fault here could stop the rollback, or the
+    /// node is about to go.
+    pub(crate) fn is_spared(&self) -> bool {
+        self.node.roles.iter().any(|it| it == "control-plane" || it == "master")
+            || self.capability.is_some_and(|it| it.spec.hosts_operator || it.spec.retiring)
+    }
+
+    pub(crate) fn is_kept_off(&self, plugin: &PluginName) -> bool {
+        self.status().is_some_and(|status| status.kept_off.contains(plugin))
+    }
+
     /// The last one that the kubelet knew.
     pub(crate) fn runtime(&self) -> Option<&'a str> {
         self.node.runtime.as_deref().or_else(|| self.capability?.spec.runtime.as_deref())

@@ -183,9 +183,12 @@ fn judge_wait(cx: Context, report: &Report, member: &Member, step: Option<u32>) 
         Wait::Budget | Wait::Zone if report.schedule.moving == 0 => {
             say_so(waiting, advice(report, HoldReason::BudgetFull))
         }
-        Wait::Budget | Wait::Zone | Wait::Window(_) | Wait::Holder | Wait::Busy(_) => {
-            say_so(waiting, "wait")
-        }
+        Wait::Baseline
+        | Wait::Budget
+        | Wait::Zone
+        | Wait::Window(_)
+        | Wait::Holder
+        | Wait::Busy(_) => say_so(waiting, "wait"),
     }
 }
 

@@ -13,6 +13,7 @@ mod schedule;
 mod state;
 mod support;
 mod target;
+mod workloads;
 
 pub use self::explain::{Explanation, NodeAccount, Standing, explain};
 pub(crate) use self::flow::plan;

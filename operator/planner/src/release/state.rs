@@ -3,9 +3,10 @@
 
 use jiff::Timestamp;
 use refit_api::{
-    Breaker, BreakerReason, Control, ControlResult, Decision, DecisionKind, Evidence, HistoryEntry,
-    Ledger, MAX_DECISIONS, MAX_HISTORY, Message, Outline, PluginReleaseStatus, RevisionName, Stage,
-    StepProgress, Trial, Undo, Verdict,
+    Breaker, BreakerReason, CheckStage, Control, ControlResult, Decision, DecisionKind, Evidence,
+    HistoryEntry, Ledger, MAX_DECISIONS, MAX_HISTORY, Message, NodeName, Outline,
+    PluginReleaseStatus, RevisionName, Stage, StepProgress, Trial, Unchecked, Undo, Verdict,
+    WorkloadCheck,
 };
 
 use super::context::Context;
@@ -116,6 +117,7 @@ impl State {
     pub(super) fn pass_step(&mut self, nodes: u32, was_skipped: bool) {
         let Ledger { steps, trial, .. } = &mut self.ledger;
         (steps.nodes_passed, steps.bake) = (steps.nodes_passed.max(nodes), Default::default());
+        steps.baselines.retain(|it| it.stage == CheckStage::Unchanged);
         if *trial == Trial::Running {
             *trial = Trial::Used;
         } else {
@@ -257,6 +259,7 @@ impl State {
 
     fn start_steps(&mut self, from: u64) {
         self.ledger.steps = StepProgress { from, ..StepProgress::default() };
+        self.status.unchecked.clear();
     }
 
     fn set_stable(&mut self, cx: Context, revision: Option<RevisionName>) {
@@ -332,6 +335,26 @@ impl State {
         self.status.controls.retain(|it| it.control != control);
         let (value, message) = (value.into(), message.into());
         self.status.controls.push(ControlResult { control, value, accepted, message });
+    }
+
+    pub(super) fn unchecked(&self) -> &[Unchecked] {
+        &self.status.unchecked
+    }
+
+    pub(super) fn note_unchecked(&mut self, check: WorkloadCheck, node: &NodeName, why: &str) {
+        if self.status.unchecked.iter().all(|it| it.check != check) {
+            self.status.unchecked.push(Unchecked {
+                check,
+                node: node.clone(),
+                message: brief(why),
+            });
+        }
+    }
+
+    /// What went wrong after a change matters more than what was wrong before one.
+    pub(super) fn note_excused(&mut self, check: WorkloadCheck, node: &NodeName, why: &str) {
+        self.status.unchecked.retain(|it| it.check != check);
+        self.note_unchecked(check, node, why);
     }
 
     /// Answers `refit.dev/promote`.

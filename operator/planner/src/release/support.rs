@@ -13,7 +13,14 @@ pub(super) fn obstacle(
     node: &NodeView,
 ) -> Option<String> {
     let forbidden = || round.guardrails.check_class(node.class()?, &release.name).err();
-    unmet(&release.spec.as_ref().ok()?.requires, node)
+    let kept_off = || {
+        format!(
+            "it is kept off on the node; let it back there with: refit-rescue allow {}",
+            release.name
+        )
+    };
+    (node.is_kept_off(&release.name).then(kept_off))
+        .or(unmet(&release.spec.as_ref().ok()?.requires, node))
         .or_else(|| forbidden().map(|forbidden| forbidden.to_string()))
         .or_else(|| unfit(target, node))
         .or_else(|| failed_dependency(round, release, node))

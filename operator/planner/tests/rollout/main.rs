@@ -18,4 +18,5 @@ mod sharing;
 mod standalone;
 mod steps;
 mod takeover;
+mod workloads;
 mod world;

@@ -9,6 +9,7 @@ use kube::{
     api::{DeleteParams, EvictParams, ListParams, Preconditions},
 };
 use refit_planner::{Drain, DrainState, Report};
+use refit_service::{ApiClock, Connection};
 use refit_workloads::{Fate, fate, full_name};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -30,14 +31,19 @@ pub(super) struct Drainer {
 #[derive(Clone)]
 struct Evictor {
     client: Client,
+    clock: ApiClock,
     fence: Fence,
     reporter: Reporter,
 }
 
 impl Drainer {
-    pub(super) fn new(client: &Client, fence: &Fence, reporter: &Reporter) -> Self {
-        let evictor =
-            Evictor { client: client.clone(), fence: fence.clone(), reporter: reporter.clone() };
+    pub(super) fn new(connection: &Connection, fence: &Fence, reporter: &Reporter) -> Self {
+        let evictor = Evictor {
+            client: connection.client.clone(),
+            clock: connection.clock.clone(),
+            fence: fence.clone(),
+            reporter: reporter.clone(),
+        };
         Self { evictor, running: Vec::new() }
     }
 
@@ -55,11 +61,11 @@ impl Drainer {
 
 impl Evictor {
     async fn drain(self, drain: Drain) {
-        let (mut pause, mut has_begun) = (FIRST_PAUSE, false);
+        let (mut pause, mut chosen) = (FIRST_PAUSE, None);
         while self.fence.is_open() {
-            let state = match self.advance(&drain, &mut has_begun).await {
+            let state = match self.advance(&drain, &mut chosen).await {
                 Ok(obstacles) if obstacles.is_empty() => DrainState::Done,
-                Ok(obstacles) => DrainState::Waiting(describe(&obstacles, has_begun).into()),
+                Ok(obstacles) => DrainState::Waiting(describe(&obstacles, chosen.is_some()).into()),
                 Err(error) => DrainState::Waiting(format!("cannot list its pods: {error}").into()),
             };
             let (is_done, task) = (state == DrainState::Done, drain.task.clone());
@@ -71,25 +77,37 @@ impl Evictor {
         }
     }
 
-    /// Says of each pod that is in the way why it is. No pod goes until all could.
-    async fn advance(&self, drain: &Drain, has_begun: &mut bool) -> kube::Result<Vec<String>> {
+    /// Says of each pod that is in the way why it is. No pod goes until all could. Those are then
+    /// `chosen`, and later ones stay: they tolerate the cordon, and would come back for ever.
+    async fn advance(
+        &self,
+        drain: &Drain,
+        chosen: &mut Option<Vec<String>>,
+    ) -> kube::Result<Vec<String>> {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={}", drain.node));
-        let (mut leaving, mut obstacles) = (Vec::new(), Vec::new());
-        for pod in Api::<Pod>::all(self.client.clone()).list(&on_node).await? {
-            match fate(&pod, &drain.rules) {
-                Fate::Stays => {}
-                Fate::Goes => leaving.push(pod),
-                Fate::Blocks(why) => obstacles.push(why),
+        let mut pods = Api::<Pod>::all(self.client.clone()).list(&on_node).await?.items;
+        let is_stuck = |pod: &Pod| {
+            pod.metadata.deletion_timestamp.as_ref().is_some_and(|at| at.0 < self.clock.now())
+        };
+        pods.retain(|pod| {
+            fate(pod, &drain.rules) != Fate::Stays && !(drain.is_rollback && is_stuck(pod))
+        });
+        if chosen.is_none() {
+            let blocks = |pod| {
+                if let Fate::Blocks(why) = fate(pod, &drain.rules) { Some(why) } else { None }
+            };
+            let mut obstacles = Vec::from_iter(pods.iter().filter_map(blocks));
+            if obstacles.is_empty() {
+                obstacles = self.evict_all(&pods, true).await;
+            }
+            if !obstacles.is_empty() {
+                return Ok(obstacles);
             }
         }
-        if obstacles.is_empty() && !*has_begun {
-            obstacles = self.evict_all(&leaving, true).await;
-        }
-        if obstacles.is_empty() {
-            *has_begun = true;
-            obstacles = self.evict_all(&leaving, false).await;
-        }
-        Ok(obstacles)
+        let chosen =
+            chosen.get_or_insert_with(|| pods.iter().filter_map(ResourceExt::uid).collect());
+        pods.retain(|pod| pod.uid().is_some_and(|uid| chosen.contains(&uid)));
+        Ok(self.evict_all(&pods, false).await)
     }
 
     async fn evict_all(&self, pods: &[Pod], is_dry_run: bool) -> Vec<String> {

@@ -5,11 +5,17 @@ mod analysis;
 mod audit;
 mod drain;
 mod inventory;
+mod operators;
+mod probe;
 
+use kube::Api;
 use refit_planner::{Fleet, Plan, Report};
 use tokio::sync::mpsc::UnboundedSender;
+use tokio_util::task::AbortOnDropHandle;
 
-use self::{analysis::Analyst, audit::Auditor, drain::Drainer, inventory::Archivist};
+use self::{
+    analysis::Analyst, audit::Auditor, drain::Drainer, inventory::Archivist, probe::Prober,
+};
 pub(crate) use self::{analysis::Prometheus, audit::Audit, inventory::InventoryMetrics};
 use crate::{lease::Fence, term::Operator};
 
@@ -20,12 +26,20 @@ pub(crate) struct Jobs {
     analyst: Analyst,
     auditor: Auditor,
     archivist: Archivist,
+    prober: Prober,
+    _replicas: AbortOnDropHandle<()>,
 }
 
 impl Jobs {
     pub(crate) fn new(operator: &Operator, fence: &Fence, reporter: Reporter) -> Self {
+        let pods = Api::namespaced(operator.connection.client.clone(), &operator.options.namespace);
         Self {
-            drainer: Drainer::new(&operator.connection.client, fence, &reporter),
+            _replicas: AbortOnDropHandle::new(tokio::spawn(operators::follow(
+                pods,
+                reporter.clone(),
+            ))),
+            prober: Prober::new(operator, fence, &reporter),
+            drainer: Drainer::new(&operator.connection, fence, &reporter),
             analyst: Analyst::new(&operator.prometheus, &reporter),
             auditor: Auditor::new(operator, fence, &reporter),
             archivist: Archivist::new(operator, fence, &reporter),
@@ -36,6 +50,7 @@ impl Jobs {
     pub(crate) fn follow(&mut self, fleet: &Fleet, plan: &Plan) {
         self.drainer.follow(&plan.drains);
         self.analyst.follow(&plan.queries);
+        self.prober.follow(&plan.probes);
         self.auditor.follow(fleet, plan);
         self.archivist.follow(fleet, plan);
     }

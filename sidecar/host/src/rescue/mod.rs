@@ -104,11 +104,7 @@ fn install(site: &Site, patience: Duration) -> io::Result<()> {
         if is_noexec { root.resolve(SPARE_PATH)? } else { format!("{state_folder}/{NAME}") };
     // Once for each sidecar, so that the copy reads the journals that this version writes.
     if !site.has_copied_itself.load(Ordering::Relaxed) || root.stat(&program)?.is_none() {
-        replace(root, &program, |fresh| {
-            let mut copy = root.create(fresh)?;
-            io::copy(&mut File::open(&site.shim)?, &mut copy)?;
-            root.hand_over(fresh, &copy, 0o700, None).and_then(|()| copy.sync_all())
-        })?;
+        copy_program(site, root, &program)?;
         site.has_copied_itself.store(true, Ordering::Relaxed);
     }
     let argv = [program, state_folder, site.node_name.clone(), site.node_ip.to_string()];
@@ -131,6 +127,14 @@ fn install(site: &Site, patience: Duration) -> io::Result<()> {
     })
 }
 
+pub(crate) fn copy_program(site: &Site, root: &Root, path: &str) -> io::Result<()> {
+    replace(root, path, |fresh| {
+        let mut copy = root.create(fresh)?;
+        io::copy(&mut File::open(&site.shim)?, &mut copy)?;
+        root.hand_over(fresh, &copy, 0o700, None).and_then(|()| copy.sync_all())
+    })
+}
+
 /// Atomic and durable.
 fn replace(root: &Root, path: &str, make: impl FnOnce(&str) -> io::Result<()>) -> io::Result<()> {
     let folder = crate::path::parent(path);
@@ -142,8 +146,7 @@ fn replace(root: &Root, path: &str, make: impl FnOnce(&str) -> io::Result<()>) -
 }
 
 /// The copy's `main`, on the host. It waits until nothing is pending, or no sidecar is there.
-pub(crate) fn run() -> io::Result<()> {
-    let mut arguments: Vec<_> = std::env::args().skip(1).collect();
+pub(crate) fn run(mut arguments: Vec<String>) -> io::Result<()> {
     let is_at_boot = arguments.pop_if(|last| last == AT_BOOT).is_some();
     let Ok([state_dir, node_name, node_ip]) = <[String; 3]>::try_from(arguments) else {
         return Err(io::Error::other("expected a state folder, a node's name and its address"));

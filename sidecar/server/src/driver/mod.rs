@@ -116,6 +116,8 @@ impl<H: Host> Driver<H> {
         let mut rebooting = self.parts.host.rebooting();
         // A resumed change may have asked for its reboot already.
         rebooting.mark_changed();
+        let mut kept_off = self.parts.host.kept_off();
+        kept_off.mark_changed();
         let probe = api.clone().probe_while_unreachable(reachable.clone());
         let _probing = AbortOnDropHandle::new(tokio::spawn(probe));
         self.handle(Event::Peers(self.parts.membership.last_peers())).await;
@@ -128,6 +130,10 @@ impl<H: Host> Driver<H> {
                     let is_rebooting = *rebooting.borrow();
                     mesh.away_for(if is_rebooting { REBOOT_ALLOWANCE } else { Duration::ZERO });
                     self.handle(Event::Rebooting(is_rebooting)).await;
+                }
+                Ok(()) = kept_off.changed() => {
+                    let event = Event::KeptOff(kept_off.borrow().clone());
+                    self.handle(event).await;
                 }
                 Ok(()) = self.plugins.changed() => self.tell_host().await,
                 Ok(()) = reachable.changed() => mesh.set_api_reachable(*reachable.borrow()),

@@ -25,6 +25,7 @@ fn a_sidecar_waits_quietly_for_its_object_and_then_registers_with_one_write() {
         "capabilities": null, "plugins": null, "summary": null, "outcomes": null,
         "lastTask": null, "lastNonce": null, "inventory": null, "rejections": null,
         "stopped": null, "suspicions": null, "badHolders": null, "forwarded": null,
+        "keptOff": null,
     }});
     assert_eq!(status_patch(&world.api.status()), expected);
 }

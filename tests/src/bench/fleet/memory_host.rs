@@ -78,6 +78,10 @@ impl Host for MemoryHost {
         self.plugins.subscribe()
     }
 
+    fn kept_off(&self) -> watch::Receiver<Vec<PluginName>> {
+        watch::channel(Vec::new()).1
+    }
+
     fn rebooting(&self) -> watch::Receiver<bool> {
         self.rebooting.subscribe()
     }

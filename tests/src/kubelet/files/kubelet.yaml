@@ -10,6 +10,7 @@ cgroupsPerQOS: false
 enforceNodeAllocatable: []
 resolvConf: ""
 clusterDNS: [10.96.0.10]
+clusterDomain: cluster.local
 makeIPTablesUtilChains: false
 # Swap and free disk space are the test machine's, and no concern of a node.
 failSwapOn: false

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use refit_api::{Bake, Health, HealthRequest, Hold, HoldReason, Span, Step};
+use refit_api::{Bake, CheckStage, Health, HealthRequest, Hold, HoldReason, Span, Step};
 
 use super::analysis;
 use crate::release::member::{Member, count, names};
@@ -12,6 +12,8 @@ use crate::{hash::stable_hash, output::Output};
 
 /// How many nodes are asked to confirm their health when a bake ends.
 const ASKED: usize = 10;
+/// About how long a workload check takes. The second one starts this long before the bake ends.
+const PROBE_TIME: Duration = Duration::from_secs(2);
 
 /// `None` once the time is up, every analysis holds, and the nodes have confirmed their health.
 /// The steps have `changed` so many nodes, and `well` are those to ask, the last to be updated first.
@@ -29,6 +31,11 @@ pub(super) fn hold<'a>(
     let (number, length) = (state.ledger.steps.passed + 1, step.bake.duration());
     let began = watch(cx, state, changed as u32, length);
     let ends = began + length;
+    if length > 2 * PROBE_TIME && cx.timers.passed(began, length - PROBE_TIME) {
+        let passed =
+            state.ledger.steps.baselines.iter_mut().filter(|it| it.stage == CheckStage::Passed);
+        passed.for_each(|it| it.stage = CheckStage::Closing);
+    }
     let doubts = (step.analysis.iter())
         .filter_map(|it| analysis::watch(cx, state, it, members, (began, ends), output));
     let doubt = doubts.min_by_key(|hold| hold.reason);

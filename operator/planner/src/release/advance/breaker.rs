@@ -76,6 +76,10 @@ fn describe(Finding { evidence, message, .. }: &Finding) -> String {
 
 fn threshold(cx: Context, state: &State, members: &[Member], failed: &[&Finding]) -> Trip {
     let latest = describe(failed.last()?);
+    // Few nodes are checked, and each has been compared with others already.
+    if let Some(broken) = failed.iter().find(|it| it.evidence.reason == Reason::WorkloadsBroken) {
+        return Some((BreakerReason::WorkloadsBroken, describe(broken)));
+    }
     if let Some(canary) = failed.iter().find(|finding| finding.is_canary) {
         return Some((
             BreakerReason::CanaryFailed,

@@ -21,15 +21,25 @@ pub(crate) struct Finding {
     pub(super) is_canary: bool,
 }
 
-/// Everything that counts now, one finding for each node. The ledger keeps as much as fits.
-pub(super) fn collect(cx: Context, state: &mut State, members: &[Member]) -> Vec<Finding> {
-    let mut findings: Vec<_> = members.iter().filter_map(|it| against(cx, state, it)).collect();
+/// Adds to the workload check's `findings` all else that counts now, one for each node. The ledger
+/// keeps as much as fits.
+pub(super) fn collect(
+    cx: Context,
+    state: &mut State,
+    members: &[Member],
+    mut findings: Vec<Finding>,
+) -> Vec<Finding> {
+    let broken = Vec::from_iter(findings.iter().map(|it| it.evidence.node.clone()));
+    let others = members.iter().filter(|it| !broken.contains(it.node.name));
+    findings.extend(others.filter_map(|it| against(cx, state, it)));
     findings.extend(deleted_canaries(cx, state));
     for stored in &state.ledger.evidence {
         match findings.iter_mut().find(|finding| finding.evidence.node == stored.node) {
             // A failure that a silent node later reports says more than its silence did.
             Some(new)
-                if stored.reason == Reason::NodeSilent && new.evidence.reason != stored.reason => {}
+                if new.evidence.reason != stored.reason
+                    && (stored.reason == Reason::NodeSilent
+                        || new.evidence.reason == Reason::WorkloadsBroken) => {}
             Some(new) => new.evidence = stored.clone(),
             None => {
                 findings.push(Finding { evidence: stored.clone(), message: None, is_canary: false })
@@ -101,7 +111,17 @@ fn against(cx: Context, state: &State, member: &Member) -> Option<Finding> {
         let message = Some("the node stopped answering after it was changed".into());
         (member.silence == Some(Silence::Lost)).then_some((Reason::NodeSilent, touched_at, message))
     };
-    let (reason, at, message) = failed().or_else(lost_health).or_else(silent)?;
+    let kept_off = || {
+        let installed = outcome.filter(|it| {
+            it.phase == TaskPhase::Succeeded && it.attempt.serial >= ledger.attempt_from
+        })?;
+        let is_observed = ledger.steps.stage != Stage::Complete
+            && is_in_steps
+            && member.node.is_kept_off(&cx.release.name);
+        let message = Some("someone on the node has taken the plugin off it".into());
+        is_observed.then_some((Reason::KeptOff, installed.finished_at, message))
+    };
+    let (reason, at, message) = failed().or_else(lost_health).or_else(silent).or_else(kept_off)?;
     // Poor health beforehand does not explain a silence. On the stable revision, the task went back.
     let is_new =
         reason.fault() == Fault::Origin || reason == Reason::NodeSilent && !state.is_on_stable();
@@ -147,5 +167,10 @@ fn deleted_canaries(cx: Context, state: &State) -> Vec<Finding> {
         message: Some("the Node was deleted after it was changed".into()),
         is_canary: true,
     };
-    BTreeMap::from_iter(at_work.chain(done)).into_iter().map(finding).collect()
+    let is_retired =
+        |node: &str| cx.fleet.node_capabilities.get(node).is_some_and(|it| it.spec.retiring);
+    BTreeMap::from_iter(at_work.chain(done).filter(|(node, _)| !is_retired(node)))
+        .into_iter()
+        .map(finding)
+        .collect()
 }

@@ -19,7 +19,12 @@ pub(super) fn gather<'a>(
     let mut members: Vec<_> = cx.round.nodes.values().filter_map(read).collect();
     let by_zone = cx.rules.topology.as_ref().filter(|topology| topology.one_at_a_time);
     members.sort_by_cached_key(|it| {
-        (!it.is_unhealthy, it.zone(by_zone), mix(it.node.node.seed, cx.release.seed))
+        (
+            !it.is_unhealthy,
+            it.zone(by_zone),
+            it.node.is_spared(),
+            mix(it.node.node.seed, cx.release.seed),
+        )
     });
     members
 }

@@ -3,6 +3,7 @@
 mod analysis;
 mod assign;
 mod bake;
+mod baselines;
 mod breaker;
 mod evidence;
 mod members;
@@ -12,6 +13,7 @@ mod quota;
 mod removal;
 mod silence;
 mod steps;
+mod workloads;
 
 use refit_api::{Hold, HoldReason};
 
@@ -37,7 +39,9 @@ pub(super) fn run<'a>(
         assign::for_deletion(cx, &mut progress);
         return progress;
     }
-    progress.findings = evidence::collect(cx, &mut progress.state, &progress.members);
+    baselines::update(cx, &mut progress);
+    let broken = workloads::review(cx, &mut progress, output);
+    progress.findings = evidence::collect(cx, &mut progress.state, &progress.members, broken);
     breaker::judge(cx, &mut progress);
     if let Spec::Taken { .. } = progress.intake.spec {
         removal::review(cx, &mut progress);

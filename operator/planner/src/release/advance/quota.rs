@@ -65,13 +65,15 @@ pub(super) fn candidates<'m, 'a>(
 pub(crate) struct Quota {
     per_platform: bool,
     allowlist: Option<Selector>,
+    /// Whether it leaves out the nodes that should not be the first canary.
+    spares: bool,
     left: BTreeMap<Option<String>, usize>,
 }
 
 impl Quota {
-    pub(super) fn new(step: &Step, candidates: &[Candidate]) -> Self {
-        let allowlist = step.node_selector.clone();
-        let mut quota = Self { per_platform: step.per_platform, allowlist, left: BTreeMap::new() };
+    pub(super) fn new(step: &Step, is_first: bool, candidates: &[Candidate]) -> Self {
+        let (per_platform, allowlist) = (step.per_platform, step.node_selector.clone());
+        let mut quota = Self { per_platform, allowlist, spares: false, left: BTreeMap::new() };
         let mut tallies = BTreeMap::<_, (usize, usize)>::new();
         for candidate in candidates.iter().filter(|it| quota.allows(it.member)) {
             let (size, done) = tallies.entry(quota.group(candidate.member)).or_default();
@@ -79,6 +81,12 @@ impl Quota {
             *done += usize::from(candidate.is_done);
         }
         let left = |(size, done)| step.nodes.map_or(size, |it| it.of(size)).saturating_sub(done);
+        // A step that is larger than the others, and has been through them all, takes those too.
+        let others = || {
+            candidates.iter().filter(|it| quota.allows(it.member) && !it.member.node.is_spared())
+        };
+        let is_one_each = step.nodes == Some(Amount::Count(1));
+        quota.spares = is_first && others().any(|it| it.is_waiting || it.is_done && is_one_each);
         quota.left = tallies.into_iter().map(|(group, tally)| (group, left(tally))).collect();
         quota
     }
@@ -92,7 +100,9 @@ impl Quota {
     }
 
     pub(super) fn has_room(&self, member: &Member) -> bool {
-        self.allows(member) && self.left.get(&self.group(member)).is_some_and(|left| *left > 0)
+        self.allows(member)
+            && !(self.spares && member.node.is_spared())
+            && self.left.get(&self.group(member)).is_some_and(|left| *left > 0)
     }
 
     /// Takes a place for `member`, if there is one.
@@ -117,7 +127,7 @@ pub(crate) fn forecast<'a>(
     let passed = state.ledger.steps.passed_of(cx.rules.steps.len());
     let mut steps = BTreeMap::new();
     for (number, step) in (1..).zip(cx.rules.steps.iter().map(Some).chain([None])).skip(passed) {
-        let mut quota = step.map(|step| Quota::new(step, &candidates));
+        let mut quota = step.map(|step| Quota::new(step, number == 1, &candidates));
         let mut online = members.iter().filter(|it| it.is_eligible() && it.node.is_online());
         if quota.as_ref().is_some_and(|quota| !online.any(|it| quota.allows(it))) {
             break;

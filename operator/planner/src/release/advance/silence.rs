@@ -31,7 +31,7 @@ pub(super) fn assess(cx: Context, ledger: &Ledger, member: &Member) -> Option<Si
     let finished = member.outcome.as_deref().filter(|outcome| outcome.claimed);
     let (serial, touched_at) = (claimed.map(|(task, at)| (task.spec.attempt.serial, at)))
         .or(finished.map(|outcome| (outcome.attempt.serial, outcome.finished_at)))?;
-    if serial < ledger.written_off_before {
+    if serial < ledger.written_off_before || node.capability.is_some_and(|it| it.spec.retiring) {
         return Some(Silence::WrittenOff);
     }
     if ledger.lost_nodes.contains(node.name) {
@@ -53,7 +53,7 @@ pub(super) fn assess(cx: Context, ledger: &Ledger, member: &Member) -> Option<Si
     }
     // After a failover or an outage, nodes that were touched before it get time to reconnect.
     let is_lost = !is_disturbed(cx, node)
-        && patience(cx, member, is_late).is_some_and(|it| timers.passed(since, it))
+        && patience(cx, ledger, member, is_late).is_some_and(|it| timers.passed(since, it))
         && (touched_at >= timers.watching_since
             || timers.passed(timers.watching_since, cx.round.settings.grace));
     Some(if is_lost { Silence::Lost } else { Silence::Recent })
@@ -72,7 +72,7 @@ pub(super) fn is_disturbed(cx: Context, node: &NodeView) -> bool {
 
 /// How long this kind of silence must last to be a failure. `None` for a node that its peers only
 /// suspect, unless it is also late with an answer.
-fn patience(cx: Context, member: &Member, is_late: bool) -> Option<Duration> {
+fn patience(cx: Context, ledger: &Ledger, member: &Member, is_late: bool) -> Option<Duration> {
     // The node may since have undone its last install, on a bulletin.
     let last = member.outcome.as_ref().and_then(|it| cx.fleet.revisions.get(it.revision.as_ref()?));
     let now = content_of(cx, member.node, member.taken, &cx.release.name);
@@ -84,6 +84,12 @@ fn patience(cx: Context, member: &Member, is_late: bool) -> Option<Duration> {
         // A kubelet that the plugin restarted is not Ready for a while, with nothing amiss.
         _ if !member.node.node.ready
             && contents.any(|it| !it.restart.is_empty() || it.reboots()) =>
+        {
+            Some(cx.round.settings.grace)
+        }
+        // The workload check will find the cause.
+        _ if member.node.node.reports_unready
+            && ledger.steps.baselines.iter().any(|it| it.node == *member.node.name) =>
         {
             Some(cx.round.settings.grace)
         }

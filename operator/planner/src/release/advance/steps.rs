@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use refit_api::{Approval, Control, Health, Hold, HoldReason, Reason, Stage};
+use refit_api::{Approval, Control, Disruption, Health, Hold, HoldReason, Reason, Stage};
 
-use super::quota::{Quota, candidates, current_step};
-use super::{bake, progress::Progress};
+use super::quota::{Quota, candidates, current_step, is_first_step};
+use super::{bake, progress::Progress, workloads};
 use crate::output::Output;
 use crate::release::member::{Member, Purpose, Silence, names};
 use crate::release::{context::Context, state::State};
@@ -41,8 +41,17 @@ pub(super) fn advance<'a>(
     };
     let is_any_silent = changed().any(|it| it.silence == Some(Silence::Recent));
 
+    let is_drained = |it: &&Member| {
+        it.installed
+            .and_then(|it| cx.fleet.content_of(it))
+            .is_some_and(|it| it.disruption != Disruption::None)
+    };
+    if is_first_step(cx, state) {
+        output.protected.extend(changed().filter(is_drained).map(|it| it.node.name));
+    }
+
     while let Some(step) = current_step(cx, state) {
-        let quota = Quota::new(&step, &candidates);
+        let quota = Quota::new(&step, state.ledger.steps.passed == 0, &candidates);
         let done = candidates.iter().filter(|it| it.is_done).count();
         // Also for a step that adds no node, or the nodes after it would go with no approval.
         if step.approval == Approval::Manual
@@ -77,14 +86,16 @@ pub(super) fn advance<'a>(
             let nodes = (changed().count(), &well[..]);
             bakes.then(|| bake::hold(cx, state, &step, members, nodes, output)).flatten()
         };
-        if let Some(hold) = hold {
+        if let Some(hold) = hold.or_else(|| workloads::hold(state, members)) {
             holds.push(hold);
             return Some(quota);
         }
         state.pass_step(done as u32, !bakes);
     }
     let is_over = !is_busy && !is_any_silent && !candidates.iter().any(|it| it.is_waiting);
-    state.finish_steps(is_over && healthy().next().is_some());
+    let checking = workloads::hold(state, members).filter(|_| is_over);
+    state.finish_steps(is_over && checking.is_none() && healthy().next().is_some());
+    holds.extend(checking);
     None
 }
 

@@ -26,9 +26,11 @@ pub(super) fn gravest(cx: Context, progress: &Progress, schedule: &Schedule) -> 
 fn of_waits(cx: Context, progress: &Progress, schedule: &Schedule) -> Option<Hold> {
     let (Progress { state, members, .. }, Schedule { waits, moving }) = (progress, schedule);
     let draining = waits.values().filter(|wait| matches!(wait, Wait::Drain(_))).count();
+    let is_probing = waits.values().any(|wait| *wait == Wait::Baseline);
     let reason = |wait: &Wait| match wait {
         _ if *moving > draining => None,
-        Wait::Budget | Wait::Zone if draining == 0 => Some(HoldReason::BudgetFull),
+        Wait::Baseline => Some(HoldReason::CheckingWorkloads),
+        Wait::Budget | Wait::Zone if draining == 0 && !is_probing => Some(HoldReason::BudgetFull),
         Wait::Window(_) => Some(HoldReason::Window),
         Wait::Dependency(_) | Wait::Dependent(_) => Some(HoldReason::Dependency),
         Wait::Drain(_) => Some(HoldReason::Draining),

@@ -1,5 +1,6 @@
 //! The phase, the sentence that goes with it, and the conditions that follow from them.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use refit_api::{
     Condition, ConditionKind, ConditionStatus, Control, Failure, Health, Hold, HoldReason, Phase,
@@ -61,6 +62,12 @@ impl Summary {
             format!("{} of {} updated", nodes.updated, count(nodes.targeted as usize));
         if nodes.rolling_back > 0 && !state.is_on_stable() {
             progress += &format!(", {} going back", nodes.rolling_back);
+        }
+        if !state.unchecked().is_empty() {
+            progress += &format!(
+                " (not checked: {})",
+                state.unchecked().iter().map(|it| it.check).join(", ")
+            );
         }
         let describe =
             |it: &Failure| format!("; {}: {}: {}", it.node, it.reason, it.message.headline());

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use refit_api::{Reason, SyncTask, TaskPhase};
 
 use super::wait::{Wait, Waits};
-use super::{budget::Budget, drain, gates::Gates, supply, task};
+use super::{budget::Budget, drain, gates::Gates, probes::Probes, supply, task};
 use crate::release::intake::Spec;
 use crate::release::member::{Due, Member, NextTask, Purpose};
 use crate::release::{advance::Progress, context::Context, state::State};
@@ -52,19 +52,21 @@ pub(crate) fn run<'a>(
         _ => (2 + u8::from(job.member.has_stalled()), !job.member.must_go_back),
     });
 
-    let (mut room, mut waits) = (supply::batch(members), Waits::new());
+    let (mut room, mut waits, mut probes) =
+        (supply::batch(members), Waits::new(), Probes::new(cx, progress));
     for job @ Job { member, next, task, .. } in jobs {
         let is_unstored = matches!(intake.spec, Spec::Taken { target, is_stored: false } if next.target.is_some_and(|it| it.name() == target.name()));
         let (node, may_act) = (member.node, is_decided && !is_unstored);
         let pending = task.filter(|task| task.phase() == TaskPhase::Pending);
         revoke(cx, job, output);
         let arranged = admit(cx, job, &mut gates, &mut budget, may_act.then_some(&mut *output))
+            .and_then(|()| probes.admit(state, member, next, pending.is_some()))
             .and_then(|()| match pending.is_some() || room > 0 {
                 true => supply::arrange(cx, member, next, pending, output),
                 false => Ok(None),
             });
         // A Pending task can be claimed until its withdrawal is stored, so it keeps its slot.
-        if arranged.is_ok() || pending.is_some() {
+        if arranged.is_ok() || pending.is_some() || arranged == Err(Wait::Baseline) {
             budget.fill(member, next.purpose.goes_back());
         }
         let may_start = may_act && room > 0 && !output.reserved.contains(node.name);
@@ -99,7 +101,9 @@ pub(crate) fn run<'a>(
     if is_decided {
         supply::stage(cx, progress, &waits, budget.moving, output);
     }
-    Schedule { waits, moving: budget.moving }
+    probes.ask(cx, progress, budget.moving > 0, output);
+    let moving = budget.moving - waits.values().filter(|it| **it == Wait::Baseline).count();
+    Schedule { waits, moving }
 }
 
 /// A node that is harmed, or cannot go back, goes straight to the new revision if it could now.

@@ -38,6 +38,7 @@ impl<'p> Gates<'p> {
             (HoldReason::Stopped, _)
             | (HoldReason::Suspended, Update | Join | Deselect)
             | (HoldReason::NodeSilent | HoldReason::DrainTimeout, Update | Join)
+            | (HoldReason::WorkloadsFailing, Update)
             | (HoldReason::Approval, Update) => true,
             (HoldReason::Fetching, Update) => next.retries == 0 && !is_started,
             _ => false,

@@ -4,6 +4,7 @@ mod budget;
 mod dispatch;
 mod drain;
 mod gates;
+mod probes;
 mod supply;
 mod task;
 mod wait;

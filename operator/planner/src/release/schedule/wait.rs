@@ -22,6 +22,8 @@ pub(crate) enum Wait<'a> {
     Budget,
     /// For its zone's budget, or its zone's turn.
     Zone,
+    /// For a look at its workloads, before the change.
+    Baseline,
     /// For a node that can serve its artifacts.
     Holder,
     Drain(Message),
@@ -47,6 +49,7 @@ impl Wait<'_> {
             }
             Self::Busy(Some(task)) => format!("waiting for the task {task} to end"),
             Self::Busy(None) => "waiting for another task to end".into(),
+            Self::Baseline => "checking that pods work there before the change".into(),
             Self::Budget => "the budget is full".into(),
             Self::Zone => "its zone's budget is full, or it is another zone's turn".into(),
             Self::Holder => {

@@ -3,6 +3,7 @@
 mod api;
 mod guarantees;
 mod node;
+mod probes;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -38,6 +39,12 @@ pub(crate) struct World {
     pub(crate) samples: Result<Vec<f64>, refit_api::Message>,
     pub(crate) last_query: Option<Query>,
     pub(crate) drain: DrainState,
+    /// They take effect at a failover.
+    pub(crate) settings: Settings,
+    /// The round that each probe is at, and when it began unless it has been answered.
+    probes: BTreeMap<u64, (u32, Option<Timestamp>)>,
+    /// The node of each look.
+    pub(crate) probed: Vec<NodeName>,
     releases: BTreeMap<String, DynamicObject>,
     planner: Planner,
     leader: Leader,
@@ -65,8 +72,8 @@ pub(crate) fn direct(version: &str, budget: u32) -> Value {
     with(spec(version), json!({"rollout": {"steps": [], "maxUnavailable": budget}}))
 }
 
-fn planner(leader: &Leader, now: Timestamp) -> Planner {
-    Planner::new(Settings::default(), leader.clone(), now)
+fn planner(settings: &Settings, leader: &Leader, now: Timestamp) -> Planner {
+    Planner::new(settings.clone(), leader.clone(), now)
 }
 
 impl World {
@@ -84,7 +91,10 @@ impl World {
             last_query: None,
             drain: DrainState::Done,
             releases: BTreeMap::new(),
-            planner: planner(&leader, now),
+            planner: planner(&Settings::default(), &leader, now),
+            settings: Settings::default(),
+            probes: BTreeMap::new(),
+            probed: Vec::new(),
             leader,
         };
         world.config_map(SETTINGS, "{}");
@@ -179,7 +189,7 @@ impl World {
 
     pub(crate) fn fail_over(&mut self) {
         self.leader.epoch += 1;
-        self.planner = planner(&self.leader, self.now);
+        self.planner = planner(&self.settings, &self.leader, self.now);
     }
 
     pub(crate) fn run(&mut self, duration: Duration) {
@@ -218,12 +228,13 @@ impl World {
 
     fn operate(&mut self) -> (bool, Option<Timestamp>) {
         let plan = self.planner.plan(&self.fleet, self.now);
-        let has_acted = self.run_jobs(&plan) || !plan.actions.is_empty();
+        let (has_seen, next_answer) = self.run_probes(&plan.probes);
+        let has_acted = self.run_jobs(&plan) || has_seen || !plan.actions.is_empty();
         for action in plan.actions {
             self.check_before(&action);
             self.carry_out(action);
         }
-        (has_acted, plan.wake_at)
+        (has_acted, plan.wake_at.into_iter().chain(next_answer).min())
     }
 
     /// True if any reported.

@@ -24,6 +24,7 @@ pub(crate) struct Host {
     pub(crate) os: &'static str,
     pub(crate) arch: Arch,
     pub(crate) is_ready: bool,
+    pub(crate) runs_no_pods: bool,
     /// Whether its sidecar reaches the API server.
     pub(crate) is_connected: bool,
     /// Every install fails for this reason.
@@ -38,6 +39,7 @@ impl Default for Host {
             os: "debian",
             arch: Arch::AMD64,
             is_ready: true,
+            runs_no_pods: false,
             is_connected: true,
             fault: None,
         }

@@ -1,0 +1,95 @@
+//! What the drains of a rollout would evict, and what would block them.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
+use kube::{
+    ResourceExt,
+    api::ListParams,
+    core::{Selector, SelectorExt},
+};
+use refit_api::{DrainRules, NodeName};
+use refit_workloads::{Fate, fate, full_name};
+use serde::Serialize;
+
+use crate::{
+    cluster::Cluster,
+    text::{Page, Tone, count, some_of},
+};
+
+const SHOWN: usize = 20;
+
+#[derive(Default, Serialize)]
+pub(super) struct Drains {
+    evicted: Vec<String>,
+    /// Each keeps all the pods of its node where they are.
+    blocked: Vec<Obstacle>,
+}
+
+#[derive(Serialize)]
+struct Obstacle {
+    node: NodeName,
+    reason: String,
+}
+
+pub(super) async fn preview(
+    cluster: &Cluster,
+    nodes: &BTreeSet<&str>,
+    rules: &DrainRules,
+) -> Result<Drains> {
+    let (pods, budgets) = (cluster.all::<Pod>(), cluster.all::<PodDisruptionBudget>());
+    let running =
+        ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed").match_any();
+    let all = ListParams::default();
+    let (pods, budgets) =
+        tokio::try_join!(cluster.list(&pods, &running), cluster.list(&budgets, &all))?;
+    let spent: Vec<_> = (budgets.iter())
+        .filter(|it| it.status.as_ref().is_some_and(|it| it.disruptions_allowed == 0))
+        .filter_map(|it| Some((it, Selector::try_from(it.spec.as_ref()?.selector.clone()?).ok()?)))
+        .collect();
+    let mut drains = Drains::default();
+    for pod in &pods {
+        let node = pod.spec.as_ref().and_then(|it| it.node_name.as_deref());
+        let Some(node) = node.filter(|it| nodes.contains(it)) else { continue };
+        let budget = spent.iter().find(|(it, selector)| {
+            it.metadata.namespace == pod.metadata.namespace && selector.matches(pod.labels())
+        });
+        let reason = match (fate(pod, rules), budget) {
+            (Fate::Stays, _) => continue,
+            (Fate::Goes, None) => {
+                drains.evicted.push(full_name(pod));
+                continue;
+            }
+            (Fate::Goes, Some((budget, _))) => {
+                format!(
+                    "{} has the disruption budget {}, which allows none now",
+                    full_name(pod),
+                    budget.name_any()
+                )
+            }
+            (Fate::Blocks(reason), _) => reason,
+        };
+        drains.blocked.push(Obstacle { node: node.into(), reason });
+    }
+    Ok(drains)
+}
+
+impl Drains {
+    pub(super) fn render(&self, page: &mut Page) {
+        page.heading("Drains");
+        page.paragraph(Tone::Strong.on(count(self.evicted.len(), "pod")) + " ", "would be evicted");
+        if !self.evicted.is_empty() {
+            page.paragraph("  ", &some_of(&self.evicted, SHOWN));
+        }
+        if !self.blocked.is_empty() {
+            page.paragraph(
+                Tone::Warning.on(count(self.blocked.len(), "pod")) + " ",
+                "would block them",
+            );
+        }
+        for Obstacle { node, reason } in self.blocked.iter().take(SHOWN) {
+            page.paragraph(format!("  {node}: "), reason);
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Judges a change by whether its nodes still run pods. Only what worked before the change, stays
+//! broken, and works on an untouched node meanwhile is blamed on it.
+
+use std::time::Duration;
+
+use refit_api::{Baseline, CheckStage, Evidence, Hold, HoldReason, Reason, WorkloadCheck};
+use refit_workloads::{Answer, Observation};
+
+use super::{evidence::Finding, progress::Progress};
+use crate::release::{context::Context, member::Member, state::State, workloads};
+use crate::{Probe, hash::memory_hash, observe::NodeView, output::Output};
+
+/// How long a node may take to get over its change, and after a reboot.
+const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE_AFTER_REBOOT: Duration = Duration::from_mins(5);
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
+/// How many untouched nodes are compared, so that one with a fault of its own excuses nothing.
+const COMPARED: usize = 3;
+
+enum Verdict {
+    Undecided,
+    Failing(String),
+    Broken(String),
+    /// The check says nothing about this change, for this reason.
+    Excused(WorkloadCheck, String),
+    Passed,
+}
+
+/// Gives a finding for each node whose workloads the revision has broken.
+pub(super) fn review(cx: Context, progress: &mut Progress, output: &mut Output) -> Vec<Finding> {
+    let Progress { state, members, holds, .. } = progress;
+    let (mut baselines, mut findings) = (state.ledger.steps.baselines.clone(), Vec::new());
+    for baseline in baselines.iter_mut().filter(|it| it.stage.is_being_checked()) {
+        let Some(member) = members.iter().find(|it| *it.node.name == baseline.node) else {
+            continue;
+        };
+        let node = baseline.node.clone();
+        match judge(cx, state, member, baseline, output) {
+            Verdict::Undecided => {}
+            Verdict::Failing(why) => {
+                let message = format!("waiting to see whether {node} recovers: {why}");
+                holds.push(Hold::new(HoldReason::WorkloadsFailing, message));
+            }
+            Verdict::Broken(why) => {
+                let (platform, at) = (member.node.platform(), cx.timers.now);
+                let evidence = Evidence { node, platform, reason: Reason::WorkloadsBroken, at };
+                findings.push(Finding { evidence, message: Some(why.into()), is_canary: false });
+            }
+            Verdict::Excused(check, why) => {
+                baseline.skipped.push(check);
+                state.note_excused(check, &node, &why);
+            }
+            Verdict::Passed if baseline.stage == CheckStage::Changed => {
+                baseline.stage = CheckStage::Passed
+            }
+            Verdict::Passed => baseline.stage = CheckStage::Closed,
+        }
+    }
+    state.ledger.steps.baselines = baselines;
+    findings
+}
+
+fn judge(
+    cx: Context,
+    state: &State,
+    member: &Member,
+    before: &Baseline,
+    output: &mut Output,
+) -> Verdict {
+    let node = member.node;
+    // A node that is only unready can still say why. Any other absence is a matter of silence.
+    if node.change_by_another(&cx.release.name).is_some()
+        || member.taken.is_some()
+        || !member.is_answering() && !node.node.reports_unready
+    {
+        return Verdict::Undecided;
+    }
+    let mut probe = workloads::probe(cx, state, node, before.stage);
+    let has_pod = !before.skipped.contains(&WorkloadCheck::NewPod);
+    probe.checks.retain(|it| !before.skipped.contains(it) && (has_pod || !it.needs_new_pod()));
+    probe.delay = delay(cx, state, member, before);
+    let seen = cx.fleet.reports.observations.get(&probe.key);
+    let verdict = seen.map_or(Verdict::Undecided, |it| {
+        weigh(cx, state, (member, before), &it.observation, output)
+    });
+    let looks_again = matches!(verdict, Verdict::Failing(_));
+    probe.round = seen.map_or(0, |it| it.round + u32::from(looks_again));
+    output.plan.probes.push(probe);
+    verdict
+}
+
+/// To set a pod up, a CNI plugin may put a sysctl back, such as ip_forward, and so hide the harm
+/// until the node repairs that drift. The canary's first check waits for it, during the bake.
+fn delay(cx: Context, state: &State, member: &Member, before: &Baseline) -> Duration {
+    let is_first = state.ledger.steps.passed == 0 && before.stage == CheckStage::Changed;
+    let content = member.installed.and_then(|it| cx.fleet.content_of(it));
+    let content =
+        content.filter(|it| is_first && it.sysctls.keys().any(|name| name.starts_with("net")));
+    content.map_or(Duration::ZERO, |it| {
+        it.health.interval.duration().min(LONGEST_DELAY) + Duration::from_secs(1)
+    })
+}
+
+fn weigh(
+    cx: Context,
+    state: &State,
+    (member, before): (&Member, &Baseline),
+    now: &Observation,
+    output: &mut Output,
+) -> Verdict {
+    let is_untouched =
+        |name: &_| cx.round.nodes.get(name as &str).is_some_and(|it| is_untouched(cx, state, it));
+    let regressions = now.regressions(before, |name| is_untouched(name));
+    let Some(gravest) = regressions.first() else {
+        let unknown = now.unknowns(before).find(|(check, _)| !before.skipped.contains(check));
+        return unknown.map_or(Verdict::Passed, |(check, why)| Verdict::Excused(check, why.into()));
+    };
+    if before.other_plugins != workloads::other_plugins(cx, member.node) {
+        let why = format!("another release has changed the node since: {}", gravest.message);
+        return Verdict::Excused(gravest.check, why);
+    }
+    let has_rebooted =
+        member.installed.and_then(|it| cx.fleet.content_of(it)).is_some_and(|it| it.reboots());
+    let patience = if has_rebooted && before.stage == CheckStage::Changed {
+        PATIENCE_AFTER_REBOOT
+    } else {
+        PATIENCE
+    };
+    let situation = |check, pod| ("failing", cx.release.uid(), &before.node, check, pod);
+    let took = now.ended.duration_since(now.began).unsigned_abs();
+    // Each is asked about, so that each has a timer.
+    let lasting: Vec<_> = (regressions.iter())
+        .filter(|it| now.ended >= cx.timers.resume(situation(it.check, it.pod), took) + patience)
+        .collect();
+    let Some(regression) = lasting.first() else { return Verdict::Failing(gravest.message.into()) };
+    let (check, message) = (regression.check, regression.message.to_owned());
+    if matches!(check, WorkloadCheck::Pods | WorkloadCheck::RuntimeClass) {
+        return Verdict::Broken(message);
+    }
+    let occasion = memory_hash((situation(check, None), cx.timers.since(situation(check, None))));
+    let elsewhere = compare(cx, state, member.node, (check, occasion), output);
+    let answers = || elsewhere.iter().flatten();
+    let fails = |it: &&Observation| matches!(it.answers.get(&check), Some(Answer::Fails(_)));
+    match answers().filter(|it| it.works(check)).map(|it| it.ended).min() {
+        // It must fail once more, or an outage everywhere that has just ended would count.
+        Some(worked_at) if now.began > worked_at => Verdict::Broken(message),
+        Some(_) => Verdict::Failing(message),
+        None if elsewhere.contains(&None) => Verdict::Failing(message),
+        None if answers().any(fails) => {
+            Verdict::Excused(check, format!("it fails on untouched nodes too: {message}"))
+        }
+        None => Verdict::Broken(message),
+    }
+}
+
+fn is_untouched(cx: Context, state: &State, node: &NodeView) -> bool {
+    let has_it = state.is_current(node.plugin(&cx.release.name).map(|it| &it.revision));
+    !has_it && node.active_task().is_none_or(|task| task.changes().is_none())
+}
+
+/// Makes the check on some untouched nodes, of the same platform if there are any.
+fn compare<'a>(
+    cx: Context<'a>,
+    state: &State,
+    changed: &NodeView,
+    (check, occasion): (WorkloadCheck, u64),
+    output: &mut Output,
+) -> Vec<Option<&'a Observation>> {
+    let others = cx.round.nodes.values().filter(|it| it.is_online() && is_untouched(cx, state, it));
+    let rank = |it: &&NodeView| (it.platform() != changed.platform(), it.is_spared(), it.node.seed);
+    let look = |node: &NodeView| {
+        let checks = [WorkloadCheck::NewPod, check]
+            .into_iter()
+            .filter(|it| it.needs_new_pod() == check.needs_new_pod());
+        let probe = workloads::probe(cx, state, node, CheckStage::Changed);
+        let key = memory_hash((occasion, node.name));
+        output.plan.probes.push(Probe {
+            key,
+            checks: checks.collect(),
+            runtime_class: None,
+            ..probe
+        });
+        cx.fleet.reports.observations.get(&key).map(|it| &it.observation)
+    };
+    itertools::Itertools::k_smallest_by_key(others, COMPARED, rank).map(look).collect()
+}
+
+/// The step waits for the nodes that are being checked, if they can be.
+pub(super) fn hold(state: &State, members: &[Member]) -> Option<Hold> {
+    let is_due = |it: &&Member| {
+        it.is_answering()
+            && workloads::baseline(state, it.node).is_some_and(|it| it.stage.is_being_checked())
+    };
+    let names = crate::release::member::names(members.iter().filter(is_due))?;
+    Some(Hold::new(
+        HoldReason::CheckingWorkloads,
+        format!("checking that pods still work on {names}"),
+    ))
+}

@@ -1,0 +1,102 @@
+//! A change that breaks pods, with default settings; and what the check for that costs a good one.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use refit_api::{Phase, PluginReleaseStatus, SyncTask};
+use serde_json::json;
+
+use super::RUNS;
+use super::daemon_set::{self, DaemonSet};
+use super::figure::{Figure, Series};
+use crate::kubelet::{BROKEN_BRIDGE, Cluster};
+use crate::local::Spec;
+
+const BRIDGE: &str = "/opt/cni/bin/bridge";
+const BAKE: Duration = Duration::from_secs(10);
+
+pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
+    let nodes = cluster.nodes();
+    cluster.deploy("app", nodes.len(), "busybox sleep inf").await?;
+    cluster.wait_until_deployed("app").await?;
+    let broken = || nodes.iter().filter(|it| !it.file(BRIDGE).is_symlink());
+
+    let (release, began) = (cluster.release("bad-change"), Instant::now());
+    let bridge = json!({"path": BRIDGE, "mode": "0755", "content": BROKEN_BRIDGE});
+    release.apply(json!({"version": "bad-change", "files": [bridge]})).await?;
+    let is_undone = |it: &PluginReleaseStatus| {
+        it.breaker.is_open() && it.nodes.updated + it.nodes.in_flight == 0
+    };
+    cluster.watch_release(&release, "is undone", is_undone).await?;
+    let tasks = cluster.kubectl().list::<SyncTask>()?.into_iter().map(|task| task.spec);
+    let reached =
+        Vec::from_iter(tasks.filter(|it| it.revision.iter().any(|it| it.version == "bad-change")));
+    for node in nodes.iter().filter(|node| reached.iter().any(|it| *it.node_name == *node.name())) {
+        cluster.wait_until_pods_work(node).await?;
+    }
+    let refit = (reached.len(), broken().count(), began.elapsed());
+    release.delete().await?;
+
+    // Nothing undoes a DaemonSet, so it is given a person who does so the moment that it has ended.
+    let (daemon_set, began) = (DaemonSet::on(cluster), Instant::now());
+    let write = format!(
+        "busybox rm {BRIDGE}; busybox cat > {BRIDGE} <<'END'\n{BROKEN_BRIDGE}END\nbusybox chmod 755 {BRIDGE}"
+    );
+    daemon_set.roll_out(&format!("{write}; busybox sleep inf"), 1).await?;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let left = broken().count();
+    daemon_set
+        .roll_out(&format!("busybox ln -sf /usr/lib/cni/bridge {BRIDGE}; busybox sleep inf"), 1)
+        .await?;
+    futures::future::try_join_all(nodes.iter().map(|node| cluster.wait_until_pods_work(node)))
+        .await?;
+    let by_hand = began.elapsed();
+    daemon_set.delete().await?;
+
+    let pair = |quantity, refit: f64, name, baseline: f64| Figure {
+        quantity,
+        refit: Series::new("Refit", [refit]),
+        baseline: Series::new(name, [baseline]),
+        target: None,
+    };
+    let cost = cost_of_a_step(cluster).await?;
+    cluster.deployments().delete("app", &Default::default()).await?;
+    Ok(vec![
+        pair("nodes reached", refit.0 as f64, daemon_set::NAME, left as f64).at_most(1.0),
+        pair("nodes broken until a person acts", refit.1 as f64, daemon_set::NAME, left as f64)
+            .at_most(0.0),
+        pair(
+            "seconds until all is well",
+            refit.2.as_secs_f64(),
+            "DaemonSet, undone at once by hand",
+            by_hand.as_secs_f64(),
+        ),
+        cost,
+    ])
+}
+
+/// The default steps and the rest, with shorter bakes.
+async fn cost_of_a_step(cluster: &Cluster) -> Result<Figure> {
+    let bake = format!("{}s", BAKE.as_secs());
+    let steps =
+        [json!(1), json!("30%"), json!("50%")].map(|nodes| json!({"nodes": nodes, "bake": bake}));
+    let (release, mut seconds) = (cluster.release("good-change"), [Vec::new(), Vec::new()]);
+    for (run, is_checked) in (0..RUNS).flat_map(|run| [(run, true), (run, false)]) {
+        let rollout = json!({"steps": steps, "maxUnavailable": "10%", "workloadCheck": is_checked});
+        let began = Instant::now();
+        release.apply(Spec::version(&format!("{run}-{is_checked}")).rollout(rollout)).await?;
+        cluster
+            .watch_release(&release, "is healthy", |it| it.phase == Some(Phase::Healthy))
+            .await?;
+        let beyond = began.elapsed().saturating_sub(BAKE * steps.len() as u32);
+        seconds[usize::from(is_checked)].push(beyond.as_secs_f64() / (steps.len() + 1) as f64);
+    }
+    release.delete().await?;
+    let [unchecked, checked] = seconds;
+    Ok(Figure {
+        quantity: "a good change's seconds a step, beyond its bake",
+        refit: Series::new("Refit", checked),
+        baseline: Series::new("With no workload check", unchecked),
+        target: Some(3.0),
+    })
+}
