@@ -37,7 +37,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: 'A node as Refit knows it: its inbox and peers, what it can do, and which plugins it has.'
+        description: "A node as Refit knows it: its inbox and peers, what it can do, and which plugins it has."
         properties:
           spec:
             description: What the operator tells the node.
@@ -159,7 +159,7 @@ spec:
                 - since
                 type: object
               inbox:
-                description: 'The task that the node should look at. That is no leave to run it: only a Pending task can be claimed.'
+                description: "The task that the node should look at. That is no leave to run it: only a Pending task can be claimed."
                 items:
                   properties:
                     drained:
@@ -175,7 +175,7 @@ spec:
                       maxLength: 400
                       type: string
                       x-kubernetes-validations:
-                      - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                      - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                         rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                     issuedAt:
                       description: When it was dispatched.
@@ -190,7 +190,7 @@ spec:
                       maxLength: 400
                       type: string
                       x-kubernetes-validations:
-                      - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                      - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                         rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                     redelivery:
                       description: The node has answered a task of this name before. It must answer again, and never run it.
@@ -207,7 +207,7 @@ spec:
                           items:
                             properties:
                               address:
-                                description: 'Its UDP address: IP:PORT, or [IP]:PORT.'
+                                description: "Its UDP address: IP:PORT, or [IP]:PORT."
                                 maxLength: 64
                                 type: string
                               name:
@@ -241,7 +241,7 @@ spec:
                                 maxLength: 400
                                 type: string
                                 x-kubernetes-validations:
-                                - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                                - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                                   rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                               maxItems: 16
                               type: array
@@ -301,7 +301,7 @@ spec:
                 items:
                   properties:
                     address:
-                      description: 'Its UDP address: IP:PORT, or [IP]:PORT.'
+                      description: "Its UDP address: IP:PORT, or [IP]:PORT."
                       maxLength: 64
                       type: string
                     name:
@@ -367,7 +367,7 @@ spec:
                             maxLength: 400
                             type: string
                             x-kubernetes-validations:
-                            - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                            - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                               rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                           signature:
                             description: The cosign signature that it must have.
@@ -415,7 +415,7 @@ spec:
                           items:
                             properties:
                               address:
-                                description: 'Its UDP address: IP:PORT, or [IP]:PORT.'
+                                description: "Its UDP address: IP:PORT, or [IP]:PORT."
                                 maxLength: 64
                                 type: string
                               name:
@@ -449,7 +449,7 @@ spec:
                                 maxLength: 400
                                 type: string
                                 x-kubernetes-validations:
-                                - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                                - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                                   rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                               maxItems: 16
                               type: array
@@ -526,7 +526,7 @@ spec:
                       maxLength: 400
                       type: string
                       x-kubernetes-validations:
-                      - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                      - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                         rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                     node:
                       description: The holder.
@@ -595,7 +595,7 @@ spec:
                 maxLength: 400
                 type: string
                 x-kubernetes-validations:
-                - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                   rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
               keptOff:
                 description: The plugins that someone on the node keeps off it, with refit-rescue.
@@ -911,7 +911,7 @@ spec:
                       minimum: 0.0
                       type: integer
                     level:
-                      description: 'Quiet: silent under close watch. Isolated: it beats, but has lost the API server. Suspected, then Evicted: silent for longer. Left: it said goodbye.'
+                      description: "Quiet: silent under close watch. Isolated: it beats, but has lost the API server. Suspected, then Evicted: silent for longer. Left: it said goodbye."
                       enum:
                       - Quiet
                       - Isolated

@@ -113,11 +113,11 @@ spec:
                             - s390x
                             type: string
                           digest:
-                            description: 'The download''s digest: sha256:HEX or sha512:HEX. For oci:// it is the file''s, as a layer.'
+                            description: "The download's digest: sha256:HEX or sha512:HEX. For oci:// it is the file's, as a layer."
                             maxLength: 400
                             type: string
                             x-kubernetes-validations:
-                            - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                            - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                               rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                           signature:
                             description: The signature or bundle itself, or its URL, where it is not beside the download.
@@ -125,7 +125,7 @@ spec:
                             minLength: 1
                             type: string
                           urls:
-                            description: 'A URL, then its mirrors: http://, https:// or oci://REGISTRY/REPOSITORY. Changing them makes no new revision.'
+                            description: "A URL, then its mirrors: http://, https:// or oci://REGISTRY/REPOSITORY. Changing them makes no new revision."
                             items:
                               maxLength: 2048
                               pattern: ^(https?|oci)://
@@ -217,8 +217,11 @@ spec:
                       - json
                       - env
                       type: string
+                    mustExist:
+                      description: Fails the change where the file is missing. Otherwise the file is made.
+                      type: boolean
                     path:
-                      description: The absolute path of the file. If it is missing, it is made.
+                      description: The absolute path of the file.
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:
@@ -227,7 +230,11 @@ spec:
                     set:
                       description: The keys to set. Everything else in the file stays as it is, comments included.
                       items:
+                        description: A key, with one of value, literal and add.
                         properties:
+                          add:
+                            description: A string, number or boolean to have in the list at key, beside its other entries.
+                            x-kubernetes-preserve-unknown-fields: true
                           key:
                             description: The path to the key, one name for each level. A name may contain dots.
                             items:
@@ -236,19 +243,23 @@ spec:
                             maxItems: 16
                             minItems: 1
                             type: array
+                          literal:
+                            description: The value on one line in the file's own syntax, such as "1.0". It is written as it is.
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
                           match:
                             additionalProperties:
                               maxLength: 256
                               type: string
-                            description: 'Makes the value one entry of the list at key: the one whose fields have these values.'
+                            description: "Makes the value one entry of the list at key: the one whose fields have these values."
                             maxProperties: 4
                             type: object
                           value:
-                            description: 'The value: any JSON.'
+                            description: "The value: any JSON. A number keeps the type that the file has for it."
                             x-kubernetes-preserve-unknown-fields: true
                         required:
                         - key
-                        - value
                         type: object
                       maxItems: 64
                       minItems: 1
@@ -301,9 +312,9 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: needs exactly one of artifact, configMap and secret
-                        rule: '[has(self.artifact), has(self.configMap), has(self.secret)].exists_one(given, given)'
+                        rule: "[has(self.artifact), has(self.configMap), has(self.secret)].exists_one(given, given)"
                       - message: a configMap or secret needs a key, and only an artifact takes a member
-                        rule: 'has(self.artifact) ? !has(self.key) : has(self.key) && !has(self.member)'
+                        rule: "has(self.artifact) ? !has(self.key) : has(self.key) && !has(self.member)"
                     link:
                       description: Makes it a symbolic link to this target.
                       maxLength: 1024
@@ -315,8 +326,8 @@ spec:
                       pattern: ^0?[0-7]{3,4}$
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
-                      - message: 'must be an octal mode in quotes, such as "0644": Kubernetes reads an unquoted number as decimal'
-                        rule: 'type(self) in [int] ? self >= 0 && self <= 511 && !(self in [400, 440, 444, 500]) : true'
+                      - message: "must be an octal mode in quotes, such as \"0644\": Kubernetes reads an unquoted number as decimal"
+                        rule: "type(self) in [int] ? self >= 0 && self <= 511 && !(self in [400, 440, 444, 500]) : true"
                     owner:
                       description: USER or USER:GROUP on the host, by name or number. The default is the sidecar's own.
                       maxLength: 128
@@ -334,7 +345,7 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: a file needs exactly one of content, from and link
-                    rule: '[has(self.content), has(self.from), has(self.link)].exists_one(given, given)'
+                    rule: "[has(self.content), has(self.from), has(self.link)].exists_one(given, given)"
                 maxItems: 256
                 type: array
                 x-kubernetes-list-map-keys:
@@ -420,7 +431,7 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: a check needs exactly one of httpGet, tcpSocket, exec and unit
-                        rule: '[has(self.httpGet), has(self.tcpSocket), has(self.exec), has(self.unit)].exists_one(given, given)'
+                        rule: "[has(self.httpGet), has(self.tcpSocket), has(self.exec), has(self.unit)].exists_one(given, given)"
                     maxItems: 16
                     type: array
                   interval:
@@ -471,7 +482,7 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              default: ''
+                              default: ""
                               description: Its value. Variables are expanded.
                               maxLength: 16384
                               type: string
@@ -515,7 +526,7 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              default: ''
+                              default: ""
                               description: Its value. Variables are expanded.
                               maxLength: 16384
                               type: string
@@ -559,7 +570,7 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              default: ''
+                              default: ""
                               description: Its value. Variables are expanded.
                               maxLength: 16384
                               type: string
@@ -719,7 +730,7 @@ spec:
                           rule: self != '' && self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
                     type: object
                   drain:
-                    description: 'Which pods a drain may evict. By default it loses nothing: one pod with no controller, or with an emptyDir, keeps all on the node.'
+                    description: "Which pods a drain may evict. By default it loses nothing: one pod with no controller, or with an emptyDir, keeps all on the node."
                     properties:
                       deleteEmptyDirData:
                         description: Also evicts pods with an emptyDir, whose data is then lost.
@@ -832,13 +843,13 @@ spec:
                       rule: self != '' && self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
                   maxUnavailable:
                     default: 10%
-                    description: 'The budget: how many nodes may be changing, or left unhealthy, at once. A count, or a percentage of the targeted nodes that are supported, rounded up.'
+                    description: "The budget: how many nodes may be changing, or left unhealthy, at once. A count, or a percentage of the targeted nodes that are supported, rounded up."
                     maxLength: 8
                     pattern: ^(([1-9][0-9]?|100)%|[1-9][0-9]*)$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a count of at least 1, or a whole percentage from 1% to 100%
-                      rule: 'type(self) in [int] ? self >= 1 : true'
+                      rule: "type(self) in [int] ? self >= 1 : true"
                   offlineTTL:
                     default: 1d
                     description: How long a task waits for an offline node before it expires.
@@ -937,7 +948,7 @@ spec:
                           - message: must be a duration of at most a year, such as 500ms, 90s, 1h30m or 2d
                             rule: self != '' && self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
                         nodeSelector:
-                          description: 'An allowlist: the step takes only these nodes, and counts only them. It waits while it matches none that can take the revision.'
+                          description: "An allowlist: the step takes only these nodes, and counts only them. It waits while it matches none that can take the revision."
                           properties:
                             matchExpressions:
                               description: Requirements that must all hold.
@@ -990,7 +1001,7 @@ spec:
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
                           - message: must be a count of at least 1, or a whole percentage from 1% to 100%
-                            rule: 'type(self) in [int] ? self >= 1 : true'
+                            rule: "type(self) in [int] ? self >= 1 : true"
                         perPlatform:
                           default: false
                           description: Counts the nodes for each combination of architecture, OS and class.
@@ -1017,7 +1028,7 @@ spec:
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a count of at least 1, or a whole percentage from 1% to 100%
-                          rule: 'type(self) in [int] ? self >= 1 : true'
+                          rule: "type(self) in [int] ? self >= 1 : true"
                       oneAtATime:
                         default: false
                         description: Changes nodes in one zone at a time, in the order of their names.
@@ -1073,7 +1084,7 @@ spec:
                     type: string
                 type: object
               services:
-                description: 'Programs to keep running: systemd units where the host has systemd.'
+                description: "Programs to keep running: systemd units where the host has systemd."
                 items:
                   properties:
                     command:
@@ -1094,7 +1105,7 @@ spec:
                             pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                             type: string
                           value:
-                            default: ''
+                            default: ""
                             description: Its value. Variables are expanded.
                             maxLength: 16384
                             type: string
@@ -1110,7 +1121,7 @@ spec:
                       description: Limits on what the service may use. They need systemd.
                       properties:
                         cpu:
-                          description: 'Processor time, in cores or thousandths of one: 2 or 500m.'
+                          description: "Processor time, in cores or thousandths of one: 2 or 500m."
                           maxLength: 1024
                           maximum: 4096.0
                           minimum: 1.0
@@ -1223,11 +1234,11 @@ spec:
                                   - s390x
                                   type: string
                                 digest:
-                                  description: 'The download''s digest: sha256:HEX or sha512:HEX. For oci:// it is the file''s, as a layer.'
+                                  description: "The download's digest: sha256:HEX or sha512:HEX. For oci:// it is the file's, as a layer."
                                   maxLength: 400
                                   type: string
                                   x-kubernetes-validations:
-                                  - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                                  - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                                     rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                                 signature:
                                   description: The signature or bundle itself, or its URL, where it is not beside the download.
@@ -1235,7 +1246,7 @@ spec:
                                   minLength: 1
                                   type: string
                                 urls:
-                                  description: 'A URL, then its mirrors: http://, https:// or oci://REGISTRY/REPOSITORY. Changing them makes no new revision.'
+                                  description: "A URL, then its mirrors: http://, https:// or oci://REGISTRY/REPOSITORY. Changing them makes no new revision."
                                   items:
                                     maxLength: 2048
                                     pattern: ^(https?|oci)://
@@ -1295,8 +1306,11 @@ spec:
                             - json
                             - env
                             type: string
+                          mustExist:
+                            description: Fails the change where the file is missing. Otherwise the file is made.
+                            type: boolean
                           path:
-                            description: The absolute path of the file. If it is missing, it is made.
+                            description: The absolute path of the file.
                             maxLength: 1024
                             type: string
                             x-kubernetes-validations:
@@ -1305,7 +1319,11 @@ spec:
                           set:
                             description: The keys to set. Everything else in the file stays as it is, comments included.
                             items:
+                              description: A key, with one of value, literal and add.
                               properties:
+                                add:
+                                  description: A string, number or boolean to have in the list at key, beside its other entries.
+                                  x-kubernetes-preserve-unknown-fields: true
                                 key:
                                   description: The path to the key, one name for each level. A name may contain dots.
                                   items:
@@ -1314,19 +1332,23 @@ spec:
                                   maxItems: 16
                                   minItems: 1
                                   type: array
+                                literal:
+                                  description: The value on one line in the file's own syntax, such as "1.0". It is written as it is.
+                                  maxLength: 4096
+                                  minLength: 1
+                                  type: string
                                 match:
                                   additionalProperties:
                                     maxLength: 256
                                     type: string
-                                  description: 'Makes the value one entry of the list at key: the one whose fields have these values.'
+                                  description: "Makes the value one entry of the list at key: the one whose fields have these values."
                                   maxProperties: 4
                                   type: object
                                 value:
-                                  description: 'The value: any JSON.'
+                                  description: "The value: any JSON. A number keeps the type that the file has for it."
                                   x-kubernetes-preserve-unknown-fields: true
                               required:
                               - key
-                              - value
                               type: object
                             maxItems: 64
                             minItems: 1
@@ -1376,9 +1398,9 @@ spec:
                             type: object
                             x-kubernetes-validations:
                             - message: needs exactly one of artifact, configMap and secret
-                              rule: '[has(self.artifact), has(self.configMap), has(self.secret)].exists_one(given, given)'
+                              rule: "[has(self.artifact), has(self.configMap), has(self.secret)].exists_one(given, given)"
                             - message: a configMap or secret needs a key, and only an artifact takes a member
-                              rule: 'has(self.artifact) ? !has(self.key) : has(self.key) && !has(self.member)'
+                              rule: "has(self.artifact) ? !has(self.key) : has(self.key) && !has(self.member)"
                           link:
                             description: Makes it a symbolic link to this target.
                             maxLength: 1024
@@ -1390,8 +1412,8 @@ spec:
                             pattern: ^0?[0-7]{3,4}$
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
-                            - message: 'must be an octal mode in quotes, such as "0644": Kubernetes reads an unquoted number as decimal'
-                              rule: 'type(self) in [int] ? self >= 0 && self <= 511 && !(self in [400, 440, 444, 500]) : true'
+                            - message: "must be an octal mode in quotes, such as \"0644\": Kubernetes reads an unquoted number as decimal"
+                              rule: "type(self) in [int] ? self >= 0 && self <= 511 && !(self in [400, 440, 444, 500]) : true"
                           owner:
                             description: USER or USER:GROUP on the host, by name or number. The default is the sidecar's own.
                             maxLength: 128
@@ -1409,7 +1431,7 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: a file needs exactly one of content, from and link
-                          rule: '[has(self.content), has(self.from), has(self.link)].exists_one(given, given)'
+                          rule: "[has(self.content), has(self.from), has(self.link)].exists_one(given, given)"
                       maxItems: 64
                       type: array
                     health:
@@ -1491,7 +1513,7 @@ spec:
                             type: object
                             x-kubernetes-validations:
                             - message: a check needs exactly one of httpGet, tcpSocket, exec and unit
-                              rule: '[has(self.httpGet), has(self.tcpSocket), has(self.exec), has(self.unit)].exists_one(given, given)'
+                              rule: "[has(self.httpGet), has(self.tcpSocket), has(self.exec), has(self.unit)].exists_one(given, given)"
                           maxItems: 16
                           type: array
                         interval:
@@ -1542,7 +1564,7 @@ spec:
                                     pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                     type: string
                                   value:
-                                    default: ''
+                                    default: ""
                                     description: Its value. Variables are expanded.
                                     maxLength: 16384
                                     type: string
@@ -1586,7 +1608,7 @@ spec:
                                     pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                     type: string
                                   value:
-                                    default: ''
+                                    default: ""
                                     description: Its value. Variables are expanded.
                                     maxLength: 16384
                                     type: string
@@ -1630,7 +1652,7 @@ spec:
                                     pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                     type: string
                                   value:
-                                    default: ''
+                                    default: ""
                                     description: Its value. Variables are expanded.
                                     maxLength: 16384
                                     type: string
@@ -1684,7 +1706,7 @@ spec:
                                   pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                   type: string
                                 value:
-                                  default: ''
+                                  default: ""
                                   description: Its value. Variables are expanded.
                                   maxLength: 16384
                                   type: string
@@ -1700,7 +1722,7 @@ spec:
                             description: Limits on what the service may use. They need systemd.
                             properties:
                               cpu:
-                                description: 'Processor time, in cores or thousandths of one: 2 or 500m.'
+                                description: "Processor time, in cores or thousandths of one: 2 or 500m."
                                 maxLength: 1024
                                 maximum: 4096.0
                                 minimum: 1.0
@@ -1801,7 +1823,7 @@ spec:
             - message: a release needs at least one file, service, edit, sysctl, hook, collector or variant
               rule: has(self.files) && size(self.files) > 0 || has(self.services) && size(self.services) > 0 || has(self.edits) && size(self.edits) > 0 || has(self.sysctls) && size(self.sysctls) > 0 || has(self.variants) && size(self.variants) > 0 || has(self.hooks) || has(self.collector)
             - message: every files[].from.artifact must name one of artifacts[]
-              rule: '!has(self.files) || self.files.all(f, !has(f.from) || !has(f.from.artifact) || has(self.artifacts) && self.artifacts.exists(a, a.name == f.from.artifact))'
+              rule: "!has(self.files) || self.files.all(f, !has(f.from) || !has(f.from.artifact) || has(self.artifacts) && self.artifacts.exists(a, a.name == f.from.artifact))"
           status:
             default:
               observedGeneration: -1
@@ -1865,11 +1887,11 @@ spec:
                     status:
                       description: Whether the condition holds.
                       enum:
-                      - 'True'
-                      - 'False'
+                      - "True"
+                      - "False"
                       type: string
                     type:
-                      description: 'Ready: every step passed, and every online, supported node is healthy on the revision. Converged: the offline ones too. Reconciling: work is under way. Stalled: it needs you.'
+                      description: "Ready: every step passed, and every online, supported node is healthy on the revision. Converged: the offline ones too. Reconciling: work is under way. Stalled: it needs you."
                       enum:
                       - Ready
                       - Converged
@@ -2009,14 +2031,14 @@ spec:
                       maxLength: 80
                       type: string
                     undo:
-                      description: 'Which nodes go back from it once it is Rejected or Superseded. Harmed: those where it is unhealthy or silent. All: every node, if there is a stable revision. Both need onFailure to be Rollback. Requested: every node, because a user asked for that.'
+                      description: "Which nodes go back from it once it is Rejected or Superseded. Harmed: those where it is unhealthy or silent. All: every node, if there is a stable revision. Both need onFailure to be Rollback. Requested: every node, because a user asked for that."
                       enum:
                       - Harmed
                       - All
                       - Requested
                       type: string
                     verdict:
-                      description: 'Rolling: it is taking its steps. Passed: every online node has had its turn. Stable: its nodes have confirmed it, so a rollback may return to it. Rejected: it was stopped, and only a retry starts it again. Superseded: it was replaced before it was stable or rejected.'
+                      description: "Rolling: it is taking its steps. Passed: every online node has had its turn. Stable: its nodes have confirmed it, so a rollback may return to it. Rejected: it was stopped, and only a retry starts it again. Superseded: it was replaced before it was stable or rejected."
                       enum:
                       - Rolling
                       - Passed
@@ -2421,7 +2443,7 @@ spec:
                             maxLength: 400
                             type: string
                             x-kubernetes-validations:
-                            - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                            - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                               rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                           name:
                             description: The ControllerRevision, in Refit's namespace.

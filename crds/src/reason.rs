@@ -21,7 +21,7 @@ pub enum Reason {
     Forbidden,
     /// The host would not execute a command. The change is undone, and the task is Skipped.
     Denied,
-    /// A file to edit cannot be parsed, or its keys do not fit the edit.
+    /// A file to edit is missing, cannot be parsed or does not fit the edit, or the kernel refuses a sysctl.
     EditFailed,
     /// A hook failed.
     HookFailed,

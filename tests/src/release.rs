@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use kube::api::{DeleteParams, Patch, PatchParams};
-use kube::{Api, Client};
-use refit_api::{HoldReason, Phase, PluginRelease, PluginReleaseStatus};
+use kube::{Api, Client, ResourceExt};
+use refit_api::{HoldReason, NodeCapability, Phase, PluginRelease, PluginReleaseStatus};
 use serde_json::{Value, json};
 
 use crate::eventually::{Diagnose, eventually};
@@ -43,6 +43,14 @@ impl<'a, C: Diagnose> Release<'a, C> {
     pub async fn roll_out(&self, spec: impl Into<Value>) -> Result<PluginReleaseStatus> {
         self.apply(spec).await?;
         self.reaches(Phase::Healthy).await
+    }
+
+    /// The nodes that have answered a task of it. Tasks themselves are soon deleted.
+    pub async fn nodes_reached(&self) -> Result<Vec<String>> {
+        let nodes = Api::<NodeCapability>::all(self.api.clone().into_client());
+        let mut nodes = nodes.list(&Default::default()).await?.items;
+        nodes.retain(|it| it.status.as_ref().is_some_and(|it| it.outcome(&self.name).is_some()));
+        Ok(nodes.iter().map(ResourceExt::name_any).collect())
     }
 
     /// Deletes the release, and waits until it is gone.

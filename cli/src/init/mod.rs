@@ -39,7 +39,7 @@ pub(crate) async fn run(options: &Options) -> Result<Draft> {
     let mut file = tempfile::tempfile()?;
     let digest =
         download(&url, &mut file).await.with_context(|| format!("cannot download {url}"))?;
-    let members = match refit_host::archive_files(&file) {
+    let members = match refit_archive::files(&file) {
         Ok(members) => Some(members),
         Err(failure) if names_an_archive(url.as_str()) => {
             return Err(failure).with_context(|| format!("no node could unpack {url}"));

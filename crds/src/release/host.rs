@@ -3,18 +3,23 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use super::{EnvVar, content::HostPath};
-use crate::{Setting, Span, display_as_variant};
+use crate::{Setting, Span, display_as_variant, is_default};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Edit {
-    /// The absolute path of the file. If it is missing, it is made.
+    /// The absolute path of the file.
     #[schemars(with = "HostPath")]
     pub path: String,
     /// The file's syntax. env is KEY=VALUE lines.
     pub format: EditFormat,
+    /// Fails the change where the file is missing. Otherwise the file is made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub must_exist: bool,
     /// The keys to set. Everything else in the file stays as it is, comments included.
     #[schemars(length(min = 1, max = 64))]
     pub set: Vec<Assignment>,
@@ -29,18 +34,32 @@ pub enum EditFormat {
     Env,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// A key, with one of value, literal and add.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Assignment {
     /// The path to the key, one name for each level. A name may contain dots.
     #[schemars(length(min = 1, max = 16), inner(length(max = 256)))]
     pub key: Vec<String>,
     /// Makes the value one entry of the list at key: the one whose fields have these values.
-    #[serde(default, rename = "match", skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, rename = "match", skip_serializing_if = "Option::is_none")]
     #[schemars(extend("maxProperties" = 4, "additionalProperties" = {"type": "string", "maxLength": 256}))]
-    pub entry: BTreeMap<String, String>,
-    /// The value: any JSON.
-    #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
-    pub value: serde_json::Value,
+    pub entry: Option<BTreeMap<String, String>>,
+    /// The value: any JSON. A number keeps the type that the file has for it.
+    #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Value", extend("x-kubernetes-preserve-unknown-fields" = true))]
+    pub value: Option<Value>,
+    /// The value on one line in the file's own syntax, such as "1.0". It is written as it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 4096))]
+    pub literal: Option<String>,
+    /// A string, number or boolean to have in the list at key, beside its other entries.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Value", extend("x-kubernetes-preserve-unknown-fields" = true))]
+    pub add: Option<Value>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(from).map(Some)
 }
 
 impl Assignment {
@@ -50,8 +69,12 @@ impl Assignment {
         is_nested && (self.key != other.key || self.selects(other) || other.selects(self))
     }
 
-    fn selects(&self, other: &Self) -> bool {
-        self.entry.iter().all(|(field, wanted)| other.value[field] == *wanted.as_str())
+    /// Whether what the other puts at the same key lies within this one's part of it.
+    pub(super) fn selects(&self, other: &Self) -> bool {
+        let has = |(field, wanted): (&String, &String)| {
+            other.value.as_ref().is_some_and(|value| value[field] == *wanted.as_str())
+        };
+        self.entry.iter().flatten().all(has) && (self.add.is_none() || self.add == other.add)
     }
 }
 

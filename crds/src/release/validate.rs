@@ -126,16 +126,25 @@ impl PluginReleaseSpec {
             }
             for (j, set) in edit.set.iter().enumerate() {
                 let overlaps = edit.set[..j].iter().any(|other| set.overlaps(other));
-                let is_scalar = !set.value.is_array() && !set.value.is_object();
-                let cause = if overlaps {
+                let is_plain = |it: &Option<serde_json::Value>| {
+                    it.iter().all(|it| !it.is_array() && !it.is_object())
+                };
+                let forms = [set.value.is_some(), set.literal.is_some(), set.add.is_some()];
+                let cause = if forms.iter().filter(|it| **it).count() != 1 {
+                    "needs exactly one of value, literal and add"
+                } else if set.entry.as_ref().is_some_and(|it| it.is_empty()) {
+                    "match needs a field; use add for one entry of a list of plain values"
+                } else if overlaps {
                     "overlaps an earlier key"
-                } else if edit.format == EditFormat::Env && (set.key.len() != 1 || !is_scalar) {
-                    "an env file takes one name and a plain value"
-                } else if set
-                    .entry
-                    .iter()
-                    .any(|(field, wanted)| set.value[field] != *wanted.as_str())
+                } else if edit.format == EditFormat::Env
+                    && (set.key.len() != 1 || !is_plain(&set.value) || set.add.is_some())
                 {
+                    "an env file takes one name and a plain value"
+                } else if !is_plain(&set.add) {
+                    "add takes a string, a number or a boolean; use match for a table"
+                } else if set.literal.as_ref().is_some_and(|it| it.contains(['\n', '\r'])) {
+                    "a literal has one line"
+                } else if !set.selects(set) {
                     "the value must have the fields of match, or it could not be found again"
                 } else {
                     continue;

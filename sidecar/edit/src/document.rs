@@ -26,6 +26,16 @@ impl Document {
         Self::read(syntax::of(format), text.unwrap_or_default())
     }
 
+    /// What a literal means in this format. `None` if it is more or less than one value.
+    pub(crate) fn meaning_of(&self, literal: &str) -> Option<Value> {
+        let member = self.syntax.label("key") + literal.trim();
+        let alone = Self::read(self.syntax, &self.syntax.enclose(member)).ok()?;
+        let [only] = &alone.outline.children[..] else { return None };
+        let is_whole = alone.body[only.node.span.clone()].trim() == literal.trim();
+        (is_whole && matches!(only.node.shape, Shape::Atom | Shape::Flow))
+            .then(|| alone.meaning["key"].clone())
+    }
+
     fn read(syntax: &'static dyn Syntax, text: &str) -> Result<Self, EditError> {
         if text.len() > MAX_BYTES {
             return Err(EditError::TooLarge);
@@ -72,11 +82,22 @@ impl Document {
     pub(crate) fn check_unambiguous(&self, path: &[Step]) -> Result<(), EditError> {
         let nodes = (0..=path.len()).map_while(|depth| self.outline.get(&path[..depth]));
         for (depth, node) in nodes.enumerate() {
-            if node.shape == Shape::Linked {
+            let obstacle = match node.shape {
+                Shape::Linked => Some((
+                    "an anchor, alias, tag or merge key is in the way",
+                    "write the value out",
+                )),
+                Shape::Crowded => Some((
+                    "a shell would read more than this variable from the line",
+                    "quote the value, or give the rest a line of its own",
+                )),
+                _ => None,
+            };
+            if let Some((cause, remedy)) = obstacle {
                 return Err(EditError::Ambiguous {
                     line: self.line(&path[..depth]),
-                    cause: "an anchor, alias, tag or merge key is in the way",
-                    remedy: "write the value out",
+                    cause,
+                    remedy,
                 });
             }
             let mut named = node.children.iter().filter(|c| Some(&c.step) == path.get(depth));

@@ -39,6 +39,13 @@ pub struct Undo {
     with: String,
 }
 
+impl Undo {
+    /// Whether there would be no file but for the edit.
+    pub fn made_the_file(&self) -> bool {
+        self.without.is_none()
+    }
+}
+
 /// Makes the assignments hold in `text`, which is `None` for a file that does not exist.
 ///
 /// `earlier` is the record of the same owner's last edit to this file, which the new record
@@ -66,6 +73,7 @@ pub fn apply(
     };
     let mut document = Document::parse(format, start.as_deref())?;
     slot::assign(&mut document, set)?;
+    slot::spell_literals(&mut document, set)?;
     let text = document.text();
     Ok(Edited { undo: Undo { format, slots, without, with: text.clone() }, text })
 }
@@ -101,10 +109,10 @@ pub fn unmet<'a>(
     set: &'a [Assignment],
 ) -> Result<Vec<&'a Assignment>, EditError> {
     let document = Document::parse(format, text)?;
-    Ok(set.iter().filter(|set| !Slot::of(set).holds(&document, &set.value)).collect())
+    Ok(set.iter().filter(|set| !slot::holds(&document, set)).collect())
 }
 
-/// The key as messages name it, such as `providers[name=ecr]`. The value is no part of it.
+/// The key as messages name it, such as `providers[name=ecr]`. Only an added value is part of it.
 pub fn key_name(assignment: &Assignment) -> String {
     Slot::of(assignment).to_string()
 }

@@ -87,6 +87,24 @@ pub(crate) fn nested(path: &[Step], value: &Value) -> Value {
     })
 }
 
+/// `value`, with each whole number an integer or a float as it is in `model`. The API server makes
+/// `1` of `1.0`, and a program that expects one type may refuse the other.
+pub(crate) fn typed_like(value: &Value, model: &Value) -> Value {
+    const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    let like = |value, model: Option<&Value>| typed_like(value, model.unwrap_or(&Value::Null));
+    match (value, value.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < EXACT)) {
+        (_, Some(whole)) if model.is_f64() => json!(whole),
+        (_, Some(whole)) if model.is_number() => json!(whole as i64),
+        (Value::Array(list), _) => {
+            (0..).zip(list).map(|(at, it)| like(it, model.get(at).or(model.get(0)))).collect()
+        }
+        (Value::Object(table), _) => {
+            table.iter().map(|(key, it)| (key.clone(), like(it, model.get(key)))).collect()
+        }
+        _ => value.clone(),
+    }
+}
+
 pub(crate) fn kind(value: &Value) -> &'static str {
     match value {
         Value::Array(_) => "a list",

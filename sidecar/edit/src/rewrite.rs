@@ -260,6 +260,14 @@ pub(crate) fn respell(
     }
 }
 
+/// Puts `spelling` in place of the value at `path`, if that changes no meaning, and says so.
+pub(crate) fn spell(document: &mut Document, path: &[Step], spelling: &str) -> bool {
+    let Some(span) = document.outline.get(path).map(|node| node.span.clone()) else { return false };
+    let now = document.body[span.clone()].trim_start();
+    let range = span.end - now.len()..span.end;
+    now == spelling || tidy(document, Splice { range, text: spelling.into() })
+}
+
 /// Removes the header of a TOML table that had none in `original`, if it no longer needs one.
 pub(crate) fn drop_made_header(document: &mut Document, path: &[Step], original: &Document) {
     if let Some((new, old)) = document.outline.get(path).zip(original.outline.get(path))

@@ -10,6 +10,7 @@ use crate::{
     EditError,
     document::Document,
     meaning::{self, Step},
+    outline::{Node, Shape},
     rewrite,
     syntax::toml,
 };
@@ -19,27 +20,19 @@ pub(crate) struct Slot {
     key: Vec<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     entry: BTreeMap<String, String>,
+    /// The entry of a list of plain values.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    item: Option<Value>,
 }
 
 impl Slot {
     pub(crate) fn of(assignment: &Assignment) -> Self {
-        Self { key: assignment.key.clone(), entry: assignment.entry.clone() }
+        let Assignment { key, entry, add, .. } = assignment;
+        Self { key: key.clone(), entry: entry.clone().unwrap_or_default(), item: add.clone() }
     }
 
-    pub(crate) fn holds(&self, document: &Document, value: &Value) -> bool {
-        let wanted = document.syntax.admit(&self.key, value);
-        let found = self.path(document).ok().and_then(|path| document.get(&path));
-        wanted.is_ok_and(|wanted| found == Some(&wanted))
-    }
-
-    /// Where the value goes, and what it will mean there.
-    fn aim(&self, document: &Document, value: &Value) -> Result<(Vec<Step>, Value), EditError> {
-        let refusal = |cause| EditError::Value { key: self.to_string(), cause };
-        let value = document.syntax.admit(&self.key, value).map_err(refusal)?;
-        if !self.selects(&value) {
-            return Err(refusal("the value lacks the fields of match"));
-        }
-        Ok((self.path(document)?, value))
+    fn is_in_list(&self) -> bool {
+        !self.entry.is_empty() || self.item.is_some()
     }
 
     /// Gives the slot what it has in `original`, and takes away the parents made for it that
@@ -74,13 +67,22 @@ impl Slot {
         for depth in 0..path.len() {
             check_kind(document, &path[..depth], "a table")?;
         }
-        if self.entry.is_empty() {
+        if !self.is_in_list() {
             return Ok(path);
         }
         check_kind(document, &path, "a list")?;
         let list = document.get(&path).and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
         let mut matches = (0..list.len()).filter(|&index| self.selects(&list[index]));
-        let (first, second) = (matches.next(), matches.next());
+        // A plain value that is there twice is there, and which of them is meant does not matter.
+        let (first, second) = (matches.next(), matches.next().filter(|_| self.item.is_none()));
+        let (found, needed) = match self.item {
+            Some(_) => ("a list of tables", "a list of plain values"),
+            None => ("a list of plain values", "a list of tables"),
+        };
+        if !list.is_empty() && list.iter().all(|it| meaning::is_table(it) == self.item.is_some()) {
+            let (line, key) = (document.line(&path), name(&path));
+            return Err(EditError::WrongKind { line, key, found, needed });
+        }
         path.push(Step::Index(second.or(first).unwrap_or(list.len())));
         match second {
             None => Ok(path),
@@ -93,14 +95,61 @@ impl Slot {
     }
 
     fn selects(&self, entry: &Value) -> bool {
-        self.entry.iter().all(|(field, wanted)| entry[field] == *wanted.as_str())
+        self.item.iter().all(|item| meaning::typed_like(item, entry) == *entry)
+            && self.entry.iter().all(|(field, wanted)| entry[field] == *wanted.as_str())
     }
+}
+
+pub(crate) fn holds(document: &Document, assignment: &Assignment) -> bool {
+    aim(document, assignment).is_ok_and(|(path, value)| document.get(&path) == Some(&value))
+}
+
+/// Where the value goes, and what it will mean there.
+fn aim(document: &Document, assignment: &Assignment) -> Result<(Vec<Step>, Value), EditError> {
+    let slot = Slot::of(assignment);
+    let refusal = |cause| EditError::Value { key: slot.to_string(), cause };
+    let typed = match &assignment.literal {
+        Some(literal) => {
+            let cause = "the literal is not one value in the file's syntax";
+            document.meaning_of(literal).ok_or_else(|| refusal(cause))?
+        }
+        None => assignment.value.clone().or(assignment.add.clone()).unwrap_or_default(),
+    };
+    let mut value = document.syntax.admit(&slot.key, &typed).map_err(refusal)?;
+    if !slot.selects(&value) {
+        return Err(refusal("the value lacks the fields of match"));
+    }
+    let path = slot.path(document)?;
+    let first_entry = || document.get(&path[..slot.key.len()])?.get(0);
+    if let Some(model) = document.get(&path).or_else(first_entry)
+        && assignment.literal.is_none()
+    {
+        value = meaning::typed_like(&value, model);
+    }
+    Ok((path, value))
+}
+
+/// Gives each literal its own spelling, once its key has its meaning.
+pub(crate) fn spell_literals(document: &mut Document, set: &[Assignment]) -> Result<(), EditError> {
+    for assignment in set {
+        let Some(literal) = &assignment.literal else { continue };
+        let path = Slot::of(assignment).path(document)?;
+        document.check_unambiguous(&path)?;
+        // A table or list that the file spreads over lines keeps that layout.
+        let is_inline = |it: &Node| matches!(it.shape, Shape::Atom | Shape::Flow);
+        if document.outline.get(&path).is_some_and(is_inline)
+            && !rewrite::spell(document, &path, literal.trim())
+        {
+            return Err(EditError::Entangled { line: document.line(&path), key: name(&path) });
+        }
+    }
+    Ok(())
 }
 
 /// Each change reads the whole file again, so as many as can be are made together. Halving the rest
 /// ends at single assignments, which may take several steps and get their own errors.
 pub(crate) fn assign(document: &mut Document, set: &[Assignment]) -> Result<(), EditError> {
-    let aims = set.iter().map(|it| Slot::of(it).aim(document, &it.value));
+    let aims = set.iter().map(|it| aim(document, it));
     match (aims.collect::<Result<Vec<_>, _>>(), set.len()) {
         (aims, ..=1) => {
             aims?.iter().try_for_each(|(path, value)| rewrite::set(document, path, Some(value)))
@@ -116,7 +165,7 @@ pub(crate) fn restore(
     slots: &[&Slot],
     original: &Document,
 ) -> Result<(), EditError> {
-    let keys = slots.iter().filter(|slot| slot.entry.is_empty());
+    let keys = slots.iter().filter(|slot| !slot.is_in_list());
     let paths: Vec<_> = keys.filter_map(|slot| slot.path(document).ok()).collect();
     rewrite::restore_together(document, &paths, original);
     slots.iter().try_for_each(|slot| slot.restore(document, original))
@@ -143,6 +192,9 @@ pub(crate) fn name(path: &[Step]) -> String {
 impl fmt::Display for Slot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&toml::dotted(self.key.iter().map(String::as_str)))?;
+        if let Some(item) = &self.item {
+            write!(f, "[{}]", item.to_string().trim_matches('"'))?;
+        }
         self.entry.iter().try_for_each(|(field, wanted)| {
             write!(f, "[{}={}]", field.escape_debug(), wanted.escape_debug())
         })

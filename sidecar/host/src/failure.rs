@@ -3,6 +3,7 @@
 use std::{error::Error, io};
 
 use refit_api::{Forbidden, Message, Reason};
+pub(crate) use refit_archive::size;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -25,6 +26,14 @@ impl Failure {
         Self::new(Reason::Unsupported, message)
     }
 
+    pub(crate) fn unavailable(message: impl Into<Message>) -> Self {
+        Self::new(Reason::FetchFailed, message)
+    }
+
+    pub(crate) fn unwritable(error: io::Error) -> Self {
+        Self::new(Reason::WriteFailed, format!("cannot write to the state folder: {error}"))
+    }
+
     pub(crate) fn about(self, subject: &str) -> Self {
         Self::new(self.reason, format!("{subject}: {}", self.message))
     }
@@ -33,7 +42,13 @@ impl Failure {
 /// An I/O error that nothing has explained otherwise comes from the node's own disk.
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self::new(Reason::WriteFailed, error.to_string())
+        error.downcast().unwrap_or_else(|error| Self::new(Reason::WriteFailed, error.to_string()))
+    }
+}
+
+impl From<refit_archive::Error> for Failure {
+    fn from(error: refit_archive::Error) -> Self {
+        Self::bad_artifact(error.to_string())
     }
 }
 
@@ -48,13 +63,4 @@ pub(crate) fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
     causes.last().unwrap_or(&error).to_string()
-}
-
-/// A number of bytes, for people.
-pub(crate) fn size(bytes: u64) -> String {
-    let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
-    match units.into_iter().find(|(_, unit)| bytes >= *unit) {
-        Some((name, unit)) => format!("{:.1} {name}", bytes as f64 / unit as f64),
-        None => format!("{bytes} bytes"),
-    }
 }

@@ -1,19 +1,21 @@
 //! The crate's face: a host, and what can be asked of it.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
-use refit_api::{Content, Disruption, PluginName, RevisionName, RevisionRef};
+use refit_api::{Content, Digest, Disruption, PluginName, RevisionName, RevisionRef, Staging};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Changes, Config, Failure, Installed, OpenError, Plugins, Prepared, Probe, Progress, Request,
+    Changes, Config, Excerpt, Failure, Holders, Installed, OpenError, Plugins, Prepared, Probe,
+    Progress, Request,
     activation::Outcome,
-    change::Keeper,
+    artifact::sharing,
     drift::{self, Depth},
     kept_off, prepare,
     site::{Site, blocking, joined},
     state::State,
+    supervisor::{Supervisor, interrupted},
     transaction::Goal,
     way_out,
 };
@@ -23,7 +25,7 @@ const BRIEF_RECOVERY: Duration = Duration::from_secs(1);
 
 /// Cheap to clone. Changes take turns, and each runs to its end even if its future is dropped.
 #[derive(Clone)]
-pub struct Host(Arc<Keeper>);
+pub struct Host(Arc<Supervisor>);
 
 impl Host {
     /// Locks the state folder, recovers from a crash, repairs drift, and starts the installed
@@ -40,21 +42,21 @@ impl Host {
         let unreadable = OpenError::at(&config.state_dir);
         let open =
             move || State::gate(&config.state_dir).and_then(|_gate| Site::open(config, shim));
-        let keeper = Arc::new(Keeper::new(blocking(open).await?));
-        let plugins = keeper.enrol().await.map_err(unreadable)?;
-        let (host, turn) = (Self(keeper.clone()), keeper.turn.clone().lock_owned().await);
-        tokio::spawn(drift::patrol(Arc::downgrade(&keeper), host.plugins()));
+        let supervisor = Arc::new(Supervisor::new(blocking(open).await?));
+        let plugins = supervisor.load().await.map_err(unreadable)?;
+        let (host, turn) = (Self(supervisor.clone()), supervisor.turn.clone().lock_owned().await);
+        tokio::spawn(drift::watch_all(Arc::downgrade(&supervisor), host.plugins()));
         // Before anything is reported, so that no status shows a plugin as merely missing.
-        keeper.kept_off.send_replace(
-            keeper.on_disk(|site| kept_off::list(&site.state.dir)).await.unwrap_or_default(),
+        supervisor.kept_off.send_replace(
+            supervisor.on_disk(|site| kept_off::list(&site.state.dir)).await.unwrap_or_default(),
         );
-        tokio::spawn(kept_off::enforce(Arc::downgrade(&keeper)));
+        tokio::spawn(kept_off::enforce(Arc::downgrade(&supervisor)));
         let recovery = tokio::spawn(async move {
-            keeper.recover(plugins).await;
-            if let Err(error) = keeper.on_disk(way_out::provide).await {
+            supervisor.recover(plugins).await;
+            if let Err(error) = supervisor.on_disk(way_out::provide).await {
                 tracing::warn!(%error, "cannot put refit-rescue into the state folder");
             }
-            drop((keeper, turn));
+            drop((supervisor, turn));
         });
         let _goes_on = tokio::time::timeout(BRIEF_RECOVERY, joined(recovery)).await;
         Ok(host)
@@ -72,7 +74,7 @@ impl Host {
     /// The installed plugins. It changes only when something differs, and never shows a revision
     /// that is still on trial.
     pub fn plugins(&self) -> watch::Receiver<Plugins> {
-        self.0.roster.shown.subscribe()
+        self.0.statuses.shown.subscribe()
     }
 
     /// The plugins that someone on the node keeps off it.
@@ -104,6 +106,29 @@ impl Host {
         prepare::prepare(self.0.site.clone(), request, progress).await
     }
 
+    /// What a `Range` header asks of the cached file, if that was whole and had this digest when
+    /// it was last used.
+    pub async fn cached(&self, digest: &Digest, range: &str) -> io::Result<Option<Excerpt>> {
+        let (digest, range) = (digest.clone(), range.to_owned());
+        self.0.on_disk(move |site| sharing::excerpt(site, &digest, &range)).await
+    }
+
+    /// The signature that the cached file was last verified by.
+    pub async fn cached_signature(&self, digest: &Digest) -> io::Result<Option<Vec<u8>>> {
+        let digest = digest.clone();
+        self.0.on_disk(move |site| sharing::signature(site, &digest)).await
+    }
+
+    /// Fetches into the cache, and no further. Drop the future to cancel it.
+    pub async fn stage(
+        &self,
+        staging: &Staging,
+        holders: Holders,
+        progress: Progress,
+    ) -> Result<(), Failure> {
+        sharing::stage(self.site(), staging, holders, progress).await
+    }
+
     /// Puts the revision in place, starts it and waits for its health. A failure is undone.
     /// If the revision is there already, what differs is repaired.
     ///
@@ -127,27 +152,28 @@ impl Host {
     /// What a removal needs from the node.
     pub async fn disruption_of_removal(&self, plugin: &PluginName) -> Disruption {
         let plugin = plugin.clone();
-        let record = self.0.on_disk(move |site| site.state.record(&plugin).ok().flatten()).await;
+        let record = self.0.on_disk(move |site| site.state.last_record(&plugin)).await;
         record.map(|record| record.content.disruption).unwrap_or_default()
     }
 
     /// Goes back to the kept stable revision, else to the previous one, else removes the plugin.
     /// It needs no network, waits for no health, and never reboots. A second call goes back again.
     pub async fn revert(&self, plugin: PluginName) -> Result<Changes, Failure> {
-        let shown = self.0.roster.get(&plugin).map(|installed| installed.revision);
-        self.in_turn(plugin, |keeper, plugin| async move {
+        let shown = self.0.statuses.get(&plugin).map(|installed| installed.revision);
+        self.in_turn(plugin, |supervisor, plugin| async move {
+            supervisor.mend(&plugin).await?;
             let name = plugin.clone();
             let choose = move |site: &Site| {
                 // A revert that was being resumed may have done the job meanwhile.
                 let record =
                     site.state.record(&name)?.filter(|it| Some(&it.current) == shown.as_ref());
-                std::io::Result::Ok(record.map(|record| {
+                io::Result::Ok(record.map(|record| {
                     let kept = |it| site.state.kept_in_any_variant(&name, it, record.variant);
                     Goal::Revert(record.fallbacks().find_map(kept).map(Box::new))
                 }))
             };
-            match keeper.on_disk(choose).await? {
-                Some(goal) => keeper.change(&plugin, goal, None).await,
+            match supervisor.on_disk(choose).await? {
+                Some(goal) => supervisor.change(&plugin, goal, None).await,
                 None => Ok(Changes::new()),
             }
         })
@@ -156,8 +182,8 @@ impl Host {
 
     /// Compares every byte, repairs, and gives what had drifted.
     pub async fn verify(&self, plugin: PluginName) -> Result<Changes, Failure> {
-        self.in_turn(plugin, |keeper, plugin| async move {
-            keeper.verify(&plugin, Depth::EveryByte).await
+        self.in_turn(plugin, |supervisor, plugin| async move {
+            supervisor.verify(&plugin, Depth::EveryByte).await
         })
         .await
     }
@@ -179,7 +205,7 @@ impl Host {
         };
         let _turn = tokio::select! { turn = self.0.turn.lock() => turn, never = revoke => never };
         if self.0.closing.is_cancelled() {
-            return Some(Err(crate::change::interrupted()));
+            return Some(Err(interrupted()));
         }
         let outcome = self.0.on_disk(move |site| Outcome::take(&site.state, &plugin)).await;
         outcome.ok()?.filter(|outcome| outcome.revision == revision).map(|outcome| outcome.result)
@@ -189,7 +215,7 @@ impl Host {
     /// `None` if the plugin is not running, or is stopped meanwhile.
     pub async fn check_now(&self, plugin: &PluginName) -> Option<Installed> {
         let _shown_in_plugins = self.0.ask(plugin)?.await.ok()?;
-        self.0.roster.get(plugin)
+        self.0.statuses.get(plugin)
     }
 
     /// Undoes a change in progress, or leaves it to the next sidecar if it has come as far as its
@@ -204,12 +230,12 @@ impl Host {
         goal: Goal,
         cancel: Option<CancellationToken>,
     ) -> Result<Changes, Failure> {
-        self.in_turn(plugin, |keeper, plugin| async move {
-            let forget_outcome = || drop(Outcome::take(&keeper.site.state, &plugin));
+        self.in_turn(plugin, |supervisor, plugin| async move {
+            let forget_outcome = || drop(Outcome::take(&supervisor.site.state, &plugin));
             forget_outcome();
-            let result = keeper.change(&plugin, goal, cancel.as_ref()).await;
+            let result = supervisor.change(&plugin, goal, cancel.as_ref()).await;
             // A sidecar that is stopping will report nothing.
-            if !keeper.closing.is_cancelled() {
+            if !supervisor.closing.is_cancelled() {
                 forget_outcome();
             }
             result
@@ -220,7 +246,7 @@ impl Host {
     async fn in_turn<Work: Future<Output = Result<Changes, Failure>> + Send + 'static>(
         &self,
         plugin: PluginName,
-        work: impl FnOnce(Arc<Keeper>, PluginName) -> Work,
+        work: impl FnOnce(Arc<Supervisor>, PluginName) -> Work,
     ) -> Result<Changes, Failure> {
         prepare::check_names([&*plugin])?;
         let (turn, work) = (self.0.turn.clone(), work(self.0.clone(), plugin));

@@ -9,7 +9,7 @@ use std::{
 
 use refit_api::{MAX_PLUGINS, PluginName, Reason};
 
-use crate::{Changes, Failure, change::Keeper, root::if_present, transaction::Goal};
+use crate::{Changes, Failure, root::if_present, supervisor::Supervisor, transaction::Goal};
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 /// An undo that fails may have restarted something.
@@ -43,27 +43,27 @@ pub(crate) fn refuse_install(state_dir: &Path, plugin: &PluginName) -> Result<()
 }
 
 /// Takes those plugins off the host, until it is dropped or closed.
-pub(crate) async fn enforce(keeper: Weak<Keeper>) {
-    while let Some(keeper) = keeper.upgrade().filter(|it| !it.closing.is_cancelled()) {
+pub(crate) async fn enforce(supervisor: Weak<Supervisor>) {
+    while let Some(supervisor) = supervisor.upgrade().filter(|it| !it.closing.is_cancelled()) {
         let mut pause = LOOK_EVERY;
-        if let Ok(plugins) = keeper.on_disk(|site| list(&site.state.dir)).await {
-            keeper
+        if let Ok(plugins) = supervisor.on_disk(|site| list(&site.state.dir)).await {
+            supervisor
                 .kept_off
                 .send_if_modified(|known| std::mem::replace(known, plugins.clone()) != plugins);
-            for plugin in plugins.iter().filter(|it| keeper.roster.get(it).is_some()) {
-                let _turn = keeper.turn.lock().await;
-                if let Err(failure) = keeper.take_off(plugin).await {
+            for plugin in plugins.iter().filter(|it| supervisor.statuses.get(it).is_some()) {
+                let _turn = supervisor.turn.lock().await;
+                if let Err(failure) = supervisor.take_off(plugin).await {
                     tracing::error!(%plugin, %failure, "cannot take off a plugin that is kept off");
                     pause = PAUSE_AFTER_FAILURE;
                 }
             }
         }
-        drop(keeper);
+        drop(supervisor);
         tokio::time::sleep(pause).await;
     }
 }
 
-impl Keeper {
+impl Supervisor {
     /// It needs no network, waits for no health, and never reboots. The caller holds the turn.
     pub(crate) async fn take_off(&self, plugin: &PluginName) -> Result<Changes, Failure> {
         self.change(plugin, Goal::Revert(None), None).await

@@ -6,6 +6,7 @@
 mod account;
 mod activation;
 mod artifact;
+mod attributes;
 mod change;
 mod config;
 mod drift;
@@ -15,27 +16,32 @@ mod health;
 mod host;
 mod inventory;
 mod kept_off;
-mod path;
 mod prepare;
 mod probe;
 mod process;
+mod record;
 mod recovery;
 mod redaction;
+mod request;
 mod rescue;
+mod resource;
 mod root;
 mod site;
 mod state;
+mod supervisor;
 mod systemd;
 mod transaction;
+mod undo;
 mod way_out;
 
-pub use artifact::{Downloads, Excerpt, Holder, Holders, News, Progress, archive_files};
+pub use artifact::{Downloads, Excerpt, Holder, Holders, News, Progress};
 pub use config::{Config, Executor};
 pub use failure::Failure;
 pub use health::{Installed, Lapse, Plugins};
 pub use host::Host;
-pub use prepare::{Prepared, Request};
+pub use prepare::Prepared;
 pub use probe::Probe;
+pub use request::Request;
 pub use state::OpenError;
 pub use transaction::Changes;
 
@@ -46,9 +52,9 @@ pub fn run_shim_if_asked() {
     let result = match argv0.file_name().and_then(|name| name.to_str()) {
         Some(process::shim::NAME) => process::shim::run(),
         // Its units give it a path first, and a person a word.
-        Some(rescue::NAME) => match Vec::from_iter(std::env::args().skip(1)) {
+        Some(rescue::timer::NAME) => match Vec::from_iter(std::env::args().skip(1)) {
             arguments if arguments.first().is_some_and(|it| it.starts_with('/')) => {
-                rescue::run(arguments)
+                rescue::program::run(arguments)
             }
             arguments => way_out::run(&arguments),
         },

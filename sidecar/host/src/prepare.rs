@@ -2,31 +2,14 @@
 
 use std::sync::Arc;
 
-use refit_api::{Content, Disruption, Mirrors, PluginName, Reason, RevisionRef, Secrets};
+use refit_api::{Disruption, PluginName, Reason, RevisionRef};
 
 use crate::{
-    Failure, Holders, Progress, artifact, kept_off,
+    Failure, Progress, Request, artifact, kept_off,
     site::{Site, blocking},
-    state::{Revision, is_plain_name},
+    state::{Revision, paths::is_plain_name},
     transaction,
 };
-
-/// A revision to install, as a task names it.
-#[derive(Debug)]
-pub struct Request {
-    pub plugin: PluginName,
-    pub revision: RevisionRef,
-    /// Whole, with its variants: it must have the revision's hash.
-    pub content: Content,
-    pub variant: Option<u32>,
-    /// The task's, which to undo a revision may be more than this one's own.
-    pub disruption: Disruption,
-    pub mirrors: Vec<Mirrors>,
-    /// Asked before the mirrors.
-    pub holders: Holders,
-    /// Not needed if the host has kept this revision and variant.
-    pub secrets: Secrets,
-}
 
 /// A verified, unpacked revision in the state folder. Dropping it discards what is not kept.
 #[derive(Debug)]
@@ -45,11 +28,6 @@ impl Prepared {
 }
 
 impl Request {
-    /// What this node gets.
-    pub(crate) fn chosen(&self) -> &Content {
-        self.content.variant(self.variant).unwrap_or(&self.content)
-    }
-
     fn check(&self, site: &Site) -> Result<(), Failure> {
         let RevisionRef { name, hash, .. } = &self.revision;
         check_names([&*self.plugin, name])?;

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use refit_api::{Capability, NodeClass, System};
+use refit_archive::path;
 use rustix::fs::{FileType, StatVfsMountFlags};
 
-use crate::{Executor, OpenError, path, root::Root};
+use crate::{Executor, OpenError, root::Root};
 
 /// Where plugins put programs. Each destination is checked again before an install.
 const PROGRAM_FOLDERS: [&str; 5] =

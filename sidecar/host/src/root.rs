@@ -7,18 +7,23 @@
 use std::{
     collections::BTreeSet,
     fs::File,
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind, Read, Write},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
 };
 
+use refit_archive::path;
 use rustix::{
     fs::{self, Access, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Stat, StatVfs, Uid},
     io::Errno,
+    process::{getegid, geteuid},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{fault, path};
+use crate::{
+    attributes::{self, Attributes},
+    fault,
+};
 
 const PASSAGE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
@@ -38,6 +43,24 @@ pub(crate) struct Owner {
 impl Owner {
     pub(crate) fn of(stat: &Stat) -> Self {
         Self { user: stat.st_uid, group: stat.st_gid }
+    }
+
+    pub(crate) fn sidecar() -> Self {
+        Self { user: geteuid().as_raw(), group: getegid().as_raw() }
+    }
+}
+
+/// Who may do what with a file. With `None`, that part stays as a new file has it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Permissions {
+    pub(crate) mode: u32,
+    pub(crate) owner: Option<Owner>,
+    pub(crate) attributes: Option<Attributes>,
+}
+
+impl Permissions {
+    pub(crate) fn of_mode(mode: u32) -> Self {
+        Self { mode, ..Self::default() }
     }
 }
 
@@ -95,6 +118,17 @@ impl Root {
         self.at(path, |at, name| fs::openat(at, name, flags, Mode::empty())).map(File::from)
     }
 
+    /// A file's first bytes. `None` if nothing is there, and `InvalidData` if it is no plain file.
+    pub(crate) fn head(&self, path: &str, limit: usize) -> io::Result<Option<Vec<u8>>> {
+        let Some(kind) = self.kind(path)? else { return Ok(None) };
+        if kind != FileType::RegularFile {
+            return Err(self
+                .blame(path, io::Error::new(ErrorKind::InvalidData, "it is not a regular file")));
+        }
+        let mut bytes = Vec::new();
+        self.open_file(path)?.take(limit as u64).read_to_end(&mut bytes).map(|_| Some(bytes))
+    }
+
     pub(crate) fn list(&self, folder: &str) -> io::Result<Vec<String>> {
         let mut names = Vec::new();
         for entry in fs::Dir::new(self.open_file(folder)?)? {
@@ -120,30 +154,41 @@ impl Root {
         self.change(path, |at, name| fs::openat(at, name, flags, mode)).map(File::from)
     }
 
+    pub(crate) fn attributes(&self, path: &str) -> io::Result<Attributes> {
+        self.at(path, attributes::read)
+    }
+
+    /// What a file with other content needs, to take the place of this one. `None` if it is no file.
+    pub(crate) fn permissions(&self, path: &str) -> io::Result<Option<Permissions>> {
+        let stat = self.stat(path)?.filter(|stat| file_type(stat) == FileType::RegularFile);
+        let Some(stat) = stat else { return Ok(None) };
+        let mut attributes = self.attributes(path)?;
+        attributes.remove(attributes::CONTENT_SIGNATURE);
+        let (mode, owner) = (stat.st_mode & 0o7777, Some(Owner::of(&stat)));
+        Ok(Some(Permissions { mode, owner, attributes: Some(attributes) }))
+    }
+
     /// A new file, whose content is durable.
-    pub(crate) fn write(
-        &self,
-        path: &str,
-        content: &[u8],
-        mode: u32,
-        owner: Option<Owner>,
-    ) -> io::Result<()> {
+    pub(crate) fn write(&self, path: &str, content: &[u8], with: &Permissions) -> io::Result<()> {
         let mut file = self.create(path)?;
         file.write_all(content).map_err(|error| self.blame(path, error))?;
-        self.hand_over(path, &file, mode, owner)?;
+        self.set_permissions(path, Some(&file), with)?;
         file.sync_all().map_err(|error| self.blame(path, error))
     }
 
-    /// Gives a new file its owner and then its mode, since a change of owner clears the setuid bit.
-    pub(crate) fn hand_over(
+    /// In this order, since a change of owner clears capabilities and the setuid bit, and an ACL
+    /// changes the mode. With no `file` it is a link, which has no mode.
+    pub(crate) fn set_permissions(
         &self,
         path: &str,
-        file: &File,
-        mode: u32,
-        owner: Option<Owner>,
+        file: Option<&File>,
+        Permissions { mode, owner, attributes }: &Permissions,
     ) -> io::Result<()> {
-        self.set_owner(path, owner)?;
-        Ok(fs::fchmod(file, Mode::from_raw_mode(mode))?)
+        self.set_owner(path, *owner)?;
+        if let Some(wanted) = attributes {
+            self.change(path, |at, name| attributes::write(at, name, wanted))?;
+        }
+        Ok(file.map_or(Ok(()), |file| fs::fchmod(file, Mode::from_raw_mode(*mode)))?)
     }
 
     /// Empties a file that exists, to write it in place.

@@ -13,8 +13,8 @@ use refit_api::PluginName;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Config, Executor, OpenError, change::Keeper, kept_off, rescue, root::if_present, site::Site,
-    state::State,
+    Config, Executor, OpenError, kept_off, rescue::timer, root::if_present, site::Site,
+    state::State, supervisor::Supervisor,
 };
 
 const USAGE: &str = "usage: refit-rescue list | undo PLUGIN | allow PLUGIN  [--state-dir FOLDER]
@@ -42,7 +42,7 @@ pub(crate) fn provide(site: &Site) -> io::Result<()> {
     if site.executor.is_confined() {
         return Ok(());
     }
-    rescue::copy_program(site, &site.state.root, &format!("/{}", rescue::NAME))
+    timer::copy_program(site, &site.state.root, &format!("/{}", timer::NAME))
 }
 
 pub(crate) fn run(arguments: &[String]) -> io::Result<()> {
@@ -59,7 +59,8 @@ pub(crate) fn run(arguments: &[String]) -> io::Result<()> {
             ))
         };
         let entries = fs::read_dir(state_dir.join("plugins")).map_err(unreadable)?;
-        entries.map(|it| Ok(it?.file_name().to_string_lossy().into())).collect()
+        let folders = entries.flatten().filter(|it| it.path().is_dir());
+        Ok(folders.map(|it| it.file_name().to_string_lossy().into()).collect())
     };
     let is_off =
         |plugin: &str| Ok::<_, io::Error>(kept_off::list(&state_dir)?.contains(&plugin.into()));
@@ -128,12 +129,12 @@ async fn undo_alone(state_dir: &Path, plugin: &PluginName) -> io::Result<bool> {
         downloads,
     };
     let _gate = State::gate(state_dir).map_err(io::Error::other)?;
-    let keeper = match Site::open(config, "/proc/self/exe".into()) {
+    let supervisor = match Site::open(config, "/proc/self/exe".into()) {
         Err(OpenError::Locked(_)) => return Ok(false),
-        site => Keeper::new(site.map_err(io::Error::other)?),
+        site => Supervisor::new(site.map_err(io::Error::other)?),
     };
-    keeper.site.state.teach(&keeper.site.redactor)?;
-    let result = keeper.take_off(plugin).await;
-    keeper.close().await;
+    supervisor.site.state.teach(&supervisor.site.redactor)?;
+    let result = supervisor.take_off(plugin).await;
+    supervisor.close().await;
     result.map(|_| true).map_err(io::Error::other)
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use refit_api::{Phase, PluginReleaseStatus, SyncTask};
+use refit_api::{Phase, PluginReleaseStatus};
 use serde_json::json;
 
 use super::RUNS;
@@ -28,10 +28,8 @@ pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
         it.breaker.is_open() && it.nodes.updated + it.nodes.in_flight == 0
     };
     cluster.watch_release(&release, "is undone", is_undone).await?;
-    let tasks = cluster.kubectl().list::<SyncTask>()?.into_iter().map(|task| task.spec);
-    let reached =
-        Vec::from_iter(tasks.filter(|it| it.revision.iter().any(|it| it.version == "bad-change")));
-    for node in nodes.iter().filter(|node| reached.iter().any(|it| *it.node_name == *node.name())) {
+    let reached = release.nodes_reached().await?;
+    for node in nodes.iter().filter(|node| reached.iter().any(|it| it == node.name())) {
         cluster.wait_until_pods_work(node).await?;
     }
     let refit = (reached.len(), broken().count(), began.elapsed());
@@ -94,7 +92,7 @@ async fn cost_of_a_step(cluster: &Cluster) -> Result<Figure> {
     release.delete().await?;
     let [unchecked, checked] = seconds;
     Ok(Figure {
-        quantity: "a good change's seconds a step, beyond its bake",
+        quantity: "seconds a good step takes beyond its bake",
         refit: Series::new("Refit", checked),
         baseline: Series::new("With no workload check", unchecked),
         target: Some(3.0),

@@ -68,15 +68,20 @@ pub(super) async fn unsound_holders() -> Result<Vec<Figure>> {
     fleet.add_nodes(1, &Launch::default()).await?;
     fleet.add_nodes(1, &Launch::flags(&[CAP])).await?;
     let honest = seconds_from_holder(&fleet, Conduct::Honest).await?;
-    let figure = |quantity, seconds| Figure {
+    let figure = |quantity, seconds, downloads: f64| Figure {
         quantity,
         refit: Series::new("Refit", [seconds]),
         baseline: Series::new("an honest holder", [honest]),
-        target: Some(honest + DELAY_SECONDS),
+        target: Some(downloads * honest + DELAY_SECONDS),
     };
     Ok(vec![
-        figure("seconds when the holder lies", seconds_from_holder(&fleet, Conduct::Lies).await?),
-        figure("seconds when it is killed", seconds_from_holder(&fleet, Conduct::Dies).await?),
+        // Wrong bytes show only in the digest of the whole file, which is then fetched again.
+        figure(
+            "seconds when the holder lies",
+            seconds_from_holder(&fleet, Conduct::Lies).await?,
+            2.0,
+        ),
+        figure("seconds when it is killed", seconds_from_holder(&fleet, Conduct::Dies).await?, 1.0),
     ])
 }
 

@@ -9,7 +9,6 @@ use refit_testbed::kubectl::NAMESPACE;
 use refit_testbed::local::{Fleet, Spec};
 use refit_testbed::paths::{chart, helm3, tool};
 use refit_testbed::process::Cmd;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::assert_refused;
@@ -104,7 +103,7 @@ fn the_monitoring_objects_hold_the_plain_files_and_select_every_pod() -> Result<
     ])?;
     let file = |name| fs::read_to_string(chart().join("files").join(name));
     let rules = find(&objects, "PrometheusRule", "refit");
-    assert_eq!(rules["spec"], serde_yaml::from_str::<Value>(&file("alerts.yaml")?)?);
+    assert_eq!(rules["spec"], serde_saphyr::from_str::<Value>(&file("alerts.yaml")?)?);
     assert_eq!(rules["metadata"]["labels"]["team"], "platform");
     let dashboard = find(&objects, "ConfigMap", "refit-dashboard");
     assert_eq!(dashboard["data"]["refit.json"], file("dashboard.json")?);
@@ -152,8 +151,7 @@ fn render(values: &[&str]) -> Result<Vec<Value>> {
         .args(values.iter().flat_map(|value| ["--set", value]))
         .arg(chart())
         .run()?;
-    let documents = serde_yaml::Deserializer::from_str(&yaml);
-    Ok(documents.map(Value::deserialize).collect::<Result<_, _>>()?)
+    Ok(serde_saphyr::from_multiple(&yaml)?)
 }
 
 fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {

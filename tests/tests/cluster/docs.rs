@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use refit_testbed::local::{Fleet, Spec};
 use refit_testbed::paths::{chart, product, repo, tool};
 use refit_testbed::process::Cmd;
-use serde_yaml::Mapping;
+use serde_json::{Map, Value};
 
 fn files(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
@@ -70,13 +70,14 @@ fn every_test_that_the_docs_name_exists() -> Result<()> {
 #[tokio::test]
 async fn every_block_of_yaml_is_accepted() -> Result<()> {
     let kubectl = Fleet::shared("manual", 0).await?.kubectl();
-    let values: Mapping = serde_yaml::from_slice(&fs::read(chart().join("values.yaml"))?)?;
+    let values: Map<String, Value> =
+        serde_saphyr::from_slice(&fs::read(chart().join("values.yaml"))?)?;
     let mut manifests = Vec::new();
     for (path, text) in pages()? {
         let page = path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
         for (index, block) in between(&text, "```yaml\n", "```").enumerate() {
             let name = format!("{page}-{index}");
-            let fields: Mapping = serde_yaml::from_str(block).context(name.clone())?;
+            let fields: Map<String, Value> = serde_saphyr::from_str(block).context(name.clone())?;
             if fields.contains_key("kind") {
                 manifests.push(block.to_owned());
             } else if fields.keys().all(|key| values.contains_key(key)) {
@@ -95,9 +96,9 @@ async fn every_block_of_yaml_is_accepted() -> Result<()> {
 }
 
 /// The text stays as it is, since how Kubernetes reads it is part of the test.
-fn release_around(name: &str, block: &str, fields: &Mapping) -> String {
+fn release_around(name: &str, block: &str, fields: &Map<String, Value>) -> String {
     let required = [("version", r#""1""#), ("files", r#"[{path: /etc/motd, content: ""}]"#)];
-    let missing = required.iter().filter(|(field, _)| !fields.contains_key(field));
+    let missing = required.iter().filter(|(field, _)| !fields.contains_key(*field));
     let missing = missing.map(|(field, value)| format!("{field}: {value}"));
     let spec: Vec<_> = missing.chain(block.lines().map(String::from)).collect();
     let head = "apiVersion: refit.dev/v1alpha1\nkind: PluginRelease";

@@ -49,7 +49,7 @@ fn plus(line: &str) -> String {
 }
 
 fn same_meanings() -> Result<Vec<(&'static str, String)>> {
-    let object: Value = serde_yaml::from_str(&clean())?;
+    let object: Value = serde_saphyr::from_str(&clean())?;
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [object]});
     let digest = format!("sha256:{HEX}");
     let second = r#"{path: /b, content: a, mode: "0644"}"#;
@@ -62,7 +62,7 @@ fn same_meanings() -> Result<Vec<(&'static str, String)>> {
         ("documents", format!("---\n# none\n---\n{}---\n{}---\n", clean(), with("NAME", "NAME-2"))),
         ("json", object.to_string()),
         ("json-list", list.to_string()),
-        ("yaml-list", serde_yaml::to_string(&list)?),
+        ("yaml-list", serde_saphyr::to_string(&list)?),
         ("anchor", with(second, "{<<: *a, path: /b}").replace("{path: /a", "&a {path: /a")),
         ("escapes", with("/etc/größe", r#""/etc/gr\u00f6\xdfe""#)),
         ("upper-case", with(&digest, &digest.to_uppercase())),

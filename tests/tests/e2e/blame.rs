@@ -173,7 +173,7 @@ async fn a_good_release_passes_whatever_else_is_wrong_and_says_what_was_not_chec
 }
 
 #[tokio::test]
-#[ignore = "slow: 400 rollouts, in about an hour"]
+#[ignore = "slow: 400 rollouts, in half an hour"]
 async fn fifty_good_rollouts_in_each_kind_of_trouble_open_no_breaker() -> Result<()> {
     no_trouble_is_blamed(50).await
 }

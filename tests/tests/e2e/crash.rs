@@ -38,6 +38,51 @@ async fn a_host_stays_whole_when_its_sidecar_is_killed_or_its_disk_is_full() -> 
     a_full_disk_harms_nothing_and_a_retry_is_clean(&cluster).await
 }
 
+#[tokio::test]
+async fn restarts_keep_their_order_and_a_full_state_disk_stops_no_way_back() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    let (node, release) = (&cluster.nodes()[0], cluster.release(plugin::NAME));
+    mount_small_disk(node, STATE, "256m")?;
+    cluster.install_refit(&machine::VALUES).await?;
+    for (unit, pause) in [("a", 0), ("b", 1)] {
+        let start = format!("/bin/sh -c 'sleep {pause}; echo {unit} >>/run/order'");
+        let text = format!("[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart={start}\n");
+        node.write_unit(&format!("{unit}.service"), &text)?;
+        node.run(["systemctl", "start", unit])?;
+    }
+    // These nodes have no SELinux, so a stand-in notes what would be labelled.
+    node.write("/usr/sbin/restorecon", 0o755, "#!/bin/sh\necho \"$@\" >>/run/labelled\n")?;
+    node.write("/etc/motd", 0o644, "host's")?;
+    let spec = |version: &str, backlog: &str| {
+        Spec::version(version).all_at_once().with(json!({
+            "files": [{"path": "/etc/motd", "content": version}, {"path": "/opt/new/a", "content": ""}],
+            "sysctls": {"net.core.somaxconn": backlog},
+            "restart": ["b.service", "a.service"],
+            "health": {"stableFor": "0s"},
+        }))
+    };
+    let mut seen = Vec::new();
+    release.roll_out(spec("1", "500")).await?;
+    seen.push(node.run(["cat", "/run/order"])?.replace('\n', ""));
+    let labelled = node.run(["cat", "/run/labelled"]).unwrap_or_default();
+    seen.extend(labelled.split_whitespace().filter(|it| it.starts_with("/opt")).map(Into::into));
+    release.apply(spec("2", "many")).await?;
+    let status = release.shows("it has failed", |it| !it.failures.is_empty()).await?;
+    seen.push(format!("{:?}", status.failures[0].reason.fault()));
+    assert_eq!(seen, ["abba", "/opt/new", "/opt/new/a", "Revision"]);
+
+    let fill = || node.run(["sh", "-c", &format!("cat /dev/zero >>{STATE}/filler")]).is_err();
+    release.roll_out(spec("3", "500")).await?;
+    assert!(fill());
+    cluster.kubectl().refit(["rollback", plugin::NAME])?.run()?;
+    release.shows("it is back", |it| it.nodes.rolled_back == 1).await?;
+    assert_eq!(node.read("/etc/motd").as_deref(), Some("1"));
+    assert!(fill());
+    release.delete().await?;
+    assert_eq!(node.read("/etc/motd").as_deref(), Some("host's"));
+    Ok(())
+}
+
 /// The first sidecar finds no systemd, and the second does.
 async fn a_child_of_an_earlier_sidecar_becomes_a_unit(cluster: &Cluster) -> Result<()> {
     let (node, release) = (&cluster.nodes()[0], cluster.release(plugin::NAME));

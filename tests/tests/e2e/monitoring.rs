@@ -23,7 +23,7 @@ fn every_alert_fires_in_a_unit_test_and_has_a_runbook_entry() -> Result<()> {
     promtool()?.args(["check", "rules", "--lint-fatal"]).arg(rules).run()?;
     promtool()?.args(["test", "rules"]).arg(repo().join(ALERT_TESTS)).run()?;
 
-    let tests: Value = serde_yaml::from_slice(&fs::read(repo().join(ALERT_TESTS))?)?;
+    let tests: Value = serde_saphyr::from_slice(&fs::read(repo().join(ALERT_TESTS))?)?;
     let checks: Vec<_> = each(&tests, "tests").flat_map(|it| each(it, "alert_rule_test")).collect();
     let runbook = fs::read_to_string(repo().join("docs/operations.md"))?;
     for alert in alerts()? {
@@ -78,7 +78,7 @@ fn promtool() -> Result<Cmd> {
 }
 
 fn alerts() -> Result<Vec<Value>> {
-    let file: Value = serde_yaml::from_slice(&fs::read(chart().join("files/alerts.yaml"))?)?;
+    let file: Value = serde_saphyr::from_slice(&fs::read(chart().join("files/alerts.yaml"))?)?;
     let alerts: Vec<_> = each(&file, "groups").flat_map(|it| each(it, "rules")).cloned().collect();
     assert!(!alerts.is_empty());
     Ok(alerts)

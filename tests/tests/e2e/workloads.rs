@@ -7,8 +7,6 @@ use refit_api::{BreakerReason, PluginReleaseStatus, Reason, WorkloadCheck};
 use refit_testbed::kubelet::{BROKEN_BRIDGE, Cluster};
 use serde_json::{Value, json};
 
-use crate::plugin;
-
 const CRI: &str = "io.containerd.grpc.v1.cri";
 const NETWORK: &str = "/etc/cni/net.d/pods.conflist";
 
@@ -61,10 +59,7 @@ async fn is_undone(cluster: &Cluster, name: &str, mut spec: Value, words: &str) 
     let screen = cluster.kubectl().refit(["status", name])?.run()?;
     ensure!(screen.contains("WorkloadsBroken"), "{screen}");
     println!("{screen}");
-    ensure!(
-        plugin::recipients(cluster, name)?.iter().all(|it| **it == *failure.node),
-        "{name} went further"
-    );
+    assert_eq!(release.nodes_reached().await?, [&*failure.node], "{name}");
 
     let own = cluster.kubectl().list::<Pod>()?;
     let mut operators = own.iter().filter(|it| it.name_any().starts_with("refit-operator"));

@@ -115,11 +115,11 @@ spec:
                             - s390x
                             type: string
                           digest:
-                            description: 'The download''s digest: sha256:HEX or sha512:HEX. For oci:// it is the file''s, as a layer.'
+                            description: "The download's digest: sha256:HEX or sha512:HEX. For oci:// it is the file's, as a layer."
                             maxLength: 400
                             type: string
                             x-kubernetes-validations:
-                            - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                            - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                               rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                           signature:
                             description: The signature or bundle itself, or its URL, where it is not beside the download.
@@ -127,7 +127,7 @@ spec:
                             minLength: 1
                             type: string
                           urls:
-                            description: 'A URL, then its mirrors: http://, https:// or oci://REGISTRY/REPOSITORY. Changing them makes no new revision.'
+                            description: "A URL, then its mirrors: http://, https:// or oci://REGISTRY/REPOSITORY. Changing them makes no new revision."
                             items:
                               maxLength: 2048
                               pattern: ^(https?|oci)://
@@ -219,8 +219,11 @@ spec:
                       - json
                       - env
                       type: string
+                    mustExist:
+                      description: Fails the change where the file is missing. Otherwise the file is made.
+                      type: boolean
                     path:
-                      description: The absolute path of the file. If it is missing, it is made.
+                      description: The absolute path of the file.
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:
@@ -229,7 +232,11 @@ spec:
                     set:
                       description: The keys to set. Everything else in the file stays as it is, comments included.
                       items:
+                        description: A key, with one of value, literal and add.
                         properties:
+                          add:
+                            description: A string, number or boolean to have in the list at key, beside its other entries.
+                            x-kubernetes-preserve-unknown-fields: true
                           key:
                             description: The path to the key, one name for each level. A name may contain dots.
                             items:
@@ -238,19 +245,23 @@ spec:
                             maxItems: 16
                             minItems: 1
                             type: array
+                          literal:
+                            description: The value on one line in the file's own syntax, such as "1.0". It is written as it is.
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
                           match:
                             additionalProperties:
                               maxLength: 256
                               type: string
-                            description: 'Makes the value one entry of the list at key: the one whose fields have these values.'
+                            description: "Makes the value one entry of the list at key: the one whose fields have these values."
                             maxProperties: 4
                             type: object
                           value:
-                            description: 'The value: any JSON.'
+                            description: "The value: any JSON. A number keeps the type that the file has for it."
                             x-kubernetes-preserve-unknown-fields: true
                         required:
                         - key
-                        - value
                         type: object
                       maxItems: 64
                       minItems: 1
@@ -303,9 +314,9 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: needs exactly one of artifact, configMap and secret
-                        rule: '[has(self.artifact), has(self.configMap), has(self.secret)].exists_one(given, given)'
+                        rule: "[has(self.artifact), has(self.configMap), has(self.secret)].exists_one(given, given)"
                       - message: a configMap or secret needs a key, and only an artifact takes a member
-                        rule: 'has(self.artifact) ? !has(self.key) : has(self.key) && !has(self.member)'
+                        rule: "has(self.artifact) ? !has(self.key) : has(self.key) && !has(self.member)"
                     link:
                       description: Makes it a symbolic link to this target.
                       maxLength: 1024
@@ -317,8 +328,8 @@ spec:
                       pattern: ^0?[0-7]{3,4}$
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
-                      - message: 'must be an octal mode in quotes, such as "0644": Kubernetes reads an unquoted number as decimal'
-                        rule: 'type(self) in [int] ? self >= 0 && self <= 511 && !(self in [400, 440, 444, 500]) : true'
+                      - message: "must be an octal mode in quotes, such as \"0644\": Kubernetes reads an unquoted number as decimal"
+                        rule: "type(self) in [int] ? self >= 0 && self <= 511 && !(self in [400, 440, 444, 500]) : true"
                     owner:
                       description: USER or USER:GROUP on the host, by name or number. The default is the sidecar's own.
                       maxLength: 128
@@ -336,7 +347,7 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: a file needs exactly one of content, from and link
-                    rule: '[has(self.content), has(self.from), has(self.link)].exists_one(given, given)'
+                    rule: "[has(self.content), has(self.from), has(self.link)].exists_one(given, given)"
                 maxItems: 256
                 type: array
                 x-kubernetes-list-map-keys:
@@ -422,7 +433,7 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: a check needs exactly one of httpGet, tcpSocket, exec and unit
-                        rule: '[has(self.httpGet), has(self.tcpSocket), has(self.exec), has(self.unit)].exists_one(given, given)'
+                        rule: "[has(self.httpGet), has(self.tcpSocket), has(self.exec), has(self.unit)].exists_one(given, given)"
                     maxItems: 16
                     type: array
                   interval:
@@ -473,7 +484,7 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              default: ''
+                              default: ""
                               description: Its value. Variables are expanded.
                               maxLength: 16384
                               type: string
@@ -517,7 +528,7 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              default: ''
+                              default: ""
                               description: Its value. Variables are expanded.
                               maxLength: 16384
                               type: string
@@ -561,7 +572,7 @@ spec:
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
-                              default: ''
+                              default: ""
                               description: Its value. Variables are expanded.
                               maxLength: 16384
                               type: string
@@ -721,7 +732,7 @@ spec:
                           rule: self != '' && self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
                     type: object
                   drain:
-                    description: 'Which pods a drain may evict. By default it loses nothing: one pod with no controller, or with an emptyDir, keeps all on the node.'
+                    description: "Which pods a drain may evict. By default it loses nothing: one pod with no controller, or with an emptyDir, keeps all on the node."
                     properties:
                       deleteEmptyDirData:
                         description: Also evicts pods with an emptyDir, whose data is then lost.
@@ -834,13 +845,13 @@ spec:
                       rule: self != '' && self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
                   maxUnavailable:
                     default: 10%
-                    description: 'The budget: how many nodes may be changing, or left unhealthy, at once. A count, or a percentage of the targeted nodes that are supported, rounded up.'
+                    description: "The budget: how many nodes may be changing, or left unhealthy, at once. A count, or a percentage of the targeted nodes that are supported, rounded up."
                     maxLength: 8
                     pattern: ^(([1-9][0-9]?|100)%|[1-9][0-9]*)$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a count of at least 1, or a whole percentage from 1% to 100%
-                      rule: 'type(self) in [int] ? self >= 1 : true'
+                      rule: "type(self) in [int] ? self >= 1 : true"
                   offlineTTL:
                     default: 1d
                     description: How long a task waits for an offline node before it expires.
@@ -939,7 +950,7 @@ spec:
                           - message: must be a duration of at most a year, such as 500ms, 90s, 1h30m or 2d
                             rule: self != '' && self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
                         nodeSelector:
-                          description: 'An allowlist: the step takes only these nodes, and counts only them. It waits while it matches none that can take the revision.'
+                          description: "An allowlist: the step takes only these nodes, and counts only them. It waits while it matches none that can take the revision."
                           properties:
                             matchExpressions:
                               description: Requirements that must all hold.
@@ -992,7 +1003,7 @@ spec:
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
                           - message: must be a count of at least 1, or a whole percentage from 1% to 100%
-                            rule: 'type(self) in [int] ? self >= 1 : true'
+                            rule: "type(self) in [int] ? self >= 1 : true"
                         perPlatform:
                           default: false
                           description: Counts the nodes for each combination of architecture, OS and class.
@@ -1019,7 +1030,7 @@ spec:
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a count of at least 1, or a whole percentage from 1% to 100%
-                          rule: 'type(self) in [int] ? self >= 1 : true'
+                          rule: "type(self) in [int] ? self >= 1 : true"
                       oneAtATime:
                         default: false
                         description: Changes nodes in one zone at a time, in the order of their names.
@@ -1075,7 +1086,7 @@ spec:
                     type: string
                 type: object
               services:
-                description: 'Programs to keep running: systemd units where the host has systemd.'
+                description: "Programs to keep running: systemd units where the host has systemd."
                 items:
                   properties:
                     command:
@@ -1096,7 +1107,7 @@ spec:
                             pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                             type: string
                           value:
-                            default: ''
+                            default: ""
                             description: Its value. Variables are expanded.
                             maxLength: 16384
                             type: string
@@ -1112,7 +1123,7 @@ spec:
                       description: Limits on what the service may use. They need systemd.
                       properties:
                         cpu:
-                          description: 'Processor time, in cores or thousandths of one: 2 or 500m.'
+                          description: "Processor time, in cores or thousandths of one: 2 or 500m."
                           maxLength: 1024
                           maximum: 4096.0
                           minimum: 1.0
@@ -1225,11 +1236,11 @@ spec:
                                   - s390x
                                   type: string
                                 digest:
-                                  description: 'The download''s digest: sha256:HEX or sha512:HEX. For oci:// it is the file''s, as a layer.'
+                                  description: "The download's digest: sha256:HEX or sha512:HEX. For oci:// it is the file's, as a layer."
                                   maxLength: 400
                                   type: string
                                   x-kubernetes-validations:
-                                  - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                                  - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                                     rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                                 signature:
                                   description: The signature or bundle itself, or its URL, where it is not beside the download.
@@ -1237,7 +1248,7 @@ spec:
                                   minLength: 1
                                   type: string
                                 urls:
-                                  description: 'A URL, then its mirrors: http://, https:// or oci://REGISTRY/REPOSITORY. Changing them makes no new revision.'
+                                  description: "A URL, then its mirrors: http://, https:// or oci://REGISTRY/REPOSITORY. Changing them makes no new revision."
                                   items:
                                     maxLength: 2048
                                     pattern: ^(https?|oci)://
@@ -1297,8 +1308,11 @@ spec:
                             - json
                             - env
                             type: string
+                          mustExist:
+                            description: Fails the change where the file is missing. Otherwise the file is made.
+                            type: boolean
                           path:
-                            description: The absolute path of the file. If it is missing, it is made.
+                            description: The absolute path of the file.
                             maxLength: 1024
                             type: string
                             x-kubernetes-validations:
@@ -1307,7 +1321,11 @@ spec:
                           set:
                             description: The keys to set. Everything else in the file stays as it is, comments included.
                             items:
+                              description: A key, with one of value, literal and add.
                               properties:
+                                add:
+                                  description: A string, number or boolean to have in the list at key, beside its other entries.
+                                  x-kubernetes-preserve-unknown-fields: true
                                 key:
                                   description: The path to the key, one name for each level. A name may contain dots.
                                   items:
@@ -1316,19 +1334,23 @@ spec:
                                   maxItems: 16
                                   minItems: 1
                                   type: array
+                                literal:
+                                  description: The value on one line in the file's own syntax, such as "1.0". It is written as it is.
+                                  maxLength: 4096
+                                  minLength: 1
+                                  type: string
                                 match:
                                   additionalProperties:
                                     maxLength: 256
                                     type: string
-                                  description: 'Makes the value one entry of the list at key: the one whose fields have these values.'
+                                  description: "Makes the value one entry of the list at key: the one whose fields have these values."
                                   maxProperties: 4
                                   type: object
                                 value:
-                                  description: 'The value: any JSON.'
+                                  description: "The value: any JSON. A number keeps the type that the file has for it."
                                   x-kubernetes-preserve-unknown-fields: true
                               required:
                               - key
-                              - value
                               type: object
                             maxItems: 64
                             minItems: 1
@@ -1378,9 +1400,9 @@ spec:
                             type: object
                             x-kubernetes-validations:
                             - message: needs exactly one of artifact, configMap and secret
-                              rule: '[has(self.artifact), has(self.configMap), has(self.secret)].exists_one(given, given)'
+                              rule: "[has(self.artifact), has(self.configMap), has(self.secret)].exists_one(given, given)"
                             - message: a configMap or secret needs a key, and only an artifact takes a member
-                              rule: 'has(self.artifact) ? !has(self.key) : has(self.key) && !has(self.member)'
+                              rule: "has(self.artifact) ? !has(self.key) : has(self.key) && !has(self.member)"
                           link:
                             description: Makes it a symbolic link to this target.
                             maxLength: 1024
@@ -1392,8 +1414,8 @@ spec:
                             pattern: ^0?[0-7]{3,4}$
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
-                            - message: 'must be an octal mode in quotes, such as "0644": Kubernetes reads an unquoted number as decimal'
-                              rule: 'type(self) in [int] ? self >= 0 && self <= 511 && !(self in [400, 440, 444, 500]) : true'
+                            - message: "must be an octal mode in quotes, such as \"0644\": Kubernetes reads an unquoted number as decimal"
+                              rule: "type(self) in [int] ? self >= 0 && self <= 511 && !(self in [400, 440, 444, 500]) : true"
                           owner:
                             description: USER or USER:GROUP on the host, by name or number. The default is the sidecar's own.
                             maxLength: 128
@@ -1411,7 +1433,7 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: a file needs exactly one of content, from and link
-                          rule: '[has(self.content), has(self.from), has(self.link)].exists_one(given, given)'
+                          rule: "[has(self.content), has(self.from), has(self.link)].exists_one(given, given)"
                       maxItems: 64
                       type: array
                     health:
@@ -1493,7 +1515,7 @@ spec:
                             type: object
                             x-kubernetes-validations:
                             - message: a check needs exactly one of httpGet, tcpSocket, exec and unit
-                              rule: '[has(self.httpGet), has(self.tcpSocket), has(self.exec), has(self.unit)].exists_one(given, given)'
+                              rule: "[has(self.httpGet), has(self.tcpSocket), has(self.exec), has(self.unit)].exists_one(given, given)"
                           maxItems: 16
                           type: array
                         interval:
@@ -1544,7 +1566,7 @@ spec:
                                     pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                     type: string
                                   value:
-                                    default: ''
+                                    default: ""
                                     description: Its value. Variables are expanded.
                                     maxLength: 16384
                                     type: string
@@ -1588,7 +1610,7 @@ spec:
                                     pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                     type: string
                                   value:
-                                    default: ''
+                                    default: ""
                                     description: Its value. Variables are expanded.
                                     maxLength: 16384
                                     type: string
@@ -1632,7 +1654,7 @@ spec:
                                     pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                     type: string
                                   value:
-                                    default: ''
+                                    default: ""
                                     description: Its value. Variables are expanded.
                                     maxLength: 16384
                                     type: string
@@ -1686,7 +1708,7 @@ spec:
                                   pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                   type: string
                                 value:
-                                  default: ''
+                                  default: ""
                                   description: Its value. Variables are expanded.
                                   maxLength: 16384
                                   type: string
@@ -1702,7 +1724,7 @@ spec:
                             description: Limits on what the service may use. They need systemd.
                             properties:
                               cpu:
-                                description: 'Processor time, in cores or thousandths of one: 2 or 500m.'
+                                description: "Processor time, in cores or thousandths of one: 2 or 500m."
                                 maxLength: 1024
                                 maximum: 4096.0
                                 minimum: 1.0
@@ -1803,7 +1825,7 @@ spec:
             - message: a release needs at least one file, service, edit, sysctl, hook, collector or variant
               rule: has(self.files) && size(self.files) > 0 || has(self.services) && size(self.services) > 0 || has(self.edits) && size(self.edits) > 0 || has(self.sysctls) && size(self.sysctls) > 0 || has(self.variants) && size(self.variants) > 0 || has(self.hooks) || has(self.collector)
             - message: every files[].from.artifact must name one of artifacts[]
-              rule: '!has(self.files) || self.files.all(f, !has(f.from) || !has(f.from.artifact) || has(self.artifacts) && self.artifacts.exists(a, a.name == f.from.artifact))'
+              rule: "!has(self.files) || self.files.all(f, !has(f.from) || !has(f.from.artifact) || has(self.artifacts) && self.artifacts.exists(a, a.name == f.from.artifact))"
           status:
             default:
               observedGeneration: -1
@@ -1867,11 +1889,11 @@ spec:
                     status:
                       description: Whether the condition holds.
                       enum:
-                      - 'True'
-                      - 'False'
+                      - "True"
+                      - "False"
                       type: string
                     type:
-                      description: 'Ready: every step passed, and every online, supported node is healthy on the revision. Converged: the offline ones too. Reconciling: work is under way. Stalled: it needs you.'
+                      description: "Ready: every step passed, and every online, supported node is healthy on the revision. Converged: the offline ones too. Reconciling: work is under way. Stalled: it needs you."
                       enum:
                       - Ready
                       - Converged
@@ -2011,14 +2033,14 @@ spec:
                       maxLength: 80
                       type: string
                     undo:
-                      description: 'Which nodes go back from it once it is Rejected or Superseded. Harmed: those where it is unhealthy or silent. All: every node, if there is a stable revision. Both need onFailure to be Rollback. Requested: every node, because a user asked for that.'
+                      description: "Which nodes go back from it once it is Rejected or Superseded. Harmed: those where it is unhealthy or silent. All: every node, if there is a stable revision. Both need onFailure to be Rollback. Requested: every node, because a user asked for that."
                       enum:
                       - Harmed
                       - All
                       - Requested
                       type: string
                     verdict:
-                      description: 'Rolling: it is taking its steps. Passed: every online node has had its turn. Stable: its nodes have confirmed it, so a rollback may return to it. Rejected: it was stopped, and only a retry starts it again. Superseded: it was replaced before it was stable or rejected.'
+                      description: "Rolling: it is taking its steps. Passed: every online node has had its turn. Stable: its nodes have confirmed it, so a rollback may return to it. Rejected: it was stopped, and only a retry starts it again. Superseded: it was replaced before it was stable or rejected."
                       enum:
                       - Rolling
                       - Passed
@@ -2423,7 +2445,7 @@ spec:
                             maxLength: 400
                             type: string
                             x-kubernetes-validations:
-                            - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                            - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                               rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                           name:
                             description: The ControllerRevision, in Refit's namespace.

@@ -123,7 +123,7 @@ spec:
                       maxLength: 400
                       type: string
                       x-kubernetes-validations:
-                      - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                      - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                         rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                     signature:
                       description: The cosign signature that it must have.
@@ -183,7 +183,7 @@ spec:
                     maxLength: 400
                     type: string
                     x-kubernetes-validations:
-                    - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                    - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                       rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                   name:
                     description: The ControllerRevision, in Refit's namespace.
@@ -257,7 +257,7 @@ spec:
                 maxLength: 1024
                 type: string
               phase:
-                description: 'Pending: the node may claim it. Queued: it waits, and holds no slot. Running: claimed. The rest are final.'
+                description: "Pending: the node may claim it. Queued: it waits, and holds no slot. Running: claimed. The rest are final."
                 enum:
                 - Pending
                 - Queued
@@ -325,7 +325,7 @@ spec:
                     description: The answer to an Inventory task.
                     properties:
                       data:
-                        description: 'The diff or the inventory: compressed JSON, in base64.'
+                        description: "The diff or the inventory: compressed JSON, in base64."
                         maxLength: 900000
                         type: string
                       hash:
@@ -333,7 +333,7 @@ spec:
                         maxLength: 400
                         type: string
                         x-kubernetes-validations:
-                        - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                        - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                           rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                       kind:
                         description: NoChange, a Diff from the inventoryBase of the dispatch, or the Full inventory.
@@ -347,7 +347,7 @@ spec:
                     - kind
                     type: object
                   nonce:
-                    default: ''
+                    default: ""
                     description: The nonce of the dispatch, so that the receipt fits no other task.
                     maxLength: 64
                     type: string
@@ -356,10 +356,10 @@ spec:
                     maxLength: 400
                     type: string
                     x-kubernetes-validations:
-                    - message: 'must be sha256: and 64 hex digits, or sha512: and 128'
+                    - message: "must be sha256: and 64 hex digits, or sha512: and 128"
                       rule: self.matches('(?i)^\\s*((sha256:)?[0-9a-f]{64}|(sha512:)?[0-9a-f]{128})(\\s|$)')
                   signature:
-                    default: ''
+                    default: ""
                     description: The node's Ed25519 signature over its system UUID, the task's name, the nonce, finishedAt and the payload hash, in base64.
                     maxLength: 128
                     type: string

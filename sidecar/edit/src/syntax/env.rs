@@ -20,10 +20,12 @@ impl Syntax for Env {
         Ok(variables(text)?.into_iter().map(|variable| (variable.name, variable.value)).collect())
     }
 
-    /// Of a name that is assigned twice only the last counts, so only that one is edited.
+    /// Of a name that is assigned twice only the last counts, so only that one is edited. But a
+    /// removal takes them all, so one that is crowded stands for them all.
     fn outline(&self, text: &str) -> Result<Node, EditError> {
-        let mut seen = std::collections::BTreeSet::new();
-        let last = variables(text)?.into_iter().rev().filter(|variable| seen.insert(variable.name));
+        let (mut all, mut seen) = (variables(text)?, std::collections::BTreeSet::new());
+        all.sort_by_key(|variable| variable.is_crowded);
+        let last = all.into_iter().rev().filter(|variable| seen.insert(variable.name));
         let children = last.map(Variable::into_child).collect();
         Ok(Node { shape: Shape::Block, span: 0..0, children })
     }
@@ -73,11 +75,14 @@ struct Variable<'a> {
     value: String,
     start: usize,
     span: std::ops::Range<usize>,
+    is_crowded: bool,
 }
 
 impl Variable<'_> {
     fn into_child(self) -> Child {
-        Child { step: Step::Key(self.name.into()), start: self.start, node: Node::atom(self.span) }
+        let shape = if self.is_crowded { Shape::Crowded } else { Shape::Atom };
+        let node = Node { shape, ..Node::atom(self.span) };
+        Child { step: Step::Key(self.name.into()), start: self.start, node }
     }
 }
 
@@ -97,20 +102,38 @@ fn variables(text: &str) -> Result<Vec<Variable<'_>>, EditError> {
             && is_name(name)
         {
             let from = start + left.len() + 1;
-            let (value, length) = unquote(&text[from..]).map_err(|cause| {
+            let Unquoted { value, length, bare } = unquote(&text[from..]).map_err(|cause| {
                 invalid("NAME=value syntax", text::line_number(text, start), cause)
             })?;
             end = from + length;
-            variables.push(Variable { name, value, start, span: from..end });
+            let is_crowded = is_crowded(&bare, left.trim() != name);
+            variables.push(Variable { name, value, start, span: from..end, is_crowded });
         }
         start = text::next_line(text, end);
     }
     Ok(variables)
 }
 
-/// The value that `text` starts with, and its length there, less the blanks and comment after it.
-fn unquote(text: &str) -> Result<(String, usize), &'static str> {
+/// To systemd the rest of a line is the value. To a shell, the value may end sooner.
+fn is_crowded(bare: &str, is_exported: bool) -> bool {
+    let assigns = |word: &str| word.split_once('=').is_some_and(|(name, _)| is_name(name));
+    let mut later_words = bare.split([' ', '\t']).skip(1).filter(|word| !word.is_empty());
+    bare.contains([';', '&', '|'])
+        || later_words.next().is_some_and(|it| is_exported || assigns(it))
+}
+
+struct Unquoted {
+    value: String,
+    /// In the text, less the blanks and the comment after it.
+    length: usize,
+    /// The text as a shell splits it, with `?` for each character that is quoted or escaped.
+    bare: String,
+}
+
+/// The value that `text` starts with.
+fn unquote(text: &str) -> Result<Unquoted, &'static str> {
     let (mut value, mut blanks, mut length) = (String::new(), String::new(), 0);
+    let (mut bare, mut brackets) = (String::new(), 0u32);
     let mut quote = None;
     let mut chars = text.chars();
     while let Some(c) = chars.next() {
@@ -119,11 +142,18 @@ fn unquote(text: &str) -> Result<(String, usize), &'static str> {
             (None, '#') if !blanks.is_empty() => break,
             (None, ' ' | '\t' | '\r') => {
                 blanks.push(c);
+                bare.push(if brackets == 0 { ' ' } else { '?' });
                 continue;
             }
             _ if length == 0 => blanks.clear(),
             _ => value.extend(blanks.drain(..)),
         }
+        match (quote, c) {
+            (None, '(') => brackets += 1,
+            (None, ')') => brackets = brackets.saturating_sub(1),
+            _ => {}
+        }
+        bare.push(if quote.is_none() && brackets == 0 { c } else { '?' });
         match (quote, c) {
             (None, '"' | '\'') => quote = Some(c),
             (Some(open), _) if c == open => quote = None,
@@ -137,5 +167,5 @@ fn unquote(text: &str) -> Result<(String, usize), &'static str> {
         }
         length = text.len() - chars.as_str().len();
     }
-    quote.map_or(Ok((value, length)), |_| Err("a quote is never closed"))
+    quote.map_or(Ok(Unquoted { value, length, bare }), |_| Err("a quote is never closed"))
 }

@@ -36,6 +36,10 @@ impl Syntax for Json {
         format!("{}: ", json!(key))
     }
 
+    fn enclose(&self, member: String) -> String {
+        format!("{{{member}}}")
+    }
+
     fn spread(&self, text: &str, indentation: &str, value: &Value) -> String {
         let members = meaning::members(value);
         if members.is_empty() {

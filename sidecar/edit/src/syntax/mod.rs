@@ -5,6 +5,7 @@ pub(crate) mod flow;
 mod json;
 pub(crate) mod toml;
 mod yaml;
+mod yaml_meaning;
 mod yaml_outline;
 
 use refit_api::EditFormat;
@@ -43,6 +44,11 @@ pub(crate) trait Syntax {
 
     /// A key, with all that stands between it and its value.
     fn label(&self, key: &str) -> String;
+
+    /// A whole file with one member.
+    fn enclose(&self, member: String) -> String {
+        member
+    }
 
     /// A value among members that have a line each, the first of which has this indentation.
     fn spread(&self, _text: &str, _indentation: &str, value: &Value) -> String {

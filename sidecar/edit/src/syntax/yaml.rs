@@ -1,9 +1,8 @@
-//! YAML: what it means, and how blocks are written.
+//! YAML, and how its blocks are written.
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Syntax, flow, invalid, yaml_outline};
+use super::{Syntax, flow, yaml_meaning, yaml_outline};
 use crate::{
     EditError,
     meaning::{self, Step},
@@ -14,16 +13,8 @@ use crate::{
 pub(super) struct Yaml;
 
 impl Syntax for Yaml {
-    /// Of the first document. The outline refuses a second, since it knows the line.
     fn meaning(&self, text: &str) -> Result<Value, EditError> {
-        let first = serde_yaml::Deserializer::from_str(text).next();
-        match first.map(serde_yaml::Value::deserialize) {
-            None | Some(Ok(serde_yaml::Value::Null)) => Ok(json!({})),
-            Some(Ok(value)) => Ok(as_json(&value)),
-            Some(Err(error)) => {
-                Err(invalid("YAML", error.location().map_or(1, |at| at.line()), &error.to_string()))
-            }
-        }
+        yaml_meaning::read(text)
     }
 
     fn outline(&self, text: &str) -> Result<Node, EditError> {
@@ -142,29 +133,9 @@ impl Layout {
 /// Plain only where every version of YAML reads a string: Kubernetes reads 1.1, in which `on` is
 /// a boolean and `0755` and `1:30` are numbers.
 fn spell(string: &str) -> String {
-    const WORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+    let mut words = yaml_meaning::OLD_BOOLEANS.iter().chain(&["true", "false", "null"]);
     let is_plain = string.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
         && string.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
-        && !WORDS.iter().any(|word| word.eq_ignore_ascii_case(string));
+        && !words.any(|word| word.eq_ignore_ascii_case(string));
     if is_plain { string.into() } else { text::quoted(string) }
-}
-
-fn as_json(value: &serde_yaml::Value) -> Value {
-    use serde_yaml::Value::{Bool, Mapping, Null, Number, Sequence, String, Tagged};
-    let name = |key| match as_json(key) {
-        Value::String(name) => name,
-        other => other.to_string(),
-    };
-    match value {
-        Null => Value::Null,
-        Bool(boolean) => json!(boolean),
-        Number(number) if number.is_finite() => json!(number),
-        Number(number) => meaning::verbatim(&number.to_string()),
-        String(string) => json!(string),
-        Sequence(list) => list.iter().map(as_json).collect(),
-        Mapping(table) => table.iter().map(|(key, value)| (name(key), as_json(value))).collect(),
-        Tagged(tagged) => {
-            meaning::verbatim(&format!("{} {}", tagged.tag, Yaml.inline(&as_json(&tagged.value))))
-        }
-    }
 }

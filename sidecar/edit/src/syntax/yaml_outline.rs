@@ -19,15 +19,28 @@ use crate::{
 const MAX_DEPTH: usize = 64;
 
 pub(super) fn read(text: &str) -> Result<Node, EditError> {
-    // The parser panics on a tag that a comma ends, as in `[!a, b]`. As a word it has the same span.
-    let mask = |word: &str| if word.contains(',') { word.replace('!', "_") } else { word.into() };
-    let masked: String = text.split_inclusive([' ', '\n']).map(mask).collect();
+    // With a mask of one byte, everything keeps its span.
+    let masked = mask_tags(text, "_");
     let mut parser = Parser::new();
     parser.set_input(masked.as_bytes());
     let mut reader =
         Reader { text, parser, cursor: 0, depth: 0, anchors: HashMap::new(), copied: 0 };
     let root = reader.root()?;
     Ok(root.unwrap_or(Node { shape: Shape::Block, ..Node::atom(0..0) }))
+}
+
+/// The parser panics on a tag that a comma ends, as in `[!a, b]`. Masked, it is a plain word.
+pub(super) fn mask_tags(text: &str, mask: &str) -> String {
+    let masked =
+        |word: &str| if word.contains(',') { word.replace('!', mask) } else { word.into() };
+    text.split_inclusive([' ', '\n']).map(masked).collect()
+}
+
+pub(super) fn next(parser: &mut Parser<&[u8]>) -> Result<Event, EditError> {
+    parser.parse().map_err(|error| {
+        let line = error.problem_mark().map_or(0, |mark| mark.line as usize);
+        invalid("YAML", line + 1, error.problem())
+    })
 }
 
 struct Reader<'a> {
@@ -47,7 +60,7 @@ impl Reader<'_> {
     fn root(&mut self) -> Result<Option<Node>, EditError> {
         let mut root = None;
         loop {
-            let event = self.next()?;
+            let event = next(&mut self.parser)?;
             match event.data {
                 EventData::StreamEnd => return Ok(root.filter(|root: &Node| !root.span.is_empty())),
                 EventData::DocumentStart { .. } if root.is_some() => {
@@ -118,7 +131,7 @@ impl Reader<'_> {
     fn members(&mut self, has_keys: bool, is_flow: bool) -> Result<Vec<Child>, EditError> {
         let mut children = Vec::new();
         loop {
-            let mut event = self.next()?;
+            let mut event = next(&mut self.parser)?;
             if matches!(event.data, EventData::SequenceEnd | EventData::MappingEnd) {
                 if is_flow {
                     self.cursor = event.end_mark.index as usize;
@@ -137,7 +150,7 @@ impl Reader<'_> {
                     _ => self.text[key.span].into(),
                 });
                 self.pass(':');
-                event = self.next()?;
+                event = next(&mut self.parser)?;
             } else if !is_flow {
                 self.pass('-');
             }
@@ -148,13 +161,6 @@ impl Reader<'_> {
             }
             children.push(Child { step, start: start.min(node.span.start), node });
         }
-    }
-
-    fn next(&mut self) -> Result<Event, EditError> {
-        self.parser.parse().map_err(|error| {
-            let line = error.problem_mark().map_or(0, |mark| mark.line as usize);
-            invalid("YAML", line + 1, error.problem())
-        })
     }
 
     /// Passes the next token if it is `mark`.

@@ -23,7 +23,12 @@ pub(crate) fn is_edited_correctly_or_refused(format: EditFormat, text: &str) {
         let value = values[(i + text.len() / 4) % values.len()].clone();
         let entry = value["name"].as_str().map(|name| ("name".into(), name.into()));
         let key = key.iter().map(ToString::to_string).collect();
-        let set = [Assignment { key, entry: entry.into_iter().collect(), value }];
+        let set = [Assignment {
+            key,
+            entry: entry.map(|it| [it].into()),
+            value: Some(value),
+            ..Default::default()
+        }];
         let Ok(edited) = apply(format, Some(text), &set, None) else { continue };
         assert_eq!(unmet(format, Some(&edited.text), &set), Ok(Vec::new()));
         assert_eq!(undo(Some(&edited.text), &edited.undo), Ok(Some(text.into())));

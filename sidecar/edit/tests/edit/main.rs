@@ -22,7 +22,7 @@ const KUBELET_ENV: &str = include_str!("files/kubelet.env");
 /// The levels of `key` are separated by spaces.
 fn set(key: &str, value: impl Into<Value>) -> Assignment {
     let key = key.split(' ').map(str::to_owned).collect();
-    Assignment { key, entry: Default::default(), value: value.into() }
+    Assignment { key, value: Some(value.into()), ..Default::default() }
 }
 
 /// The entry of the list at `key` that has the value's name.

@@ -220,7 +220,7 @@ fn an_empty_file_and_text_beyond_ascii_are_edited_like_any_other() {
 #[test]
 fn assignments_overlap_when_one_could_change_the_other() {
     let named = |name| entry("list", json!({"name": name, "kind": "x"}));
-    let of_kind = Assignment { entry: [("kind".into(), "x".into())].into(), ..named("c") };
+    let of_kind = Assignment { entry: Some([("kind".into(), "x".into())].into()), ..named("c") };
     for (a, b, expected) in [
         (set("a b", 1), set("a b", 1), true),
         (set("a", 1), set("a b", 1), true),

@@ -3,16 +3,16 @@
 use refit_api::{Hook, Hooks, PluginName, Reason};
 use tokio::time::timeout;
 
-use crate::{Failure, process::Command, site::Site, state::Record};
+use crate::{Failure, process::Command, record::Record, site::Site};
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Moment {
+pub(crate) enum HookKind {
     Validate,
     AfterApply,
     BeforeRemove,
 }
 
-impl Moment {
+impl HookKind {
     fn of(self, hooks: &Hooks) -> (&'static str, Option<&Hook>) {
         match self {
             Self::Validate => ("validate", hooks.validate.as_ref()),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Changes, Failure,
-    state::{State, plugin_path},
+    state::{State, paths},
 };
 
 /// Each is a file beside the pending journal, and goes with it.
@@ -33,7 +33,7 @@ pub(super) struct Before {
 
 impl Mark {
     pub(super) fn path(self, plugin: &PluginName, transaction: u32) -> String {
-        format!("{}/{transaction:08x}.{self:?}", plugin_path(plugin))
+        paths::file(plugin, &format!("{transaction:08x}.{self:?}"))
     }
 }
 

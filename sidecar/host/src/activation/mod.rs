@@ -2,68 +2,33 @@
 //! restarts and the reboot. A live sidecar, its successor and the rescue all go through here.
 
 mod hook;
+mod label;
 mod mark;
+mod pending;
 mod restart;
 
-use std::{io, sync::Arc};
+use std::io;
 
-pub(crate) use hook::Moment;
+pub(crate) use hook::HookKind;
 pub(crate) use mark::Outcome;
 use mark::{Before, Mark};
-use refit_api::{Disruption, PluginName};
+pub(crate) use pending::Activation;
 
 use crate::{
-    Changes, Failure, rescue,
-    site::{Site, blocking},
-    state::{Record, plugin_path},
-    systemd::Systemd,
-    transaction::{self, Journal, Motive},
+    Changes, Failure,
+    rescue::timer,
+    resource::{Phase, Trigger},
+    state::paths,
+    transaction,
 };
 
-#[derive(Clone)]
-pub(crate) struct Activation {
-    site: Arc<Site>,
-    plugin: PluginName,
-    pub(crate) journal: Arc<Journal>,
-    /// What the plugin is until the commit.
-    pub(crate) old: Option<Arc<Record>>,
-}
-
 impl Activation {
-    pub(crate) fn new(
-        site: &Arc<Site>,
-        plugin: &PluginName,
-        journal: Arc<Journal>,
-    ) -> io::Result<Self> {
-        let old = site.state.record(plugin)?.map(Arc::new);
-        Ok(Self { site: site.clone(), plugin: plugin.clone(), journal, old })
-    }
-
-    /// That of the plugin's uncommitted change, if it has one.
-    pub(crate) async fn pending(site: &Arc<Site>, plugin: &PluginName) -> io::Result<Option<Self>> {
-        let (site, plugin) = (site.clone(), plugin.clone());
-        let new = move || {
-            Journal::pending(&site, &plugin)?
-                .map(|it| Self::new(&site, &plugin, it.into()))
-                .transpose()
-        };
-        blocking(new).await
-    }
-
-    /// What the plugin is after the commit. `None` for a removal.
-    pub(crate) fn record(&self) -> Option<&Record> {
-        self.journal.record.as_ref()
-    }
-
-    pub(crate) fn changes(&self) -> Changes {
-        self.journal.changes(&self.site.root)
-    }
-
     /// Arms the rescue, and changes the host. It must not be dropped before its end.
     pub(crate) async fn apply(&self) -> Result<(), Failure> {
         self.arm().await?;
         self.retire(self.old.as_deref(), self.record()).await?;
-        Ok(self.on_disk(|it| it.journal.apply(&it.site, &it.plugin)).await?)
+        self.on_disk(|it| it.journal.take(Phase::Apply, &it.site, &it.plugin)).await?;
+        label::label_new_paths(&self.site, &self.journal).await
     }
 
     pub(crate) async fn run_hooks(&self) -> Result<(), Failure> {
@@ -72,21 +37,21 @@ impl Activation {
             return Ok(());
         }
         if let Some(new) = self.record() {
-            Moment::Validate.run(site, plugin, new).await?;
+            HookKind::Validate.run(site, plugin, new).await?;
         }
         self.mark(Mark::Hooked, Before::default())?;
         match (self.record().filter(|new| new.content.hooks.after_apply.is_some()), &self.old) {
-            (Some(new), _) => Moment::AfterApply.run(site, plugin, new).await?,
+            (Some(new), _) => HookKind::AfterApply.run(site, plugin, new).await?,
             // It has to catch up with the loss of its revision's files.
-            (None, Some(old)) => Moment::AfterApply.run_regardless(site, plugin, old).await,
+            (None, Some(old)) => HookKind::AfterApply.run_regardless(site, plugin, old).await,
             (None, None) => {}
         }
-        Ok(self.journal.apply_late(site, plugin)?)
+        Ok(self.journal.take(Phase::AfterHooks, site, plugin)?)
     }
 
     /// Makes the restarts due. From here on the change outlives the sidecar.
-    /// `is_ailing`: the plugin's own units are to restart even if nothing changed.
-    pub(crate) async fn schedule(&self, is_ailing: bool) -> Result<(), Failure> {
+    /// `is_unhealthy`: the plugin's own units are to restart even if nothing changed.
+    pub(crate) async fn schedule(&self, is_unhealthy: bool) -> Result<(), Failure> {
         if !self.involves_systemd() {
             return Ok(());
         }
@@ -95,7 +60,7 @@ impl Activation {
             // Their time must not come out of what a killed sidecar has to return in.
             self.arm().await?;
         }
-        let restarts_own = self.journal.effects.restarts_own || is_ailing;
+        let restarts_own = self.journal.effects.restarts_own || is_unhealthy;
         let own = self.units(self.record().filter(|_| restarts_own));
         let before = self.observe([own, self.others_to_restart().await?].concat()).await?;
         Ok(self.mark(Mark::Started, before)?)
@@ -123,10 +88,10 @@ impl Activation {
         if self.can_resume() {
             let root = &self.site.state.root;
             root.rename(&self.path(Mark::Started), &self.path(Mark::Condemned))?;
-            root.sync(&plugin_path(&self.plugin))?;
+            root.sync(&paths::folder(&self.plugin))?;
         }
         self.warn(self.retire(self.record(), self.old.as_deref()).await);
-        self.on_disk(|it| it.journal.undo(&it.site.root)).await
+        self.on_disk(|it| it.journal.take(Phase::Undo, &it.site, &it.plugin)).await
     }
 
     /// Whether a boot that is under way would start a change that did not ask for one.
@@ -153,8 +118,8 @@ impl Activation {
     }
 
     /// Leaves a task's result for a sidecar that was not there to see it.
-    pub(crate) fn leave_word(&self, result: Result<Changes, Failure>) {
-        if self.journal.motive == Motive::Task {
+    pub(crate) fn save_outcome(&self, result: Result<Changes, Failure>) {
+        if self.journal.trigger == Trigger::Task {
             let revision = self.record().map(|record| record.current.name.clone());
             let kept = Outcome { revision, result }.keep(&self.site.state, &self.plugin);
             self.warn(kept.map_err(Into::into));
@@ -167,7 +132,7 @@ impl Activation {
         if undone.is_none() && self.read(Mark::Hooked)?.is_some() {
             let mut records = old.into_iter().chain(self.record());
             if let Some(record) = records.find(|it| it.content.hooks.after_apply.is_some()) {
-                Moment::AfterApply.run_regardless(&self.site, &self.plugin, record).await;
+                HookKind::AfterApply.run_regardless(&self.site, &self.plugin, record).await;
             }
         }
         if !self.involves_systemd() {
@@ -194,58 +159,18 @@ impl Activation {
 
     async fn arm(&self) -> Result<(), Failure> {
         match self.record().or(self.old.as_deref()).filter(|_| self.needs_rescue()) {
-            Some(record) => rescue::arm(&self.site, &record.content.health, self.reboots()).await,
+            Some(record) => timer::arm(&self.site, &record.content.health, self.reboots()).await,
             None => Ok(()),
         }
     }
 
     async fn disarm(&self) {
         if self.needs_rescue() {
-            rescue::disarm(&self.site).await;
+            timer::disarm(&self.site).await;
         }
     }
 
     fn needs_rescue(&self) -> bool {
         self.journal.effects.is_risky && self.site.has_systemd()
-    }
-
-    fn involves_systemd(&self) -> bool {
-        let has_units = |record| !self.units(record).is_empty();
-        has_units(self.record())
-            || has_units(self.old.as_deref())
-            || !self.journal.effects.restart.is_empty()
-            || self.reboots()
-    }
-
-    fn reboots(&self) -> bool {
-        self.journal.effects.disruption == Disruption::Reboot && self.site.has_systemd()
-    }
-
-    fn systemd(&self) -> Systemd {
-        Systemd(self.site.clone())
-    }
-
-    /// In place, so that no write is still under way when a dropped activation is undone.
-    fn mark(&self, mark: Mark, before: Before) -> io::Result<()> {
-        self.site.state.write(&self.path(mark), &before)
-    }
-
-    fn read(&self, mark: Mark) -> io::Result<Option<Before>> {
-        self.site.state.read(&self.path(mark))
-    }
-
-    fn path(&self, mark: Mark) -> String {
-        mark.path(&self.plugin, self.journal.id)
-    }
-
-    fn warn(&self, result: Result<(), Failure>) {
-        if let Err(failure) = result {
-            tracing::error!(plugin = %self.plugin, %failure, "going on despite a failure");
-        }
-    }
-
-    async fn on_disk<T: Send + 'static>(&self, work: fn(&Self) -> T) -> T {
-        let this = self.clone();
-        blocking(move || work(&this)).await
     }
 }

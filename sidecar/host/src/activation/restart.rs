@@ -7,7 +7,7 @@ use refit_api::Reason;
 use tokio::time::sleep;
 
 use super::{Activation, mark::Before};
-use crate::{Failure, state::Record, systemd::unit};
+use crate::{Failure, record::Record, systemd::unit};
 
 /// Time for the sidecar to tell its peers.
 const REBOOT_NOTICE: Duration = Duration::from_secs(2);
@@ -18,15 +18,6 @@ fn start_failed(cause: String) -> Failure {
 }
 
 impl Activation {
-    /// The units of a revision's own services.
-    pub(super) fn units(&self, record: Option<&Record>) -> Vec<String> {
-        let services = record.iter().flat_map(|record| &record.content.services);
-        services
-            .filter(|_| self.site.has_systemd())
-            .map(|it| unit::name(&self.plugin, it))
-            .collect()
-    }
-
     /// Stops the units that `from` has and `to` has not.
     pub(super) async fn retire(
         &self,
@@ -42,7 +33,9 @@ impl Activation {
 
     /// Has systemd read the units that changed, if any is about to be started or was stopped.
     pub(super) async fn reload(&self) -> Result<(), Failure> {
-        if !(self.involves_systemd() && self.journal.touches_units()) {
+        if !(self.involves_systemd()
+            && self.journal.footprints().any(|it| it.path.contains("/systemd/")))
+        {
             return Ok(());
         }
         self.systemd().reload().await.map_err(start_failed)
@@ -69,7 +62,7 @@ impl Activation {
     fn needs(&self, record: &Record, unit: &str, file: &str) -> bool {
         let mut checked = record.content.health.checks.iter().filter_map(|it| it.unit.as_ref());
         checked.any(|checked| checked.name == unit)
-            || self.site.root.resolve(file).is_ok_and(|file| record.files.contains_key(&file))
+            || self.site.root.resolve(file).is_ok_and(|file| record.holdings.files.holds(&file))
     }
 
     /// Notes what runs now.
@@ -120,19 +113,22 @@ impl Activation {
                 tracing::warn!(plugin = %self.plugin, cause, "a service did not start");
             }
         }
-        self.restart_others(&others_due).await
+        // One that fails keeps none after it from its turn, as an undo needs.
+        let mut result = Ok(());
+        for unit in self.journal.effects.restart.iter().filter(|unit| others_due.contains(unit)) {
+            result = result.and(self.restart_other(unit).await);
+        }
+        result
     }
 
-    async fn restart_others(&self, units: &[String]) -> Result<(), Failure> {
+    async fn restart_other(&self, unit: &str) -> Result<(), Failure> {
         let systemd = self.systemd();
         // A unit that a bad revision kept crashing has used up its starts.
-        let _nothing_to_reset = systemd.order("reset-failed", units).await;
-        let Err(cause) = systemd.order("restart", units).await else { return Ok(()) };
-        for unit in units {
-            if let Some(status) = systemd.status(unit).await.ok().filter(|it| !it.is_active()) {
-                let message = format!("unit {unit} did not restart: it {}", status.account());
-                return Err(start_failed(systemd.with_output(unit, &message).await));
-            }
+        let _nothing_to_reset = systemd.order("reset-failed", &[unit]).await;
+        let Err(mut cause) = systemd.order("restart", &[unit]).await else { return Ok(()) };
+        if let Some(status) = systemd.status(unit).await.ok().filter(|it| !it.is_active()) {
+            let message = format!("unit {unit} did not restart: it {}", status.account());
+            cause = systemd.with_output(unit, &message).await;
         }
         Err(start_failed(cause))
     }

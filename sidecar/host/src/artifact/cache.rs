@@ -12,20 +12,16 @@ use std::{
 use refit_api::Digest;
 use reqwest::Url;
 
-use super::{
-    chain::STRIDE,
-    partial::{Partial, read_mark},
-};
+use super::partial::Partial;
 use crate::{Failure, root::if_present, site::Site, transaction::check_room};
 
 const FOLDER: &str = "/cache";
 const PARTIAL: &str = ".part";
 const SIGNATURE: &str = ".sig";
-const MARKS: &str = ".marks";
 /// A hash of the URL that last delivered the file. The URL itself may hold a token.
 const SOURCE: &str = ".source";
 /// Small files that stay and go with a download.
-const COMPANIONS: [&str; 3] = [SIGNATURE, MARKS, SOURCE];
+const COMPANIONS: [&str; 2] = [SIGNATURE, SOURCE];
 /// The cache takes at most one part in this many of the space that is open to it.
 const SHARE: u64 = 10;
 
@@ -51,7 +47,7 @@ impl Slot {
     ) -> io::Result<Self> {
         let path = path_of(&digest);
         let partial = format!("{path}{PARTIAL}");
-        let turn = File::create(site.state.path("/cache.lock"))?;
+        let turn = site.state.own_file("cache.lock")?;
         turn.lock()?;
         site.state.ensure_folder(FOLDER)?;
         if let Some(urls) = only_from
@@ -64,12 +60,10 @@ impl Slot {
         }
         // A sound file keeps its name throughout, since peers may be asking for it.
         let was_whole = site.state.root.stat(&path)?.is_some();
-        let open = |path: &str| {
-            let path = site.state.path(path);
-            File::options().read(true).write(true).create(true).truncate(false).open(path)
-        };
-        let file = open(if was_whole { &path } else { &partial })?;
-        let content = Partial::take_up(digest, file, open(&format!("{path}{MARKS}"))?)?;
+        let place = site.state.path(if was_whole { &path } else { &partial });
+        let file =
+            File::options().read(true).write(true).create(true).truncate(false).open(place)?;
+        let content = Partial::take_up(digest, file)?;
         let has_name = was_whole && content.is_whole();
         // A damaged one is mended, or else fetched again.
         if was_whole && !has_name {
@@ -97,14 +91,11 @@ impl Slot {
     /// whole one stays readable if the cache drops it.
     pub(super) fn close(self) -> io::Result<Option<File>> {
         let (root, bound) = (&self.site.state.root, self.bound()?);
-        let (file, size) = (self.content.file(), self.content.size());
+        let (file, size) = (&self.content.file, self.content.size);
         let is_whole = self.content.is_whole();
         let stays = size > 0 && (size <= bound || !is_whole);
         if !stays {
             remove(&self.site, &self.place())?;
-        } else if size <= STRIDE {
-            // Its only mark is the one that everybody knows.
-            root.remove_file(&format!("{}{MARKS}", self.path))?;
         }
         self.trim_others(bound.saturating_sub(if stays { size } else { 0 }))?;
         if stays && is_whole {
@@ -122,7 +113,7 @@ impl Slot {
         let filesystem = self.site.state.root.filesystem("")?;
         let used: u64 = self.others()?.iter().map(|entry| entry.len).sum();
         let open = filesystem.f_bavail.saturating_mul(filesystem.f_frsize).saturating_add(used);
-        Ok(self.site.downloads.cache_bytes.min(open.saturating_add(self.content.size()) / SHARE))
+        Ok(self.site.downloads.cache_bytes.min(open.saturating_add(self.content.size) / SHARE))
     }
 
     fn trim_others(&self, bound: u64) -> io::Result<()> {
@@ -135,7 +126,7 @@ impl Slot {
 
     /// The files of the installed revisions, which the operator sends other nodes here for.
     fn installed(&self) -> Vec<String> {
-        let records = self.site.state.records().unwrap_or_default();
+        let records = self.site.state.records(None).unwrap_or_default();
         let artifacts = records.values().flat_map(|record| &record.content.artifacts);
         artifacts.filter_map(|it| it.digest_for(self.site.probe.system.arch)).map(path_of).collect()
     }
@@ -168,13 +159,7 @@ pub(super) fn open_whole(site: &Site, digest: &Digest) -> io::Result<Option<File
     Ok(file.filter(|file| file.metadata().is_ok_and(|it| it.len() > 0)))
 }
 
-/// Empty if there is none for that offset.
-pub(super) fn mark(site: &Site, digest: &Digest, offset: u64) -> io::Result<Vec<u8>> {
-    let marks = if_present(File::open(site.state.path(&(path_of(digest) + MARKS))))?;
-    marks.map_or(Ok(Vec::new()), |marks| read_mark(&marks, digest.algorithm(), offset))
-}
-
-pub(super) fn signature(site: &Site, digest: &Digest) -> io::Result<Option<Vec<u8>>> {
+pub(crate) fn signature(site: &Site, digest: &Digest) -> io::Result<Option<Vec<u8>>> {
     if_present(fs::read(site.state.path(&(path_of(digest) + SIGNATURE))))
 }
 
@@ -192,7 +177,7 @@ fn remove(site: &Site, path: &str) -> io::Result<()> {
         let companion = format!("{}{companion}", path.trim_end_matches(PARTIAL));
         if_present(fs::remove_file(site.state.path(&companion)))?;
     }
-    site.state.root.remove_file(path)
+    site.state.root.remove_tree(path)
 }
 
 struct Entry {

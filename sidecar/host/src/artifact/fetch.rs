@@ -1,6 +1,10 @@
 //! One verified artifact: from the cache, else from a holder, else from a mirror.
 
-use std::{fs::File, io, sync::Arc};
+use std::{
+    fs::File,
+    io::{self, Seek},
+    sync::Arc,
+};
 
 use refit_api::{Access, Digest, Mirrors, Reason, SignatureSource, Variables};
 use reqwest::Url;
@@ -8,15 +12,14 @@ use tokio::sync::OnceCell;
 
 use super::{
     Holders, News, Progress,
-    backfill::backfill,
     cache::{self, Slot},
     hashes::Hashes,
     holders::Contact,
     location::{self, Logins, redacted},
     registry::{self, Repository},
     signature::Signer,
-    transfer::{Mirror, SharedSlot, Transfer, on_disk},
-    trust, unavailable, unwritable,
+    transfer::{SharedSlot, Source, Transfer, on_disk},
+    trust,
     web::{self, Get, Web},
 };
 use crate::{
@@ -66,7 +69,7 @@ impl<'a> Fetcher<'a> {
         let signature = verified.map_err(|failure| failure.about("signature"))?;
         let (site, digest) = (self.site.clone(), self.digest.clone());
         let kept = blocking(move || cache::keep_signature(&site, &digest, &signature)).await;
-        kept.map(|()| file).map_err(unwritable)
+        kept.map(|()| file).map_err(Failure::unwritable)
     }
 
     /// Reads the trust store anew for each artifact, since another plugin may have added to it.
@@ -81,7 +84,7 @@ impl<'a> Fetcher<'a> {
         let urls = || self.mirrors.iter().flatten().cloned().collect::<Vec<_>>();
         let only_from = (self.holders.are_unseen() && !self.mirrors.is_empty()).then(urls);
         let open = move || Slot::open(site, digest, only_from.as_deref());
-        let slot = blocking(open).await.map_err(unwritable)?;
+        let slot = blocking(open).await.map_err(Failure::unwritable)?;
         let is_cached = slot.content.is_whole();
         let (slot, mut search) = (SharedSlot::new(slot.into()), Search::default());
         let _is_over = is_cached
@@ -89,7 +92,7 @@ impl<'a> Fetcher<'a> {
             || self.ask_mirrors(&slot, progress, &mut search).await
             || self.ask_holders(self.holders.last_resorts(), &slot, progress, &mut search).await;
         let slot = Arc::into_inner(slot).expect("every borrower has been awaited").into_inner();
-        let whole = blocking(move || slot.close()).await.map_err(unwritable)?;
+        let whole = blocking(move || slot.close()).await.map_err(Failure::unwritable)?;
         whole.ok_or_else(|| search.gravest())
     }
 
@@ -103,7 +106,8 @@ impl<'a> Fetcher<'a> {
     ) -> bool {
         let digest = self.digest;
         for holder in holders {
-            let Err(failure) = backfill(holder, slot, digest, progress).await else { return true };
+            let transfer = Transfer { source: Source::Holder(holder), slot, digest, progress };
+            let Err(failure) = transfer.run().await else { return true };
             if failure.reason == Reason::DigestMismatch {
                 holder.distrust();
                 progress.tell(News::Lie { holder: holder.name().clone(), digest: digest.clone() });
@@ -136,16 +140,16 @@ impl<'a> Fetcher<'a> {
         progress: &Progress,
     ) -> Result<(), Failure> {
         let (login, is_registry) = (self.logins.of(url), url.scheme() == "oci");
-        let mirror = match is_registry {
-            true => Mirror::Registry(Repository::open(self.web().await?, url, login).await?),
-            false => Mirror::Web(self.web().await?, Get::new(url, login)),
+        let source = match is_registry {
+            true => Source::Registry(Repository::open(self.web().await?, url, login).await?),
+            false => Source::Web(self.web().await?, Get::new(url, login)),
         };
-        Transfer { mirror, slot, digest: self.digest, progress }.run().await?;
+        Transfer { source, slot, digest: self.digest, progress }.run().await?;
         if is_registry {
             on_disk(slot, drop_manifest).await?;
         }
         let url = url.clone();
-        on_disk(slot, move |slot| slot.note_source(&url)).await.map_err(unwritable)
+        on_disk(slot, move |slot| slot.note_source(&url)).await.map_err(Failure::unwritable)
     }
 
     /// Gives the signature that verified.
@@ -186,7 +190,7 @@ impl<'a> Fetcher<'a> {
     async fn read(&self, url: &Url) -> Result<Vec<u8>, Failure> {
         let response = self.web().await?.get(Get::new(url, self.logins.of(url))).await?;
         let body = web::document(response).await?;
-        if body.is_empty() { Err(unavailable("it is empty")) } else { Ok(body) }
+        if body.is_empty() { Err(Failure::unavailable("it is empty")) } else { Ok(body) }
     }
 }
 
@@ -194,17 +198,20 @@ impl<'a> Fetcher<'a> {
 fn places(site: &Site, typed: &[String], variables: &Variables) -> Result<Vec<Place>, Failure> {
     let place = |(index, typed): (usize, &String)| match location::expand(typed, variables) {
         Ok(url) => location::check_origin(&url, &site.guardrails, variables).map(|()| Ok(url)),
-        Err(cause) => Ok(Err(unavailable(format!("URL {} is not valid: {cause}", index + 1)))),
+        Err(cause) => {
+            Ok(Err(Failure::unavailable(format!("URL {} is not valid: {cause}", index + 1))))
+        }
     };
     typed.iter().enumerate().map(place).collect::<Result<_, _>>().map_err(Failure::from)
 }
 
 /// Some registries serve a manifest as a blob, and it would be installed as the file.
 fn drop_manifest(slot: &mut Slot) -> Result<(), Failure> {
-    if slot.content.size() > web::DOCUMENT {
+    if slot.content.size > web::DOCUMENT {
         return Ok(());
     }
-    let text = io::read_to_string(slot.content.file()).unwrap_or_default();
+    (&slot.content.file).rewind()?;
+    let text = io::read_to_string(&slot.content.file).unwrap_or_default();
     registry::refuse_manifest(text.as_bytes()).or_else(|failure| {
         slot.content.clear()?;
         Err(failure)
@@ -238,7 +245,7 @@ impl Search {
     /// A holder is never the release's fault, so whatever it did counts as no more than absence.
     fn skip(&mut self, holder: &Contact, failure: Failure) {
         tracing::warn!(holder = %holder.name(), error = %failure, "a holder failed");
-        self.holders.push(unavailable(format!("node {}: {failure}", holder.name())));
+        self.holders.push(Failure::unavailable(format!("node {}: {failure}", holder.name())));
     }
 
     /// Wrong bytes are graver than none, so they decide the reason and are named first.
@@ -247,7 +254,7 @@ impl Search {
         self.mirrors
             .sort_by_key(|f| (f.reason != Reason::DigestMismatch, f.reason == Reason::FetchFailed));
         let Some(first) = self.mirrors.first() else {
-            return unavailable("there is no URL for it, and the host has no copy");
+            return Failure::unavailable("there is no URL for it, and the host has no copy");
         };
         let messages: Vec<_> = self.mirrors.iter().map(|failure| &*failure.message).collect();
         Failure::new(first.reason, messages.join("; "))

@@ -1,14 +1,11 @@
 //! The hashes of a whole download that its signature may be over.
 
-use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, Seek},
-};
+use std::{fs::File, io};
 
-use aws_lc_rs::digest::{self, Algorithm, Context};
+use aws_lc_rs::digest::{self, Algorithm};
 use refit_api::Digest;
 
-const READ_BUFFER: usize = 256 << 10;
+use super::partial::hash;
 
 pub(super) struct Hashes {
     wanted: Digest,
@@ -24,7 +21,7 @@ impl Hashes {
     ) -> io::Result<Self> {
         let by = |&algorithm: &&'static Algorithm| {
             if algorithm != wanted.algorithm().implementation() {
-                return hash(file, algorithm);
+                return Ok(hash(file, algorithm)?.finish());
             }
             let known = hex::decode(wanted.hex()).map_err(io::Error::other)?;
             digest::Digest::import_less_safe(&known, algorithm).map_err(io::Error::other)
@@ -40,15 +37,4 @@ impl Hashes {
     pub(super) fn by(&self, algorithm: &Algorithm) -> Option<digest::Digest> {
         self.hashes.iter().find(|hash| hash.algorithm() == algorithm).copied()
     }
-}
-
-fn hash(file: &File, algorithm: &'static Algorithm) -> io::Result<digest::Digest> {
-    let (mut file, mut context) =
-        (BufReader::with_capacity(READ_BUFFER, file), Context::new(algorithm));
-    file.rewind()?;
-    while let len @ 1.. = file.fill_buf()?.len() {
-        context.update(file.buffer());
-        file.consume(len);
-    }
-    Ok(context.finish())
 }

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use refit_api::{Digest, NodeName};
-use reqwest::{Client, Url, header};
+use reqwest::{Client, Response, Url, header};
 use tokio::time::timeout;
 
-use super::{Excerpt, partial::Piece, patience::Patience, transfer::parse_range, unavailable, web};
+use super::{patience::Patience, web};
 use crate::{Failure, failure::root_cause};
 
 /// The longest that a task waits for all of its holders together.
@@ -37,7 +38,7 @@ impl Holders {
         let contact = |holder| Contact {
             holder,
             patience: Patience::new(share).into(),
-            standing: Standing::Unheard.into(),
+            status: Status::Unheard.into(),
         };
         Self { contacts: holders.into_iter().map(contact).collect(), are_unseen: false }
     }
@@ -54,14 +55,14 @@ impl Holders {
 
     /// Those that have neither lied nor used up their share of patience.
     pub(super) fn promising(&self) -> impl Iterator<Item = &Contact> {
-        self.contacts.iter().filter(|it| *it.standing.lock() != Standing::Lied && !it.is_too_slow())
+        self.contacts.iter().filter(|it| *it.status.lock() != Status::Lied && !it.is_too_slow())
     }
 
     /// For when the origin has failed too: those that were only slow, each with no more haste than
     /// a mirror would be shown.
     pub(super) fn last_resorts(&self) -> impl Iterator<Item = &Contact> {
-        let slow = |it: &&Contact| *it.standing.lock() == Standing::Sent && it.is_too_slow();
-        self.contacts.iter().filter(slow).inspect(|it| *it.standing.lock() = Standing::LastResort)
+        let slow = |it: &&Contact| *it.status.lock() == Status::Sent && it.is_too_slow();
+        self.contacts.iter().filter(slow).inspect(|it| *it.status.lock() = Status::LastResort)
     }
 }
 
@@ -69,11 +70,11 @@ impl Holders {
 pub(super) struct Contact {
     holder: Holder,
     patience: Mutex<Patience>,
-    standing: Mutex<Standing>,
+    status: Mutex<Status>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
+enum Status {
     Unheard,
     Sent,
     LastResort,
@@ -86,55 +87,22 @@ impl Contact {
     }
 
     pub(super) fn distrust(&self) {
-        *self.standing.lock() = Standing::Lied;
+        *self.status.lock() = Status::Lied;
     }
 
-    /// Only proven bytes earn patience, so no lie outlasts the holder's share of it.
-    pub(super) fn credit(&self, proven: usize) {
-        self.patience.lock().earn(proven);
-    }
-
-    /// Reads what it gives for the `span` bytes before `end`, or for the file's last ones. What is
-    /// wrong with an answer, be it an endless one, shows when the piece is not proven.
-    pub(super) async fn piece(
-        &self,
-        digest: &Digest,
-        end: Option<u64>,
-        span: u64,
-        piece: &mut Piece,
-    ) -> Result<(), Failure> {
-        let range = match end {
-            Some(end) => format!("bytes={}-{}", end.saturating_sub(span), end - 1),
-            None => format!("bytes=-{span}"),
-        };
+    pub(super) async fn ask(&self, digest: &Digest, from: u64) -> Result<Response, Failure> {
         let request = self.holder.client.get(format!("{}{digest}", self.holder.artifacts));
-        piece.bytes.clear();
-        let read = async {
-            let mut response = request.header(header::RANGE, range).send().await?;
-            if !response.status().is_success() {
-                return Ok(Err(web::refusal(response.status())));
-            }
-            let header = |name| response.headers().get(name)?.to_str().ok();
-            piece.start = header("content-range").and_then(parse_range).map_or(0, |it| it.0);
-            piece.mark =
-                header(Excerpt::MARK).and_then(|it| hex::decode(it).ok()).unwrap_or_default();
-            // No lie: its cache is dropping the file just now, or a power cut has taken the marks.
-            if piece.start > 0 && piece.mark.is_empty() {
-                return Ok(Err(unavailable("it has no marks for the file")));
-            }
-            while piece.bytes.len() as u64 <= span
-                && let Some(chunk) = response.chunk().await?
-            {
-                piece.bytes.extend_from_slice(&chunk);
-            }
-            Ok(Ok(()))
-        };
-        let outcome = self.wait_for(read).await;
-        let mut standing = self.standing.lock();
-        if *standing == Standing::Unheard && !piece.bytes.is_empty() {
-            *standing = Standing::Sent;
+        self.wait_for(request.header(header::RANGE, format!("bytes={from}-")).send()).await
+    }
+
+    pub(super) async fn chunk(&self, response: &mut Response) -> Result<Option<Bytes>, Failure> {
+        let Some(chunk) = self.wait_for(response.chunk()).await? else { return Ok(None) };
+        self.patience.lock().earn(chunk.len());
+        let mut status = self.status.lock();
+        if *status == Status::Unheard {
+            *status = Status::Sent;
         }
-        outcome?
+        Ok(Some(chunk))
     }
 
     pub(super) async fn signature(&self, digest: &Digest) -> Result<Vec<u8>, Failure> {
@@ -144,7 +112,7 @@ impl Contact {
     }
 
     fn is_too_slow(&self) -> bool {
-        self.patience.lock().left().is_zero() && *self.standing.lock() != Standing::LastResort
+        self.patience.lock().left().is_zero() && *self.status.lock() != Status::LastResort
     }
 
     /// Only this counts against a holder, and not the time that the cap or the disk takes.
@@ -152,15 +120,15 @@ impl Contact {
         &self,
         answer: impl Future<Output = reqwest::Result<T>>,
     ) -> Result<T, Failure> {
-        let (began, standing) = (Instant::now(), *self.standing.lock());
-        let limit = match standing {
-            Standing::LastResort => web::STALL_TIMEOUT,
+        let (began, status) = (Instant::now(), *self.status.lock());
+        let limit = match status {
+            Status::LastResort => web::STALL_TIMEOUT,
             _ => self.patience.lock().left(),
         };
         // Even a timeout of zero would give it a moment.
         let answer = if limit.is_zero() { None } else { timeout(limit, answer).await.ok() };
         self.patience.lock().spend(began.elapsed());
-        let answer = answer.ok_or_else(|| unavailable("it is silent or too slow"))?;
-        answer.map_err(|error| unavailable(root_cause(error)))
+        let answer = answer.ok_or_else(|| Failure::unavailable("it is silent or too slow"))?;
+        answer.map_err(|error| Failure::unavailable(root_cause(error)))
     }
 }

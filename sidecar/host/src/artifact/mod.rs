@@ -2,37 +2,28 @@
 //!
 //! No decoder sees a byte before the whole download has its digest and its signature.
 
-mod archive;
-mod backfill;
 mod cache;
-mod chain;
 mod downloads;
 mod fetch;
 mod hashes;
 mod holders;
-mod limits;
-mod listing;
 mod location;
-mod members;
 mod pace;
 mod partial;
 mod patience;
 mod registry;
-mod select;
-mod sharing;
+pub(crate) mod sharing;
 mod signature;
-mod sparse;
 mod transfer;
 mod trust;
 mod unpack;
 mod web;
 
-use std::{fs::File, io, sync::Arc};
+use std::{fs::File, sync::Arc};
 
 pub use downloads::{Downloads, News, Progress};
 pub use holders::{Holder, Holders};
-pub use members::archive_files;
-use refit_api::{Content, Digest, Message, Reason};
+use refit_api::{Content, Digest};
 pub use sharing::Excerpt;
 use tokio_util::sync::CancellationToken;
 
@@ -42,8 +33,6 @@ use crate::{
     site::{Site, blocking},
     state::Revision,
 };
-
-const DEFAULT_MODE: u32 = 0o644;
 
 /// Drop the future to cancel it. What was downloaded until then is kept for the next call.
 pub(crate) async fn build(
@@ -76,12 +65,4 @@ async fn fetch(
     site.guardrails.check(&Content::default(), std::slice::from_ref(&mirrors))?;
     let (version, access) = (&request.content.version, request.secrets.access.get(digest));
     Fetcher::new(site, version, &mirrors, access, &request.holders)?.fetch(progress).await
-}
-
-fn unavailable(message: impl Into<Message>) -> Failure {
-    Failure::new(Reason::FetchFailed, message)
-}
-
-fn unwritable(error: io::Error) -> Failure {
-    Failure::new(Reason::WriteFailed, format!("cannot write to the state folder: {error}"))
 }

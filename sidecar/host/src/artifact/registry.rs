@@ -8,7 +8,6 @@ use serde::Deserialize;
 
 use super::{
     location::{host_and_port, is_same_origin, redacted},
-    unavailable,
     web::{self, Get, Web},
 };
 use crate::Failure;
@@ -34,7 +33,7 @@ impl<'a> Repository<'a> {
         url: &Url,
         login: Option<&'a Login>,
     ) -> Result<Self, Failure> {
-        let (mut api, name) = locate(url).map_err(unavailable)?;
+        let (mut api, name) = locate(url).map_err(Failure::unavailable)?;
         // A plain request is the surer question: a TLS server refuses it, or answers 400.
         if web::is_loopback(&api) {
             let mut plain = api.clone();
@@ -87,7 +86,9 @@ impl<'a> Repository<'a> {
         let mut realm = challenge.realm.clone();
         let about = format!("its token service {}", redacted(&realm));
         if self.login.is_some() && realm.scheme() != "https" && !is_same_origin(&realm, &self.api) {
-            return Err(unavailable(format!("{about} is not HTTPS, so it is sent no login")));
+            return Err(Failure::unavailable(format!(
+                "{about} is not HTTPS, so it is sent no login"
+            )));
         }
         realm
             .query_pairs_mut()
@@ -98,7 +99,7 @@ impl<'a> Repository<'a> {
         let answer = answer.await.map_err(|failure| failure.about(&about))?;
         let grant = serde_json::from_slice::<Grant>(&answer).ok();
         let token = grant.and_then(|it| it.token.filter(|it| !it.is_empty()).or(it.access_token));
-        let token = token.ok_or_else(|| unavailable(format!("{about} gave no token")))?;
+        let token = token.ok_or_else(|| Failure::unavailable(format!("{about} gave no token")))?;
         Ok(Login::Bearer { token })
     }
 }

@@ -5,7 +5,6 @@ use std::{env, fs};
 use refit_api::Access;
 use reqwest::{Certificate, Client, ClientBuilder};
 
-use super::unavailable;
 use crate::{Failure, site::Site};
 
 /// Where Debian and Alpine, Red Hat (two), SUSE and the rest keep their bundle.
@@ -26,7 +25,7 @@ pub(super) fn authorities(site: &Site, access: &Access) -> Result<Vec<Certificat
     bundles.extend(access.certificate_authority.clone().map(String::into_bytes));
     if let Some(path) = &site.downloads.ca_file {
         let unreadable = |error| format!("cannot read the CA file {}: {error}", path.display());
-        bundles.push(fs::read(path).map_err(|error| unavailable(unreadable(error)))?);
+        bundles.push(fs::read(path).map_err(|error| Failure::unavailable(unreadable(error)))?);
     }
     let text = String::from_utf8_lossy(&bundles.join(&b'\n')).into_owned();
     let blocks = text.split_inclusive("-----END CERTIFICATE-----");

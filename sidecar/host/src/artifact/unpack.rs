@@ -7,14 +7,9 @@ use std::{
 };
 
 use refit_api::{Body, Content, Format, Mode, PinnedArtifact, PinnedFile, Secrets};
+use refit_archive::{DEFAULT_MODE, Data, Entry, Listing, Selection, Tally, Wish, corrupt};
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    DEFAULT_MODE, archive,
-    listing::{self, Listing},
-    select::{Selection, Wish},
-    unavailable, unwritable,
-};
 use crate::{
     Failure, Request,
     state::{Blob, CopyError, Item, Layout, Manifest, PackWriter, Revision, State},
@@ -30,7 +25,8 @@ pub(super) fn unpack(
     cancel: &CancellationToken,
 ) -> Result<Revision, Failure> {
     let (scratch, content) = (state.scratch()?, request.chosen());
-    let mut packer = Packer { pack: PackWriter::new(scratch.as_file()), cancel };
+    let mut packer =
+        Packer { pack: PackWriter::new(scratch.as_file()), cancel, placed: Tally::default() };
     let mut layout = Layout::new();
     for (artifact, download) in content.artifacts.iter().zip(downloads) {
         let selection = selection(content, artifact);
@@ -78,6 +74,7 @@ fn merge(layout: &mut Layout, items: Layout) -> Result<(), Failure> {
 struct Packer<'a> {
     pack: PackWriter<'a>,
     cancel: &'a CancellationToken,
+    placed: Tally,
 }
 
 impl Packer<'_> {
@@ -89,7 +86,8 @@ impl Packer<'_> {
             Body::Text(text) => (text.as_bytes(), DEFAULT_MODE),
             Body::Bytes(bytes) => (&bytes.0[..], DEFAULT_MODE),
             Body::Secret(key) => {
-                let lack = || unavailable(format!("the task has no secret for {}", file.path));
+                let lack =
+                    || Failure::unavailable(format!("the task has no secret for {}", file.path));
                 (&secrets.files.get(key).ok_or_else(lack)?.0[..], SECRET_MODE)
             }
         };
@@ -111,7 +109,7 @@ impl Packer<'_> {
             Ok(path.is_some_and(|path| selection.expects(&path, &listing.members[&path])))
         })?;
         listing.close()?;
-        let placed = selection.place(&listing)?;
+        let placed = selection.place(&listing, &mut self.placed)?;
 
         // A link can lead to a file that had gone by before it was known to be needed.
         let needed = placed.values().filter_map(|item| match item {
@@ -122,7 +120,7 @@ impl Packer<'_> {
         if !missed.is_empty() {
             blobs.append(&mut self.save(download, |index, _| Ok(missed.contains(&index)))?);
         }
-        let packed = |item: Item<listing::Data>| item.map(|data| blobs[&data.index]);
+        let packed = |item: Item<Data>| item.map(|data| blobs[&data.index]);
         Ok(placed.into_iter().map(|(path, item)| (path, packed(item))).collect())
     }
 
@@ -130,15 +128,15 @@ impl Packer<'_> {
     fn save(
         &mut self,
         download: &File,
-        mut wants: impl FnMut(usize, &listing::Entry) -> Result<bool, Failure>,
+        mut wants: impl FnMut(usize, &Entry) -> Result<bool, Failure>,
     ) -> Result<BTreeMap<usize, Blob>, Failure> {
         let (mut blobs, mut index) = (BTreeMap::new(), 0);
-        archive::read(download, &mut |entry, content| {
+        refit_archive::read::<Failure>(download, &mut |entry, content| {
             if wants(index, entry)? {
                 blobs.insert(index, self.add(content)?);
             } else {
                 let mut content = Cancellable(content, self.cancel);
-                io::copy(&mut content, &mut io::sink()).map_err(archive::corrupt)?;
+                io::copy(&mut content, &mut io::sink()).map_err(corrupt)?;
             }
             index += 1;
             Ok(())
@@ -147,13 +145,13 @@ impl Packer<'_> {
     }
 
     fn seal(self, manifest: &Manifest) -> Result<(), Failure> {
-        self.pack.seal(manifest).map_err(unwritable)
+        self.pack.seal(manifest).map_err(Failure::unwritable)
     }
 
     fn add(&mut self, content: impl Read) -> Result<Blob, Failure> {
         self.pack.add(Cancellable(content, self.cancel)).map_err(|error| match error {
-            CopyError::Read(error) => archive::corrupt(error),
-            CopyError::Write(error) => unwritable(error),
+            CopyError::Read(error) => corrupt(error).into(),
+            CopyError::Write(error) => Failure::unwritable(error),
         })
     }
 }

@@ -7,7 +7,7 @@ use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url, he
 
 use super::{
     location::{is_same_origin, redacted},
-    trust, unavailable,
+    trust,
 };
 use crate::{
     Failure,
@@ -75,11 +75,11 @@ impl Web {
             let Some(location) = location.filter(|_| response.status().is_redirection()) else {
                 return Ok(response);
             };
-            url = url
-                .join(&String::from_utf8_lossy(location.as_bytes()))
-                .map_err(|cause| unavailable(format!("it redirects to no valid URL: {cause}")))?;
+            url = url.join(&String::from_utf8_lossy(location.as_bytes())).map_err(|cause| {
+                Failure::unavailable(format!("it redirects to no valid URL: {cause}"))
+            })?;
         }
-        Err(unavailable(format!("it redirects more than {REDIRECTS} times")))
+        Err(Failure::unavailable(format!("it redirects more than {REDIRECTS} times")))
     }
 
     async fn send(&self, get: Get<'_>, url: &Url) -> reqwest::Result<Response> {
@@ -117,7 +117,10 @@ pub(super) async fn document(mut response: Response) -> Result<Vec<u8>, Failure>
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
         body.extend(chunk);
         if body.len() as u64 > DOCUMENT {
-            return Err(unavailable(format!("the answer is larger than {}", size(DOCUMENT))));
+            return Err(Failure::unavailable(format!(
+                "the answer is larger than {}",
+                size(DOCUMENT)
+            )));
         }
     }
     Ok(body)
@@ -128,11 +131,11 @@ pub(super) fn refusal(status: StatusCode) -> Failure {
         StatusCode::UNAUTHORIZED => "; check that auth.secret has a valid login for this host",
         _ => "",
     };
-    unavailable(format!("the server answered {status}{advice}"))
+    Failure::unavailable(format!("the server answered {status}{advice}"))
 }
 
 pub(super) fn broken(error: reqwest::Error) -> Failure {
-    unavailable(match (error.is_timeout(), error.is_connect()) {
+    Failure::unavailable(match (error.is_timeout(), error.is_connect()) {
         (true, true) => format!("no connection within {CONNECT_TIMEOUT:?}"),
         (true, false) => format!("nothing arrived for {STALL_TIMEOUT:?}"),
         (false, _) => root_cause(error),

@@ -10,7 +10,7 @@ use super::{
     runtime,
     unit::{Expectation, Unit, UnitCheck},
 };
-use crate::{Failure, failure::root_cause, process::Command, site::Site, state::Record};
+use crate::{Failure, failure::root_cause, process::Command, record::Record, site::Site};
 
 /// How much of a body is searched.
 const BODY_BYTES: usize = 16 << 20;

@@ -13,7 +13,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
-    Installed, Lapse, Regimen, Roster,
+    Installed, Lapse, MonitorSpec, Statuses,
     check::{Check, miss},
     service::News,
     unit::Unit,
@@ -30,41 +30,41 @@ pub(crate) type Verdict = oneshot::Receiver<Result<(), Failure>>;
 
 /// Dropping it stops the children, without waiting for them.
 pub(crate) struct Monitor {
-    standing: Arc<Mutex<Standing>>,
+    status: Arc<Mutex<Status>>,
     askers: mpsc::UnboundedSender<Asker>,
     stop: DropGuard,
     task: JoinHandle<()>,
 }
 
-struct Standing {
+struct Status {
     plugin: PluginName,
     installed: Installed,
     /// `None` while the revision is on trial, which nobody else is to see.
-    audience: Option<Arc<Roster>>,
+    shown_in: Option<Arc<Statuses>>,
 }
 
-impl Standing {
+impl Status {
     fn announce(&self) {
-        if let Some(audience) = &self.audience {
-            audience.show(&self.plugin, Some(self.installed.clone()));
+        if let Some(shown_in) = &self.shown_in {
+            shown_in.show(&self.plugin, Some(self.installed.clone()));
         }
     }
 }
 
 impl Monitor {
     /// Also gives the first verdict.
-    pub(crate) fn start(regimen: Regimen, installed: Installed) -> (Self, Verdict) {
-        let Regimen { plugin, services, checks, rules } = regimen;
+    pub(crate) fn start(spec: MonitorSpec, installed: Installed) -> (Self, Verdict) {
+        let MonitorSpec { plugin, services, checks, rules } = spec;
         let (first_asker, first_verdict) = oneshot::channel();
         let judge = Judge::new(&rules, installed.health);
-        let standing = Arc::new(Mutex::new(Standing { plugin, installed, audience: None }));
+        let status = Arc::new(Mutex::new(Status { plugin, installed, shown_in: None }));
         let observer = Observer {
             outputs: services.iter().map(|service| (service.name.clone(), None)).collect(),
             units: services.iter().filter_map(|service| service.unit.clone()).collect(),
             checks,
             rules,
             judge,
-            standing: standing.clone(),
+            status: status.clone(),
             askers: vec![first_asker],
             last_failure: None,
         };
@@ -75,22 +75,22 @@ impl Monitor {
             join_all(services.into_iter().map(|s| s.supervise(tell.clone(), stop.clone())));
         let observing = stop.clone().run_until_cancelled_owned(observer.run(news, questions));
         let task = tokio::spawn(async { drop(tokio::join!(observing, services)) });
-        (Self { standing, askers, stop: stop.drop_guard(), task }, first_verdict)
+        (Self { status, askers, stop: stop.drop_guard(), task }, first_verdict)
     }
 
-    /// Shows the plugin in `roster` from now on.
-    pub(crate) fn publish(&self, roster: &Arc<Roster>) {
-        let mut standing = self.standing.lock();
-        standing.audience = Some(roster.clone());
-        standing.announce();
+    /// Shows the plugin in `statuses` from now on.
+    pub(crate) fn publish(&self, statuses: &Arc<Statuses>) {
+        let mut status = self.status.lock();
+        status.shown_in = Some(statuses.clone());
+        status.announce();
     }
 
     /// Drops the last lapse, if it is over.
     pub(crate) fn forget_lapse(&self) {
-        let mut standing = self.standing.lock();
-        if standing.installed.health == Health::Healthy {
-            standing.installed.lapse = None;
-            standing.announce();
+        let mut status = self.status.lock();
+        if status.installed.health == Health::Healthy {
+            status.installed.lapse = None;
+            status.announce();
         }
     }
 
@@ -103,7 +103,7 @@ impl Monitor {
 
     /// The plugin's health stays as it was last shown.
     pub(crate) async fn stop(self) {
-        self.standing.lock().audience = None;
+        self.status.lock().shown_in = None;
         drop(self.stop);
         joined(self.task).await;
     }
@@ -117,7 +117,7 @@ struct Observer {
     checks: Vec<Check>,
     rules: HealthRules,
     judge: Judge,
-    standing: Arc<Mutex<Standing>>,
+    status: Arc<Mutex<Status>>,
     askers: Vec<Asker>,
     last_failure: Option<Failure>,
 }
@@ -202,14 +202,14 @@ impl Observer {
         let failure = self.last_failure.clone().unwrap_or_else(|| {
             Failure::new(Reason::Unhealthy, "it has not stayed healthy for long enough yet")
         });
-        let mut standing = self.standing.lock();
-        if standing.installed.health != health {
-            tracing::info!(plugin = %standing.plugin, %health, "health changed");
-            standing.installed.health = health;
+        let mut status = self.status.lock();
+        if status.installed.health != health {
+            tracing::info!(plugin = %status.plugin, %health, "health changed");
+            status.installed.health = health;
             if health == Health::Unhealthy {
-                standing.installed.lapse = Some(Lapse::new(failure.message.clone()));
+                status.installed.lapse = Some(Lapse::new(failure.message.clone()));
             }
-            standing.announce();
+            status.announce();
         }
         if self.judge.is_sure() {
             let verdict = if health == Health::Healthy { Ok(()) } else { Err(failure) };

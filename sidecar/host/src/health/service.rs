@@ -39,7 +39,7 @@ impl Service {
     ) {
         let tell = |what| drop(news.send((self.name.clone(), what)));
         if let Some(unit) = &self.unit {
-            stop.run_until_cancelled(unit.watch(&self, tell)).await;
+            stop.run_until_cancelled(unit.watch(&self.name, &self.command, tell)).await;
             return;
         }
         let mut pause = Duration::ZERO;
@@ -52,7 +52,7 @@ impl Service {
                 Some(Ok(mut process)) => {
                     tell(Ok(process.tail.clone()));
                     match stop.run_until_cancelled(process.ended()).await {
-                        Some(status) => (Reason::Unhealthy, process.epitaph(status).await),
+                        Some(status) => (Reason::Unhealthy, process.how_it_ended(status).await),
                         None => return process.stop().await,
                     }
                 }

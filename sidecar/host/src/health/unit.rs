@@ -7,10 +7,9 @@ use refit_api::Reason;
 use rustix::process::{Pid, test_kill_process};
 use tokio::time::sleep;
 
-use super::service::Service;
 use crate::{
     Failure,
-    process::Tail,
+    process::{Command, Tail},
     site::Site,
     systemd::{Status, Systemd, unit},
 };
@@ -33,13 +32,18 @@ impl Unit {
     }
 
     /// Tells when the service is up and when it is down. Keeping it running is systemd's job.
-    pub(super) async fn watch(&self, service: &Service, tell: impl Fn(Result<Tail, Failure>)) {
+    pub(super) async fn watch(
+        &self,
+        service: &str,
+        command: &Command,
+        tell: impl Fn(Result<Tail, Failure>),
+    ) {
         let (mut was_up, mut pause) = (false, Duration::ZERO);
         loop {
             let status = self.systemd.status(&self.name).await;
             if let Ok(status) = &status {
                 if std::mem::take(&mut was_up) || status.has_failed() {
-                    tell(Err(self.diagnose(service, status).await));
+                    tell(Err(self.diagnose(service, command, status).await));
                 }
                 if let Some(pid) = status.main_process().filter(|_| status.is_active()) {
                     tell(Ok(Tail::default()));
@@ -64,12 +68,12 @@ impl Unit {
         }
     }
 
-    async fn diagnose(&self, service: &Service, status: &Status) -> Failure {
+    async fn diagnose(&self, service: &str, command: &Command, status: &Status) -> Failure {
         if status.could_not_execute() {
-            return service.command.explain_refusal().about(&format!("service {}", service.name));
+            return command.explain_refusal().about(&format!("service {service}"));
         }
         let account = if status.is_active() { "was restarted".into() } else { status.account() };
-        let message = format!("service {} {account}", service.name);
+        let message = format!("service {service} {account}");
         Failure::new(Reason::Unhealthy, self.with_output(&message).await)
     }
 

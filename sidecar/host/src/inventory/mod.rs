@@ -14,8 +14,8 @@ use tracing::warn;
 use crate::{
     Failure, Host,
     process::Command,
+    record::Record,
     site::{Site, blocking},
-    state::Record,
 };
 
 /// In the state folder: what the node last answered with, which the next diff starts from.
@@ -94,7 +94,7 @@ fn read_files(site: &Site) -> (Inventory, bool, Vec<(String, Record)>) {
         note(&mut inventory, name, result);
     }
     let mut collectors = Vec::new();
-    let result = site.state.records().map(|records| {
+    let result = site.state.records(None).map(|records| {
         let with_one = records.into_iter().filter(|(_, record)| record.content.collector.is_some());
         collectors.extend(with_one.map(|(plugin, record)| (plugin.to_string(), record)));
     });

@@ -8,6 +8,7 @@ use std::{
 };
 
 use refit_api::{EnvVar, Reason};
+use refit_archive::path;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixStream, unix::pipe},
@@ -19,7 +20,7 @@ use super::{
     refusal::Obstacle,
     shim::{self, Order, Report},
 };
-use crate::{Failure, path, redaction::Redactor, root::Root, site::Site, state::Record};
+use crate::{Failure, record::Record, redaction::Redactor, root::Root, site::Site};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Command {
@@ -161,6 +162,6 @@ fn installed_program(site: &Site, record: &Record, program: &str) -> Option<Stri
     candidates(program).iter().find_map(|candidate| {
         let (folder, name) = path::split(candidate);
         let path = format!("{}/{name}", site.root.resolve(folder).ok()?);
-        record.files.contains_key(&path).then_some(path)
+        record.holdings.files.holds(&path).then_some(path)
     })
 }

@@ -1,9 +1,10 @@
 //! Why a host will not execute a program, which the error alone does not say.
 
 use refit_api::Reason;
+use refit_archive::path;
 use rustix::fs::StatVfsMountFlags;
 
-use crate::{Failure, path, root::Root};
+use crate::{Failure, root::Root};
 
 /// What stands in the way of a program that could not be executed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,9 @@
 
 use std::{fs, io};
 
-use crate::{path, root::is_same_file, site::Site};
+use refit_archive::path;
+
+use crate::{root::is_same_file, site::Site};
 
 pub(super) fn state_folder_on_host(site: &Site) -> io::Result<String> {
     let text = |path| fs::canonicalize(path).map(|path| path.to_string_lossy().into_owned());

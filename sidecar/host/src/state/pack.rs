@@ -114,6 +114,16 @@ impl Pack {
         if crc.sum() == blob.crc { Ok(()) } else { Err(damaged()) }
     }
 
+    /// The blob's first bytes, which are checked only if they are all of it.
+    pub(crate) fn head(&self, blob: Blob, limit: usize) -> io::Result<Vec<u8>> {
+        let mut head = vec![0; blob.len.min(limit as u64) as usize];
+        match head.len() as u64 == blob.len {
+            true => self.copy(blob, &mut head[..])?,
+            false => self.0.read_exact_at(&mut head, blob.offset)?,
+        }
+        Ok(head)
+    }
+
     /// Like [`Self::copy`], into a new file that is about to be synced.
     pub(crate) fn install(&self, blob: Blob, to: &File) -> io::Result<()> {
         self.copy(blob, Eager::new(to))

@@ -6,29 +6,16 @@ use refit_api::{Body, Content, PluginName, RevisionName, RevisionRef};
 use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Blob, Pack, State, is_plain_name, plugin_path, revision_path};
+use super::{
+    Blob, Pack, State,
+    paths::{self, is_pack_of, is_plain_name},
+};
 use crate::redaction::Redactor;
 
 /// What a revision puts at each path.
 pub(crate) type Layout = BTreeMap<String, Item>;
 
-/// `B` finds a file's content.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Item<B = Blob> {
-    File { content: B, mode: u32 },
-    Link { target: String },
-    Folder,
-}
-
-impl<B> Item<B> {
-    pub(crate) fn map<C>(self, convert: impl FnOnce(B) -> C) -> Item<C> {
-        match self {
-            Self::File { content, mode } => Item::File { content: convert(content), mode },
-            Self::Link { target } => Item::Link { target },
-            Self::Folder => Item::Folder,
-        }
-    }
-}
+pub(crate) type Item<B = Blob> = refit_archive::Item<B>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -70,12 +57,14 @@ pub(crate) struct Revision {
     pub(crate) pack: Pack,
     /// A name of its own, so that the pack is there to install whatever is collected meanwhile.
     scratch: TempPath,
+    /// Whether the host has had it before, so that to install it is to go back.
+    pub(crate) is_kept: bool,
 }
 
 impl Revision {
     pub(crate) fn new(manifest: Manifest, sealed: NamedTempFile) -> Self {
         let (file, scratch) = sealed.into_parts();
-        Self { manifest, pack: Pack(file), scratch }
+        Self { manifest, pack: Pack(file), scratch, is_kept: false }
     }
 
     pub(crate) fn scratch_path(&self) -> &Path {
@@ -91,7 +80,7 @@ impl State {
         name: &RevisionName,
         variant: Option<u32>,
     ) -> Option<Revision> {
-        let path = revision_path(plugin, name, variant);
+        let path = paths::revision(plugin, name, variant);
         if !is_plain_name(name) || self.root.stat(&path).ok()?.is_none() {
             return None;
         }
@@ -117,7 +106,7 @@ impl State {
         plugin: &PluginName,
         name: &RevisionName,
     ) -> Option<Manifest> {
-        let folder = plugin_path(plugin);
+        let folder = paths::folder(plugin);
         let mut files = self.root.list(&folder).ok()?.into_iter().filter(|it| is_pack_of(name, it));
         files.find_map(|file| {
             Pack(self.root.open_file(&format!("{folder}/{file}")).ok()?).index().ok()
@@ -126,10 +115,11 @@ impl State {
 
     /// Tells `redactor` the secrets of every kept revision that can be read.
     pub(crate) fn teach(&self, redactor: &Redactor) -> io::Result<()> {
-        for folder in self.plugins()?.iter().map(plugin_path) {
-            for file in self.root.list(&folder)?.iter().filter(|it| it.ends_with(".revision")) {
-                let pack = Pack(self.root.open_file(&format!("{folder}/{file}"))?);
-                let _damaged = pack.index().and_then(|manifest| pack.teach(&manifest, redactor));
+        for folder in self.plugins()?.iter().map(paths::folder) {
+            let files = self.root.list(&folder).unwrap_or_default();
+            for file in files.iter().filter(|it| it.ends_with(".revision")) {
+                let pack = self.root.open_file(&format!("{folder}/{file}")).map(Pack);
+                let _damaged = pack.and_then(|pack| pack.teach(&pack.index()?, redactor));
             }
         }
         Ok(())
@@ -146,11 +136,6 @@ impl State {
         let kept = self.path(path);
         let link = |name: &Path| fs::hard_link(&kept, name);
         let scratch = tempfile::Builder::new().make_in(self.dir.join("scratch"), link)?;
-        Ok(Revision { manifest, pack, scratch: scratch.into_temp_path() })
+        Ok(Revision { manifest, pack, scratch: scratch.into_temp_path(), is_kept: true })
     }
-}
-
-/// Whether a file of this name holds one of the revision's variants.
-pub(super) fn is_pack_of(revision: &RevisionName, file: &str) -> bool {
-    file.strip_suffix(".revision").and_then(|stem| stem.split('@').next()) == Some(revision)
 }

@@ -34,7 +34,7 @@ impl Systemd {
         self.systemctl(&["show", PROPERTIES, "--", unit], PATIENCE).await.map(Status)
     }
 
-    /// Gives all the units their jobs at once, so that they run even if one ends the sidecar.
+    /// Gives all the units their jobs at once, and waits for them.
     pub(crate) async fn order(&self, verb: &str, units: &[impl AsRef<str>]) -> Result<(), String> {
         if units.is_empty() {
             return Ok(());

@@ -1,37 +1,26 @@
-//! Puts the plans for files, keys and sysctls together, and finds their effects. It changes nothing.
+//! Has every kind plan its part of a change, and finds the effects. It changes nothing on the host.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use refit_api::{Disruption, PluginName, Reason, bound_changes};
+use refit_api::{Content, Disruption, PluginName, Reason, bound_changes};
 
 use super::{
-    Changes, Effects, HeldKeys, HeldSysctls, Motive, changes,
-    edit::{self, EditPlan},
-    effects::Occasion,
-    plan::{Plan, Situation},
+    effects::{Effects, Facts},
+    journal::Changes,
     preflight::preflight,
-    step::Step,
-    survey::{Survey, survey},
-    sysctl,
-    wanted::Data,
 };
 use crate::{
     Failure,
+    record::Record,
+    resource::{Claims, Draft, Holdings, Kind, Step, Trigger},
     site::Site,
-    state::{Item, Record, Revision, readbacks_path},
+    state::{Revision, paths},
     systemd::unit,
 };
 
 pub(super) struct Decision {
-    pub(super) before: Option<Record>,
-    pub(super) plan: Plan,
-    pub(super) derived: BTreeSet<String>,
-    pub(super) replacements: BTreeMap<String, Item>,
-    pub(super) edits: HeldKeys,
-    pub(super) sysctls: HeldSysctls,
+    pub(super) holdings: Holdings,
+    pub(super) steps: Vec<Step>,
     pub(super) effects: Effects,
     pub(super) changes: Changes,
-    /// Why an edited file had to be passed over.
     obstacle: Option<Failure>,
 }
 
@@ -49,7 +38,9 @@ pub(crate) fn rehearse(
     revision: &Revision,
     granted: Disruption,
 ) -> Result<Disruption, Failure> {
-    let effects = decide(site, plugin, Some(revision), Motive::Task, granted)?.effects;
+    let before = site.state.last_record(plugin).map(|it| it.followed(&site.root));
+    let effects =
+        decide(site, plugin, (before.as_ref(), Some(revision)), Trigger::Task, granted)?.effects;
     let folder = unit::FOLDER;
     if effects.is_risky
         && site.has_systemd()
@@ -66,13 +57,14 @@ pub(crate) fn rehearse(
 pub(crate) fn differences(
     site: &Site,
     plugin: &PluginName,
+    record: &Record,
     revision: &Revision,
 ) -> Result<Differences, Failure> {
-    let Decision { plan, effects, obstacle, .. } =
-        decide(site, plugin, Some(revision), Motive::Repair, Disruption::None)?;
-    let has_services = !revision.manifest.chosen().services.is_empty();
+    let Decision { steps, effects, obstacle, .. } =
+        decide(site, plugin, (Some(record), Some(revision)), Trigger::Repair, Disruption::None)?;
+    let has_services = !record.content.services.is_empty();
     Ok(Differences {
-        drifted: bound_changes(changes::of_steps(&plan.steps)),
+        drifted: bound_changes(steps.iter().flat_map(|step| step.describe())),
         disturbs: effects.runs_hooks
             || !effects.restart.is_empty()
             || (effects.restarts_own && has_services),
@@ -80,86 +72,52 @@ pub(crate) fn differences(
     })
 }
 
+/// From the record `before`, with its paths followed, to `revision`. Either is `None` for no plugin.
 pub(super) fn decide(
     site: &Site,
     plugin: &PluginName,
-    revision: Option<&Revision>,
-    motive: Motive,
+    (before, revision): (Option<&Record>, Option<&Revision>),
+    trigger: Trigger,
     granted: Disruption,
 ) -> Result<Decision, Failure> {
-    let mut others = site.state.records()?;
-    let before = others.remove(plugin);
-    let (own, new) = (before.as_ref(), revision.map(|revision| revision.manifest.chosen()));
-    let Survey { situation, derived, edits } = survey(site, plugin, revision, own, &others)?;
-    let mut plan = situation.plan()?;
-
-    let held = own.map(|own| (own.edits.clone(), own.sysctls.clone())).unwrap_or_default();
-    let EditPlan { steps: edit_steps, holds: edits, broken } =
-        edit::plan(&site.root, &edits, &held.0, &others, motive == Motive::Task)?;
-    let readbacks = site.state.read(&readbacks_path(plugin))?.unwrap_or_default();
-    let wanted = new.map(|content| content.sysctls.clone()).unwrap_or_default();
-    let (sysctl_steps, sysctls) = sysctl::plan(&site.root, &wanted, &held.1, &readbacks, &others)?;
-    let missing = sysctl_steps.iter().find(|step| step.from.is_none());
-    if let Some(step) = missing.filter(|_| new.is_none_or(|it| it.hooks.after_apply.is_none())) {
-        return Err(Failure::unsupported(format!(
-            "the kernel has no sysctl {}; correct its name, or load its module in hooks.afterApply",
-            step.name
-        )));
+    let mut others = Claims::default();
+    for (owner, record) in site.state.records(Some(plugin))? {
+        record.followed(&site.root).holdings.claims(&mut |thing, it| others.add(&owner, thing, it));
     }
+    let (old, new) = (before.map(|it| &it.content), revision.map(|it| it.manifest.chosen()));
+    let (nothing, no_content) = Default::default();
+    let (held, content) = (before.map_or(&nothing, |it| &it.holdings), new.unwrap_or(&no_content));
+    let pack = before.map(|it| paths::revision(plugin, &it.current.name, it.variant));
+    let mut draft =
+        Draft::new((site, plugin, trigger), (revision, content), (&held.files, pack), &others)?;
+    let (holdings, steps) = held.plan(&mut draft)?;
 
-    let is_derived =
-        |path: &str| derived.contains(path) || own.is_some_and(|own| own.derived.contains(path));
-    let written = plan.steps.iter().filter_map(|step| match step {
-        Step::Put { path, .. } | Step::Remove { path } => Some(&**path),
-        _ => None,
-    });
-    let old = own.map(|own| &own.content);
-    let effects = Occasion {
-        motive,
-        granted,
-        has_broken_file: !broken.is_empty(),
-        old,
-        new,
-        has_systemd: site.has_systemd(),
-        changes_files: written.clone().any(|path| !is_derived(path)) || !edit_steps.is_empty(),
-        changes_derived: written.clone().any(is_derived),
-        changes_keys: !edit_steps.is_empty(),
-        changes_sysctls: !sysctl_steps.is_empty(),
-        lacks_sysctls: missing.is_some(),
+    let Draft { impact, notes, obstacle, .. } = draft;
+    let (has_systemd, has_obstacle) = (site.has_systemd(), obstacle.is_some());
+    let effects = Facts { trigger, old, new, granted, has_systemd, has_obstacle, impact }.effects();
+    let goes_back = trigger != Trigger::Repair && revision.is_none_or(|it| it.is_kept);
+    if goes_back {
+        let _only_a_help = site.state.draw_on_reserve();
     }
-    .effects();
-    // After their folders are made, and before those are pruned.
-    let at = plan.steps.partition_point(|step| !matches!(step, Step::Prune { .. }));
-    plan.steps.splice(at..at, edit_steps.into_iter().map(|step| Step::Edit(step.into())));
-    plan.steps.extend(sysctl_steps.into_iter().map(Step::Sysctl));
-    preflight(&site.root, &situation, &plan).map_err(|failure| match revision {
+    preflight(&site.root, &steps, goes_back).map_err(|failure| match revision {
         Some(_) => failure,
         // A removal cannot be skipped as unsupported: the files are still there.
         None => Failure { reason: Reason::WriteFailed, ..failure },
     })?;
-    let left = broken
-        .iter()
-        .map(|(path, _)| format!("~ {path}: it cannot be parsed, so its keys are left"));
-    let lines = left.chain(changes::of_effects(old, new, &effects));
-    let changes = bound_changes(lines.chain(changes::of_steps(&plan.steps)));
-    let obstacle = broken.into_iter().next().map(|(_, failure)| failure);
-    let replacements = revision.map(|it| replacements(it, &situation, &plan)).unwrap_or_default();
-    Ok(Decision { before, plan, derived, replacements, edits, sysctls, effects, changes, obstacle })
+    let lines = notes.into_iter().chain(describe(old.unwrap_or(&no_content), content, &effects));
+    let changes = bound_changes(lines.chain(steps.iter().flat_map(|step| step.describe())));
+    Ok(Decision { holdings, steps, effects, changes, obstacle })
 }
 
-/// Not a Secret's file, of which no variation may be left behind as the host's own.
-fn replacements(revision: &Revision, situation: &Situation, plan: &Plan) -> BTreeMap<String, Item> {
-    let secrets: Vec<_> = revision.manifest.secrets().collect();
-    let with_original = plan.files.iter().filter(|(_, original)| original.is_some());
-    let replacement = |path: &String| {
-        let item = match situation.wanted.get(path)?.item.clone() {
-            Item::File { content: Data::Packed(content), mode } if !secrets.contains(&content) => {
-                Item::File { content, mode }
-            }
-            Item::Link { target } => Item::Link { target },
-            _ => return None,
-        };
-        Some((path.clone(), item))
-    };
-    with_original.map(|(path, _)| path).chain(&plan.taken).filter_map(replacement).collect()
+/// What starts, stops and restarts.
+fn describe(old: &Content, new: &Content, effects: &Effects) -> Vec<String> {
+    let (old, new, mut lines) = (&old.services, &new.services, Vec::new());
+    for service in new.iter().filter(|service| !old.contains(service)) {
+        let sign = if old.iter().any(|it| it.name == service.name) { '~' } else { '+' };
+        lines.push(format!("{sign} service {}", service.name));
+    }
+    let dropped = old.iter().filter(|service| new.iter().all(|it| it.name != service.name));
+    lines.extend(dropped.map(|service| format!("- service {}", service.name)));
+    lines.extend(effects.restart.iter().map(|unit| format!("~ unit {unit}")));
+    lines
 }

@@ -3,34 +3,20 @@
 use refit_api::{Content, Disruption};
 use serde::{Deserialize, Serialize};
 
-/// Why a change is made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Motive {
-    /// An install or a removal, which has had its drain and whose result someone awaits.
-    Task,
-    Revert,
-    Repair,
-}
+use crate::resource::{Impact, Trigger};
 
 /// The facts that decide the effects.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Occasion<'a> {
-    pub(super) motive: Motive,
+pub(super) struct Facts<'a> {
+    pub(super) trigger: Trigger,
     pub(super) old: Option<&'a Content>,
     pub(super) new: Option<&'a Content>,
     /// What the task allows for. To leave a revision can take as much as it took to install it.
     pub(super) granted: Disruption,
     pub(super) has_systemd: bool,
-    /// An edited file cannot be parsed, so whatever reads it might not come back from a restart.
-    pub(super) has_broken_file: bool,
-    /// A file or a key changes that is not one of those that Refit derives.
-    pub(super) changes_files: bool,
-    /// One of the files that Refit derives changes.
-    pub(super) changes_derived: bool,
-    pub(super) changes_keys: bool,
-    pub(super) changes_sysctls: bool,
-    /// A sysctl is missing, until a hook loads its module.
-    pub(super) lacks_sysctls: bool,
+    /// Something was passed over, and whatever reads it might not come back from a restart.
+    pub(super) has_obstacle: bool,
+    pub(super) impact: Impact,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,40 +31,44 @@ pub(crate) struct Effects {
     pub(crate) is_risky: bool,
 }
 
-impl Occasion<'_> {
+impl Facts<'_> {
     pub(super) fn effects(&self) -> Effects {
         let Some(subject) = self.new.or(self.old) else { return Effects::default() };
-        let (both, is_repair) = (self.old.iter().chain(&self.new), self.motive == Motive::Repair);
+        let impact = self.impact;
+        let (both, is_repair) = (self.old.iter().chain(&self.new), self.trigger == Trigger::Repair);
         let has_after_apply = both.clone().any(|content| content.hooks.after_apply.is_some());
         let has_hooks = subject.hooks.validate.is_some() || has_after_apply;
         let is_other = self.old != self.new;
-        let runs_hooks = has_hooks && (self.changes_files || self.lacks_sysctls || is_other);
-        // What a hook does cannot be seen, so it counts as a change. A sysctl that only returns to
-        // its value, as after each boot on some hosts, does not.
-        let is_change = self.changes_files
-            || (self.changes_sysctls && !is_repair)
+        let runs_hooks = has_hooks && (impact.changes_files || impact.needs_hooks || is_other);
+        // What a hook does cannot be seen, so it counts as a change. A kernel setting that only
+        // returns to its value, as after each boot on some hosts, does not.
+        let is_change = impact.changes_files
+            || (impact.changes_kernel && !is_repair)
             || (is_other && has_after_apply);
         // A repair has had no drain.
         let may_restart = !is_repair || subject.disruption == Disruption::None;
 
-        let mut restart: Vec<_> = both.clone().flat_map(|it| it.restart.clone()).collect();
-        restart.retain(|_| is_change && may_restart && !self.has_broken_file);
-        restart.sort();
-        restart.dedup();
+        // In the new revision's order, and then those that only the old one names.
+        let named = both.clone().rev().flat_map(|it| &it.restart);
+        let mut restart = Vec::new();
+        for unit in named.filter(|_| is_change && may_restart && !self.has_obstacle) {
+            if !restart.contains(unit) {
+                restart.push(unit.clone());
+            }
+        }
         let has_services = both.clone().any(|content| !content.services.is_empty());
-        let is_disruptive =
-            self.motive == Motive::Task && (is_change || (self.changes_derived && has_services));
+        let is_disruptive = self.trigger == Trigger::Task
+            && (is_change || (impact.changes_derived && has_services));
         let disruption = match subject.disruption.max(self.granted) {
             _ if !is_disruptive => Disruption::None,
-            Disruption::Reboot if self.has_broken_file => Disruption::Drain,
+            Disruption::Reboot if self.has_obstacle => Disruption::Drain,
             disruption => disruption,
         };
         Effects {
             runs_hooks,
-            restarts_own: (is_change || self.changes_derived) && may_restart,
+            restarts_own: (is_change || impact.changes_derived) && may_restart,
             is_risky: runs_hooks
-                || self.changes_keys
-                || self.changes_sysctls
+                || impact.is_risky
                 || (self.has_systemd && has_services)
                 || !restart.is_empty()
                 || disruption == Disruption::Reboot,
@@ -98,19 +88,15 @@ mod tests {
         serde_json::from_value(fields).unwrap()
     }
 
-    fn from_to<'a>(old: Option<&'a Content>, new: Option<&'a Content>) -> Occasion<'a> {
-        Occasion {
-            motive: Motive::Task,
+    fn from_to<'a>(old: Option<&'a Content>, new: Option<&'a Content>) -> Facts<'a> {
+        Facts {
+            trigger: Trigger::Task,
             old,
             new,
             granted: Disruption::None,
             has_systemd: true,
-            has_broken_file: false,
-            changes_files: true,
-            changes_derived: false,
-            changes_keys: false,
-            changes_sysctls: false,
-            lacks_sysctls: false,
+            has_obstacle: false,
+            impact: Impact { changes_files: true, ..Impact::default() },
         }
     }
 
@@ -122,7 +108,7 @@ mod tests {
     #[test]
     fn what_is_there_already_is_adopted_with_no_restart_drain_or_reboot() {
         let new = content(json!({"restart": ["a"], "disruption": "Reboot"}));
-        let adoption = Occasion { changes_files: false, ..from_to(None, Some(&new)) };
+        let adoption = Facts { impact: Impact::default(), ..from_to(None, Some(&new)) };
         assert_eq!(adoption.effects(), Effects::default());
         assert_eq!(from_to(None, Some(&new)).effects().disruption, Disruption::Reboot);
     }
@@ -130,21 +116,21 @@ mod tests {
     #[test]
     fn a_task_that_goes_back_reboots_for_the_revision_that_it_leaves() {
         let (old, new) = (content(json!({"disruption": "Reboot"})), Content::default());
-        let back = Occasion { granted: Disruption::Reboot, ..from_to(Some(&old), Some(&new)) };
+        let back = Facts { granted: Disruption::Reboot, ..from_to(Some(&old), Some(&new)) };
         assert_eq!(back.effects().disruption, Disruption::Reboot);
     }
 
     #[test]
     fn nothing_is_restarted_onto_a_broken_file() {
         let old = content(json!({"restart": ["a"], "disruption": "Reboot"}));
-        let effects = Occasion { has_broken_file: true, ..from_to(Some(&old), None) }.effects();
+        let effects = Facts { has_obstacle: true, ..from_to(Some(&old), None) }.effects();
         assert_eq!((effects.restart.len(), effects.disruption), (0, Disruption::Drain));
     }
 
     #[test]
-    fn units_that_either_revision_names_are_restarted_once() {
-        let [old, new] = [["a", "b"], ["b", "c"]].map(|units| content(json!({"restart": units})));
-        assert_eq!(from_to(Some(&old), Some(&new)).effects().restart, ["a", "b", "c"]);
+    fn units_that_either_revision_names_are_restarted_once_and_in_order() {
+        let [old, new] = [["a", "b"], ["c", "b"]].map(|units| content(json!({"restart": units})));
+        assert_eq!(from_to(Some(&old), Some(&new)).effects().restart, ["c", "b", "a"]);
         assert_eq!(from_to(Some(&old), None).effects().restart, ["a", "b"]);
     }
 
@@ -152,10 +138,11 @@ mod tests {
     fn a_repair_restarts_nothing_that_needs_a_drain_or_for_a_sysctl() {
         let [plain, drained] =
             ["None", "Reboot"].map(|it| content(json!({"restart": ["a"], "disruption": it})));
-        let repair = |it| Occasion { motive: Motive::Repair, ..from_to(Some(it), Some(it)) };
+        let repair = |it| Facts { trigger: Trigger::Repair, ..from_to(Some(it), Some(it)) };
         assert_eq!(repair(&plain).effects().restart, ["a"]);
         assert_eq!(repair(&drained).effects(), Effects::default());
-        let sysctl = Occasion { changes_files: false, changes_sysctls: true, ..repair(&plain) };
+        let impact = Impact { changes_kernel: true, is_risky: true, ..Impact::default() };
+        let sysctl = Facts { impact, ..repair(&plain) };
         assert_eq!(sysctl.effects(), Effects { is_risky: true, ..Effects::default() });
     }
 }

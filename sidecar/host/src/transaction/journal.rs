@@ -3,23 +3,27 @@
 use std::{collections::BTreeSet, io};
 
 use refit_api::{PluginName, bound_changes};
+use refit_archive::path;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Changes, Effects, Motive,
-    step::{Spares, Step, Supplies},
-    sysctl::{self, Readbacks, SysctlStep},
-};
+use super::effects::Effects;
 use crate::{
-    path,
+    record::Record,
+    resource::{Footprint, Phase, Spares, Step, Trigger, Workspace},
     root::Root,
     site::Site,
-    state::{Record, Stage, journal_path, plugin_path, readbacks_path},
+    state::{
+        Pack,
+        paths::{self, BACKUP, COMMITTED, INSTALLED, PENDING},
+    },
 };
+
+/// What was added (`+`), changed (`~`) or removed (`-`), within a receipt's limits.
+pub type Changes = Vec<String>;
 
 /// Up to this many files or folders are synced one by one. More share one `syncfs`, which also
 /// waits for everything that the node's workloads have written.
-pub(super) const FEW: usize = 32;
+const FEW: usize = 32;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Journal {
@@ -28,7 +32,8 @@ pub(crate) struct Journal {
     /// What the plugin is after the commit. `None` for a removal.
     pub(crate) record: Option<Record>,
     pub(super) steps: Vec<Step>,
-    pub(crate) motive: Motive,
+    #[serde(rename = "motive")]
+    pub(crate) trigger: Trigger,
     pub(crate) effects: Effects,
     pub(super) changes: Changes,
 }
@@ -36,123 +41,94 @@ pub(crate) struct Journal {
 impl Journal {
     /// The plugin's uncommitted change, if it has one.
     pub(crate) fn pending(site: &Site, plugin: &PluginName) -> io::Result<Option<Self>> {
-        site.state.read(&journal_path(plugin, Stage::Pending))
+        site.state.read(&paths::file(plugin, PENDING))
     }
 
     pub(crate) fn has_steps(&self) -> bool {
         !self.steps.is_empty()
     }
 
-    /// Whether systemd has to read its units again.
-    pub(crate) fn touches_units(&self) -> bool {
-        self.steps.iter().filter_map(Step::path).any(|path| path.contains("/systemd/"))
+    pub(crate) fn footprints(&self) -> impl Iterator<Item = Footprint<'_>> {
+        self.steps.iter().filter_map(|step| step.footprint())
     }
 
-    pub(super) fn stage(&self, root: &Root, supplies: &Supplies) -> io::Result<()> {
-        let changed = self.take(self.steps(), |step, spares| step.stage(root, spares, supplies))?;
-        if supplies.sync_each { sync(root, &changed) } else { root.sync_filesystems(&changed) }
+    pub(super) fn stage(
+        &self,
+        site: &Site,
+        plugin: &PluginName,
+        pack: Option<&Pack>,
+    ) -> io::Result<()> {
+        let changed = self.run(Phase::Stage, site, plugin, pack)?;
+        if self.steps.len() <= FEW {
+            sync(&site.root, &changed)
+        } else {
+            site.root.sync_filesystems(&changed)
+        }
     }
 
-    /// Renames the staged files into place, and sets the keys and the sysctls.
-    pub(crate) fn apply(&self, site: &Site, plugin: &PluginName) -> io::Result<()> {
-        let root = &site.root;
-        sync(root, &self.take(self.steps(), |step, spares| step.apply(root, spares))?)?;
-        set_sysctls(site, plugin, self.sysctls().filter(|step| step.from.is_some()))
-    }
-
-    /// Sets the sysctls that did not exist before the hooks ran.
-    pub(crate) fn apply_late(&self, site: &Site, plugin: &PluginName) -> io::Result<()> {
-        set_sysctls(site, plugin, self.sysctls().filter(|step| step.from.is_none()))
+    /// Takes every step through a phase after the staging, and makes that durable.
+    pub(crate) fn take(&self, phase: Phase, site: &Site, plugin: &PluginName) -> io::Result<()> {
+        sync(&site.root, &self.run(phase, site, plugin, None)?)
     }
 
     /// What the change did, once it is applied.
     pub(crate) fn changes(&self, root: &Root) -> Changes {
-        let refused = self.sysctls().filter(|step| step.was_refused(root));
-        let refused =
-            refused.map(|it| format!("~ sysctl {}: the kernel refuses its old value", it.name));
-        bound_changes(refused.chain(self.changes.iter().cloned()))
+        let leftovers = self.leftovers(root, false).into_iter().map(|it| format!("~ {it}"));
+        bound_changes(leftovers.chain(self.changes.iter().cloned()))
     }
 
-    /// The sysctls whose old values the kernel has refused, once the change is undone.
-    pub(crate) fn stuck_sysctls(&self, root: &Root) -> Vec<&str> {
-        self.sysctls().filter(|step| !step.is_undone(root)).map(|step| &*step.name).collect()
+    /// What the host would not take back, once the change is applied or `is_undone`.
+    pub(crate) fn leftovers(&self, root: &Root, is_undone: bool) -> Vec<String> {
+        self.steps.iter().flat_map(|step| step.leftovers(root, is_undone)).collect()
     }
 
     /// After an error the change does not stand.
     pub(crate) fn commit(&self, site: &Site, plugin: &PluginName) -> io::Result<()> {
         let state = &site.state.root;
-        let [pending, committed] =
-            [Stage::Pending, Stage::Committed].map(|s| journal_path(plugin, s));
+        let [pending, committed] = [PENDING, COMMITTED].map(|name| paths::file(plugin, name));
         state.rename(&pending, &committed)?;
-        if let Err(error) = state.sync(&plugin_path(plugin)) {
+        if let Err(error) = state.sync(&paths::folder(plugin)) {
             // If it cannot be taken back either, recovery will find it committed, and so it is.
             return state.rename(&committed, &pending).map_or(Ok(()), |()| Err(error));
         }
         self.finish(site, plugin).or_else(untidy)
     }
 
-    /// A step that fails stops no other. It can be repeated until the journal is discarded.
-    pub(crate) fn undo(&self, root: &Root) -> io::Result<()> {
-        sysctl::undo(root, self.sysctls().rev());
-        let mut result = Ok(());
-        let changed = self.take(self.steps().rev(), |step, spares| {
-            step.undo(root, spares).or_else(|error| {
-                result = Err(error);
-                Ok(true)
-            })
-        })?;
-        result.and(sync(root, &changed))
-    }
-
     /// Clears away what a committed change has set aside, and what the host no longer keeps.
     fn finish(&self, site: &Site, plugin: &PluginName) -> io::Result<()> {
-        let Site { root, state, .. } = site;
-        sync(root, &self.take(self.steps(), |step, spares| step.finish(root, spares))?)?;
+        self.take(Phase::Finish, site, plugin)?;
         // No sync: if this is lost, the finishing is only repeated.
-        let [from, to] =
-            [Stage::Committed, Stage::Settled].map(|stage| journal_path(plugin, stage));
-        state.root.rename(&from, &to)?;
-        state.collect(plugin, self.record.as_ref())
+        let [from, to, outdated] =
+            [COMMITTED, INSTALLED, BACKUP].map(|name| paths::file(plugin, name));
+        site.state.root.remove_tree(&outdated)?;
+        site.state.root.rename(&from, &to)?;
+        site.state.collect(plugin, self.record.as_ref())
     }
 
-    fn steps(&self) -> impl DoubleEndedIterator<Item = (usize, &Step)> {
-        self.steps.iter().enumerate()
-    }
-
-    fn sysctls(&self) -> impl DoubleEndedIterator<Item = &SysctlStep> + Clone {
-        self.steps
-            .iter()
-            .filter_map(|step| if let Step::Sysctl(it) = step { Some(it) } else { None })
-    }
-
-    /// Gives the folders that changed.
-    fn take<'a>(
+    /// Gives the folders that changed. In an undo, a step that fails stops no other.
+    fn run(
         &self,
-        steps: impl Iterator<Item = (usize, &'a Step)>,
-        mut action: impl FnMut(&Step, &Spares) -> io::Result<bool>,
-    ) -> io::Result<BTreeSet<&'a str>> {
-        let mut changed = BTreeSet::new();
-        for (index, step) in steps {
-            if action(step, &step.spares(self.id, index))? {
-                changed.extend(step.path().map(path::parent));
+        phase: Phase,
+        site: &Site,
+        plugin: &PluginName,
+        pack: Option<&Pack>,
+    ) -> io::Result<BTreeSet<&str>> {
+        let (mut changed, mut result, count) = (BTreeSet::new(), Ok(()), self.steps.len());
+        for turn in 0..count {
+            let index = if phase == Phase::Undo { count - 1 - turn } else { turn };
+            let step = &self.steps[index];
+            let path = step.footprint().map_or("", |it| it.path);
+            let spares = Spares::beside(path, self.id, index);
+            match step
+                .run(phase, &Workspace { site, plugin, spares, pack, syncs_each: count <= FEW })
+            {
+                Ok(has_changed) => changed.extend(has_changed.then(|| path::parent(path))),
+                Err(error) if phase == Phase::Undo => result = Err(error),
+                Err(error) => return Err(error),
             }
         }
-        Ok(changed)
+        result.map(|()| changed)
     }
-}
-
-fn set_sysctls<'a>(
-    site: &Site,
-    plugin: &PluginName,
-    steps: impl Iterator<Item = &'a SysctlStep> + Clone,
-) -> io::Result<()> {
-    let fresh = sysctl::apply(&site.root, steps)?;
-    if fresh.is_empty() {
-        return Ok(());
-    }
-    let mut all: Readbacks = site.state.read(&readbacks_path(plugin))?.unwrap_or_default();
-    all.extend(fresh);
-    site.state.write(&readbacks_path(plugin), &all)
 }
 
 fn sync(root: &Root, folders: &BTreeSet<&str>) -> io::Result<()> {
@@ -164,17 +140,17 @@ fn sync(root: &Root, folders: &BTreeSet<&str>) -> io::Result<()> {
 
 /// Forgets a change that has been undone, if there is one, and tidies up.
 pub(crate) fn discard(site: &Site, plugin: &PluginName) -> io::Result<()> {
-    let pending = journal_path(plugin, Stage::Pending);
+    let pending = paths::file(plugin, PENDING);
     if site.state.root.stat(&pending)?.is_some() {
         site.state.root.remove_file(&pending)?;
-        site.state.root.sync(&plugin_path(plugin))?;
+        site.state.root.sync(&paths::folder(plugin))?;
     }
     tidy(site, plugin).or_else(untidy)
 }
 
 /// Clears away what earlier changes left. No change may be pending.
 pub(super) fn tidy(site: &Site, plugin: &PluginName) -> io::Result<()> {
-    match site.state.read::<Journal>(&journal_path(plugin, Stage::Committed))? {
+    match site.state.read::<Journal>(&paths::file(plugin, COMMITTED))? {
         Some(journal) => journal.finish(site, plugin),
         None => site.state.collect(plugin, site.state.record(plugin)?.as_ref()),
     }

@@ -1,16 +1,12 @@
 //! Refuses, before anything is written, a plan that the host's filesystems would refuse.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io};
 
 use refit_api::Reason;
-use rustix::fs::{StatVfs, StatVfsMountFlags};
+use refit_archive::path;
+use rustix::fs::{FileType, StatVfs, StatVfsMountFlags};
 
-use super::{
-    plan::{Found, Plan, Situation},
-    step::{Source, Step},
-    wanted::Wanted,
-};
-use crate::{Failure, failure::size, path, root::Root, state::Item};
+use crate::{Failure, failure::size, resource::Step, root::Root};
 
 /// What a plan asks of one folder that exists, or of one filesystem.
 #[derive(Default)]
@@ -20,10 +16,14 @@ struct Demand<'a> {
     program: Option<&'a str>,
 }
 
-pub(super) fn preflight(root: &Root, situation: &Situation, plan: &Plan) -> Result<(), Failure> {
+/// A change that `goes_back` may also use the room that is reserved for root.
+pub(super) fn preflight(root: &Root, steps: &[Step], goes_back: bool) -> Result<(), Failure> {
     let mut filesystems = BTreeMap::new();
-    for (folder, demand) in demands(situation, plan) {
-        let filesystem = root.filesystem(folder)?;
+    for (folder, demand) in demands(root, steps)? {
+        let mut filesystem = root.filesystem(folder)?;
+        if goes_back {
+            filesystem.f_bavail = filesystem.f_bfree;
+        }
         let shown = path::shown(folder);
         check_access(shown, filesystem.f_flag, root.may_write_in(folder), demand.program)?;
         let device = root.stat(folder)?.map(|stat| stat.st_dev);
@@ -34,26 +34,21 @@ pub(super) fn preflight(root: &Root, situation: &Situation, plan: &Plan) -> Resu
         .try_for_each(|(folder, filesystem, sizes)| check_room(folder, filesystem, sizes))
 }
 
-fn demands<'a>(situation: &Situation, plan: &'a Plan) -> BTreeMap<&'a str, Demand<'a>> {
-    let mut demands = BTreeMap::<_, Demand>::new();
-    for step in plan.steps.iter().filter(|step| !matches!(step, Step::Prune { .. })) {
-        let Some(path) = step.path() else { continue };
-        let existing = path::ancestors(path).find(|up| situation.at(up) == Found::Folder);
-        let demand = demands.entry(existing.unwrap_or_default()).or_default();
-        match step {
-            Step::Put { source, .. } => {
-                demand.sizes.push(source.size());
-                if matches!(source, Source::Revision(Wanted { item: Item::File { mode, .. }, .. }) if mode & 0o111 != 0)
-                {
-                    demand.program.get_or_insert(path);
-                }
-            }
-            Step::Edit(edit) => demand.sizes.push(edit.size),
-            Step::MakeFolder { .. } => demand.sizes.push(1),
-            _ => {}
+fn demands<'a>(root: &Root, steps: &'a [Step]) -> io::Result<BTreeMap<&'a str, Demand<'a>>> {
+    // For each folder that has come up: itself, or else the nearest above it that exists.
+    let (mut demands, mut existing) = (BTreeMap::<_, Demand>::new(), BTreeMap::from([("", "")]));
+    for footprint in steps.iter().filter_map(|step| step.footprint()).filter(|it| !it.is_cleanup) {
+        let folder = path::parent(footprint.path);
+        let unknown = path::ancestors(footprint.path).take_while(|it| !existing.contains_key(it));
+        for folder in Vec::from_iter(unknown).into_iter().rev() {
+            let exists = root.kind(folder)? == Some(FileType::Directory);
+            existing.insert(folder, if exists { folder } else { existing[path::parent(folder)] });
         }
+        let demand = demands.entry(existing[folder]).or_default();
+        demand.sizes.extend(footprint.bytes);
+        demand.program = demand.program.or(footprint.is_program.then_some(footprint.path));
     }
-    demands
+    Ok(demands)
 }
 
 fn check_access(

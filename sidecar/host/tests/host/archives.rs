@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{Cursor, Read, Write},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
 };
 
 use refit_api::Reason;
@@ -191,7 +191,7 @@ async fn what_is_not_the_expected_archive_is_described() {
 fn files_of(archive: &[u8]) -> Result<Vec<(String, u32)>, refit_host::Failure> {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(archive).unwrap();
-    refit_host::archive_files(&file)
+    refit_archive::files(&file).map_err(Into::into)
 }
 
 #[test]
@@ -227,4 +227,28 @@ fn a_mangled_archive_is_refused_as_one_or_lists_only_safe_names() {
         })),
         Err(failure) => assert_eq!(failure.reason, Reason::BadArtifact),
     });
+}
+
+#[tokio::test]
+async fn folders_get_the_owner_of_their_files_with_or_without_entries_of_their_own() {
+    let (node, archive) = (Node::new().await, tar(&[(Regular, "bin/tool", "")]));
+    let me = rustix::process::geteuid().as_raw();
+    for owner in [Some(1234), Some(4321), None] {
+        let mut spec = release(&archive, None);
+        spec["files"][0]["owner"] = json!(owner.map(|id| format!("{id}:{id}")));
+        node.install(&spec).await.unwrap();
+        let owners = ["/opt", "/opt/tool", "/opt/tool/bin", "/opt/tool/bin/tool"]
+            .map(|path| fs::metadata(node.path(path)).unwrap().uid());
+        // Only root can give a file away.
+        let owner = owner.filter(|_| me == 0).unwrap_or(me);
+        assert_eq!(owners, [me, owner, owner, owner]);
+    }
+}
+
+#[tokio::test]
+async fn folders_count_against_the_limits_though_the_archive_does_not_list_them() {
+    let names = Vec::from_iter((0..300).map(|it| format!("{it}/{}file\0", "d/".repeat(900))));
+    let entries = names.iter().flat_map(|it| [(GNULongName, "long", &**it), (Regular, "a", "")]);
+    let spec = release(&tar(&Vec::from_iter(entries)), None);
+    Node::new().await.refuses(&spec, Reason::BadArtifact, "more than the limit of").await;
 }

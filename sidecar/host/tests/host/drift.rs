@@ -1,6 +1,9 @@
 //! What is repaired, when, and when Refit stops trying.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+};
 
 use refit_api::{Health, Reason};
 use serde_json::{Value, json};
@@ -41,17 +44,12 @@ async fn a_change_of_mode_is_noticed_unasked() {
 async fn a_record_that_cannot_be_read_for_a_while_does_not_end_the_watch() {
     let node = Node::new().await;
     node.install(&checked_every("10ms")).await.unwrap();
-    let [record, aside] =
-        ["state/plugins/tool/installed.json", "aside"].map(|it| node.dir.path().join(it));
-    // By renames, so that no look finds the record missing.
-    let replace_with = |bytes: &[u8]| {
-        fs::write(&aside, bytes).and_then(|()| fs::rename(&aside, &record)).unwrap();
-    };
-    let sound = fs::read(&record).unwrap();
-    replace_with(b"");
+    // It opens with an error that says nothing about its content.
+    let unreadable = node.dir.path().join("state/plugins/tool/committed.json");
+    symlink("committed.json", &unreadable).unwrap();
     node.host.verify(PLUGIN.into()).await.unwrap_err();
 
-    replace_with(&sound);
+    fs::remove_file(unreadable).unwrap();
     fs::remove_file(node.path("/etc/tool")).unwrap();
     node.until("a repair", |_| node.path("/etc/tool").exists()).await;
 }
@@ -93,27 +91,6 @@ async fn an_emptied_copy_is_never_installed_and_the_next_install_is_clean() {
     node.install(&spec).await.unwrap();
     assert_eq!(node.host.verify(PLUGIN.into()).await, Ok(vec![]));
     assert_eq!(node.installed().unwrap().health, Health::Healthy);
-}
-
-#[tokio::test]
-async fn someones_newer_file_becomes_the_original_and_an_emptied_one_does_not() {
-    for (written, is_repaired, left) in [
-        ("newer", true, "newer"),
-        ("newer", false, "newer"),
-        ("", true, "old"),
-        ("1", false, "old"),
-    ] {
-        let node = Node::new().await;
-        node.write("/etc/tool", "old");
-        node.install(&checked_every("1d")).await.unwrap();
-        node.write("/etc/tool", written);
-        if is_repaired {
-            node.host.verify(PLUGIN.into()).await.unwrap();
-            assert_eq!(node.read("/etc/tool"), "1");
-        }
-        node.remove().await;
-        assert_eq!(node.read("/etc/tool"), left);
-    }
 }
 
 #[tokio::test]

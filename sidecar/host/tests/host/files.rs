@@ -144,7 +144,7 @@ async fn a_state_folder_has_one_user_and_a_known_format() {
     fs::create_dir(newer.path().join("state")).unwrap();
     fs::write(newer.path().join("state/format"), "2\n").unwrap();
     let error = open(config(newer.path())).await.err().unwrap().to_string();
-    assert!(error.contains("has format \"2\", and this sidecar reads format 1"), "{error}");
+    assert!(error.contains("has format 2, and this sidecar reads format 1"), "{error}");
 }
 
 #[tokio::test]

@@ -16,21 +16,16 @@ use crate::{
 };
 
 const SIZE: usize = 3_000_000;
-/// The most that is asked for at first, and at any time.
-const FIRST_PIECE: usize = 64 << 10;
-const PIECE: usize = 1 << 20;
-
 /// A holder's answer, for a test to spoil.
 struct Answer {
     start: usize,
-    mark: String,
     body: Vec<u8>,
     /// With `None`, the body lasts until the holder hangs up.
     promised: Option<usize>,
     hangs_up: bool,
 }
 
-/// A file of many pieces, and a node that has it.
+/// A file, and a node that has it.
 struct Swarm {
     content: Arc<[u8]>,
     seed: Node,
@@ -70,30 +65,32 @@ impl Swarm {
         let (host, digest) = (self.seed.host.clone(), Digest::sha256(&self.content));
         server.handle(move |head| {
             let excerpt = runtime.block_on(host.cached(&digest, header(head, "range").unwrap()));
-            let Excerpt { mut file, range, mark, .. } = excerpt.unwrap().unwrap();
+            let Excerpt { mut file, range, .. } = excerpt.unwrap().unwrap();
             let (start, end) = range.map(|it| (it.start as usize, it.end as usize)).unwrap();
             let mut body = vec![0; end - start];
             file.read_exact(&mut body).unwrap();
-            let mut answer = Answer { start, mark, body, promised: None, hangs_up: true };
+            let mut answer = Answer { start, body, promised: None, hangs_up: true };
             spoil(&mut answer);
-            let Answer { start, mark, body, promised, hangs_up } = answer;
+            let Answer { start, body, promised, hangs_up } = answer;
             let length =
                 promised.map(|len| format!("Content-Length: {len}\r\n")).unwrap_or_default();
             let close = if hangs_up { "Connection: close\r\n" } else { "" };
             let head = format!(
                 "HTTP/1.1 206 Partial Content\r\nContent-Range: bytes {start}-{}/{SIZE}\r\n\
-                 {}: {mark}\r\n{length}{close}\r\n",
-                end - 1,
-                Excerpt::MARK
+                 {length}{close}\r\n",
+                end - 1
             );
             [head.into_bytes(), body].concat()
         });
         server
     }
 
-    /// It breaks off every answer that has a byte of the first half.
+    /// It breaks off in the middle of the file.
     fn cut_holder(&self) -> Server {
-        self.holder(|it| it.promised = Some(it.body.len() + usize::from(it.start < SIZE / 2)))
+        self.holder(|it| {
+            it.promised = Some(it.body.len());
+            it.body.truncate((SIZE / 2).saturating_sub(it.start));
+        })
     }
 
     async fn fetch(&self, servers: &[&Server], origin: &Server) -> Result<Tally, Failure> {
@@ -143,60 +140,46 @@ async fn the_next_holder_goes_on_where_one_was_cut_and_the_origin_is_spared() {
     let (cut, second) = (swarm.cut_holder(), swarm.holder(|_| {}));
     let tally = swarm.fetch(&[&gone(), &cut, &second], &swarm.origin()).await.unwrap();
     assert_eq!((tally.liars.len(), tally.from_origin), (0, 0));
-    assert!(tally.wasted() <= 2 * PIECE, "{tally:?}");
-    let end_of_first = |it: &String| it.rsplit_once('-').unwrap().1.to_owned();
-    assert_eq!(
-        second.sent("range").first().map(end_of_first),
-        cut.sent("range").last().map(end_of_first)
-    );
+    assert_eq!((tally.wasted(), second.sent("range")), (0, vec![format!("bytes={}-", SIZE / 2)]));
 }
 
 #[tokio::test]
-async fn wrong_bytes_anywhere_cost_one_piece_and_name_the_holder() {
-    fn flip(answer: &mut Answer, offset: usize) {
-        let byte = offset.checked_sub(answer.start).and_then(|at| answer.body.get_mut(at));
-        byte.into_iter().for_each(|byte| *byte ^= 1);
-    }
+async fn wrong_bytes_cost_one_download_and_name_the_holder() {
     type Spoil = fn(&mut Answer);
-    let lies: [(&str, Spoil, usize); 9] = [
-        ("the first byte", |it| flip(it, 0), PIECE),
-        ("a byte in the middle", |it| flip(it, SIZE / 2), PIECE),
-        ("the last byte", |it| flip(it, SIZE - 1), FIRST_PIECE),
-        ("every byte", |it| it.body.fill(0), FIRST_PIECE),
-        ("too few bytes", |it| it.body.truncate(9), FIRST_PIECE),
-        ("no bytes", |it| it.body.clear(), 0),
-        ("no end", |it| (it.body, it.hangs_up) = (vec![0; SIZE], false), PIECE),
-        ("the size", |it| it.start += 1 << 30, FIRST_PIECE),
-        ("the mark", |it| it.mark = "00".repeat(32), FIRST_PIECE),
+    let lies: [(&str, Spoil); 3] = [
+        ("the first byte", |it| it.body[0] ^= 1),
+        ("the last byte", |it| it.body[SIZE - 1] ^= 1),
+        ("every byte", |it| it.body.fill(0)),
     ];
     let swarm = Swarm::new().await;
     let (honest, origin) = (swarm.holder(|_| {}), swarm.origin());
-    for (index, (lie, spoil, most)) in lies.into_iter().enumerate() {
+    for (index, (lie, spoil)) in lies.into_iter().enumerate() {
         let holders = [&swarm.holder(spoil), &honest];
         // The origin and another holder take turns at taking over.
         let tally = swarm.fetch(&holders[..=index % 2], &origin).await.unwrap();
-        assert_eq!(tally.liars, ["0"], "{lie}");
-        assert!(tally.wasted() <= most, "{lie}: {tally:?}");
+        assert_eq!((tally.wasted(), tally.liars), (SIZE, vec!["0".into()]), "{lie}");
     }
 }
 
 #[tokio::test]
-async fn a_holder_that_has_lost_its_marks_is_skipped_and_not_accused() {
+async fn a_holder_that_sends_too_little_or_too_much_is_left() {
     let swarm = Swarm::new().await;
-    let tally = swarm.fetch(&[&swarm.holder(|it| it.mark.clear())], &swarm.origin()).await.unwrap();
-    assert_eq!((tally.liars.len(), tally.wasted()), (0, 0));
+    let spoilt = [
+        swarm.holder(|it| it.body.clear()),
+        swarm.holder(|it| it.start += 1 << 30),
+        swarm.holder(|it| (it.body, it.hangs_up) = (vec![0; 2 * SIZE], false)),
+    ];
+    for holder in &spoilt {
+        assert_eq!(swarm.fetch(&[holder], &swarm.origin()).await.unwrap().from_origin, SIZE);
+    }
 }
 
 #[tokio::test]
-async fn what_holders_and_mirrors_left_at_either_end_outlasts_a_restart() {
+async fn what_a_holder_has_sent_outlasts_a_restart() {
     let (swarm, node) = (Swarm::new().await, Node::new().await);
-    let head = format!("200 OK\r\nContent-Length: {SIZE}");
-    let broken = Server::answering(response(&head, &swarm.content[..PIECE + 1]));
-    swarm.fetch_on(&node, &[&swarm.cut_holder()], &broken).await.unwrap_err();
-    let (node, origin) = (node.restarted().await, swarm.origin());
-    let tally = swarm.fetch_on(&node, &[], &origin).await.unwrap();
-    assert_eq!(origin.sent("range"), [format!("bytes={PIECE}-")]);
-    assert!(tally.from_origin < SIZE / 2, "{tally:?}");
+    swarm.fetch_on(&node, &[&swarm.cut_holder()], &gone()).await.unwrap_err();
+    let tally = swarm.fetch_on(&node.restarted().await, &[], &swarm.origin()).await.unwrap();
+    assert_eq!(tally.from_origin, SIZE / 2);
 }
 
 #[tokio::test]
@@ -204,22 +187,25 @@ async fn a_mirrors_wrong_bytes_are_not_held_against_a_holder_nor_the_reverse() {
     let (swarm, node) = (Swarm::new().await, Node::new().await);
     let liar = swarm.holder(|it| it.body.fill(0));
     let failure = swarm.fetch(&[&liar], &gone()).await.unwrap_err();
-    assert_failure(&failure, Reason::FetchFailed, "404 Not Found; node 0: its bytes from offset");
+    assert_failure(&failure, Reason::FetchFailed, "404 Not Found; node 0: its 2.9 MiB have");
 
     let wrong = Server::answering(ok(&vec![0; SIZE]));
     let failure = swarm.fetch(&[&swarm.cut_holder()], &wrong).await.unwrap_err();
-    assert_failure(&failure, Reason::DigestMismatch, "are not those of sha256:");
+    assert_failure(&failure, Reason::DigestMismatch, "have the digest sha256:");
 
     swarm.fetch_on(&node, &[], &Server::answering(cut(&vec![0; SIZE]))).await.unwrap_err();
     let tally = swarm.fetch_on(&node, &[&swarm.holder(|_| {})], &gone()).await.unwrap();
-    assert_eq!((tally.liars.len(), tally.wasted()), (0, 0));
+    assert_eq!(tally.liars.len(), 0);
 }
 
 #[tokio::test]
 async fn a_stalled_holder_is_left_for_the_origin_and_asked_again_only_if_that_fails() {
     let (swarm, origin, silent) = (Swarm::new().await, gone(), Server::answering(Vec::new()));
     let asked = origin.clone();
-    let stalling = swarm.holder(move |it| it.hangs_up = !asked.requests().is_empty());
+    let stalling = swarm.holder(move |it| {
+        it.hangs_up = !asked.requests().is_empty();
+        it.body.truncate(if it.hangs_up { SIZE } else { 9 });
+    });
     let tally = swarm.fetch(&[&silent, &gone(), &stalling], &origin).await.unwrap();
     assert_eq!((tally.liars.len(), origin.requests().len(), silent.requests().len()), (0, 1, 1));
 }

@@ -4,13 +4,16 @@
 mod access;
 mod archives;
 mod cache;
+mod damage;
 mod downloads;
 mod drift;
+mod edits;
 mod files;
 mod holders;
 mod hooks;
 mod inventory;
 mod node;
+mod originals;
 mod registry;
 mod resume;
 mod server;

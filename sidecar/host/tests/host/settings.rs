@@ -197,6 +197,14 @@ async fn someones_syntax_error_blocks_neither_other_repairs_nor_the_removal() {
     assert_eq!(node.read("/tool"), "1");
 
     let changes = node.host.remove(PLUGIN.into()).await.unwrap();
-    assert_eq!(changes, ["~ /a.json: it cannot be parsed, so its keys are left", "- /tool"]);
+    assert_eq!(changes, ["~ /a.json: it cannot be edited, so its keys are left", "- /tool"]);
     assert_eq!(node.names_in("root"), ["a.json"]);
+}
+
+#[tokio::test]
+async fn a_sysctl_that_cannot_be_set_is_the_revisions_fault() {
+    let hooks = json!({"afterApply": {"command": ["true"]}});
+    let spec = json!({"version": "1", "sysctls": {"net.none": 1}, "hooks": hooks});
+    let failure = Node::new().await.install(&spec).await.unwrap_err();
+    assert_eq!(failure.reason.fault(), refit_api::Fault::Revision, "{failure}");
 }

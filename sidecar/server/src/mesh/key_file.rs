@@ -11,24 +11,27 @@ use crate::store::replace;
 
 const FILE: &str = "node.key";
 
-/// The stored key, or on the first start a new one, which is on disk before anyone learns of it.
+/// The stored key, or else a new one, which is on disk before anyone learns of it. The operator
+/// takes a new key as from a node that was set up again, and audits it.
 pub(crate) fn load_or_create_key(state_dir: &Path) -> anyhow::Result<NodeKey> {
     let path = state_dir.join(FILE);
-    match fs::read(&path) {
-        Ok(bytes) => NodeKey::from_bytes(&bytes).with_context(|| {
-            format!("{} is damaged; delete it to give this node a new key", path.display())
-        }),
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let key = NodeKey::generate();
-            let stored =
-                fs::create_dir_all(state_dir).and_then(|()| replace(&path, &key.to_bytes()));
-            stored.with_context(|| {
-                format!("cannot write {}; --state-dir must be writable", path.display())
-            })?;
-            Ok(key)
+    match fs::read(&path).map(|bytes| NodeKey::from_bytes(&bytes)) {
+        Ok(Ok(key)) => return Ok(key),
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        Err(error) if error.kind() != ErrorKind::IsADirectory => {
+            return Err(error).with_context(|| format!("cannot read {}", path.display()));
         }
-        Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
+        _ => {
+            tracing::error!(path = %path.display(), "the node's key is damaged, and is replaced");
+            fs::rename(&path, state_dir.join(format!("damaged-{:08x}-{FILE}", fastrand::u32(..))))?;
+        }
     }
+    let key = NodeKey::generate();
+    let stored = fs::create_dir_all(state_dir).and_then(|()| replace(&path, &key.to_bytes()));
+    stored.with_context(|| {
+        format!("cannot write {}; --state-dir must be writable", path.display())
+    })?;
+    Ok(key)
 }
 
 #[cfg(test)]
@@ -48,11 +51,11 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_key_is_reported_and_left_alone() {
+    fn a_damaged_key_is_set_aside_and_replaced() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(FILE), "short").unwrap();
-        let error = format!("{:#}", load_or_create_key(folder.path()).err().unwrap());
-        assert!(error.contains("delete it") && error.contains("5 bytes instead of 32"), "{error}");
-        assert_eq!(fs::read(folder.path().join(FILE)).unwrap(), b"short");
+        let key = load_or_create_key(folder.path()).unwrap();
+        assert_eq!(load_or_create_key(folder.path()).unwrap().public(), key.public());
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
     }
 }

@@ -86,15 +86,14 @@ async fn artifact(
     let place = shelf.room.try_acquire_owned().map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
     let range = headers.get(header::RANGE).and_then(|it| it.to_str().ok()).unwrap_or_default();
     let excerpt = shelf.host.cached(&digest, range).await.map_err(unreadable)?;
-    let Excerpt { file, size, range, mark } = excerpt.ok_or(StatusCode::NOT_FOUND)?;
+    let Excerpt { file, size, range } = excerpt.ok_or(StatusCode::NOT_FOUND)?;
     let (response, len) = match range {
         None => (Response::builder(), size),
         Some(range) if range.is_empty() => return Err(StatusCode::RANGE_NOT_SATISFIABLE),
         Some(Range { start, end }) => {
             let response = Response::builder()
                 .status(StatusCode::PARTIAL_CONTENT)
-                .header(header::CONTENT_RANGE, format!("bytes {start}-{}/{size}", end - 1))
-                .header(Excerpt::MARK, mark);
+                .header(header::CONTENT_RANGE, format!("bytes {start}-{}/{size}", end - 1));
             (response, end - start)
         }
     };

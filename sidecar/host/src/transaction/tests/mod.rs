@@ -1,17 +1,19 @@
 //! Real files under injected crashes and errors, and random histories against a model.
 
+mod kinds;
 mod samples;
 mod settings;
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs, io,
     os::unix::fs::{PermissionsExt, symlink},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use refit_api::{Content, Reason};
+use refit_archive::path;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -19,8 +21,8 @@ use super::*;
 use crate::{
     Config, Executor,
     fault::{Fault, with_fault},
-    path,
-    state::Manifest,
+    resource::Phase,
+    state::{Item, Manifest, PackWriter},
 };
 
 /// Paths with what is at them. A file's content is its text.
@@ -99,6 +101,10 @@ impl Bench {
         Self { site, dir }
     }
 
+    fn on_disk(&self, path: &str) -> PathBuf {
+        self.dir.path().join(format!("root{path}"))
+    }
+
     fn host(&self) -> Tree {
         let mut tree = Tree::new();
         read_tree(&self.dir.path().join("root"), "", &mut tree);
@@ -142,8 +148,8 @@ impl Bench {
             granted: Disruption::None,
         });
         let attempt = Transaction::begin(site, plugin, goal).and_then(|change| {
-            change.stage(site)?;
-            change.journal.apply(site, plugin)?;
+            change.stage(site, plugin)?;
+            change.journal.take(Phase::Apply, site, plugin)?;
             if !healthy {
                 return Err(Failure::new(Reason::Unhealthy, "on purpose"));
             }
@@ -155,83 +161,16 @@ impl Bench {
     fn recover(&self, plugin: &str) {
         recover(&self.site, &plugin.into()).unwrap();
     }
-
-    fn version(&self, plugin: &str) -> Option<String> {
-        self.site.state.record(&plugin.into()).unwrap().map(|record| record.current.version)
-    }
 }
 
 fn recover(site: &Site, plugin: &PluginName) -> io::Result<()> {
-    Journal::pending(site, plugin)?.map_or(Ok(()), |journal| journal.undo(&site.root))?;
+    Journal::pending(site, plugin)?
+        .map_or(Ok(()), |journal| journal.take(Phase::Undo, site, plugin))?;
     discard(site, plugin)
 }
 
 fn version(files: &Tree) -> String {
     refit_api::Digest::sha256(format!("{files:?}").as_bytes()).short().into()
-}
-
-/// A host and two revisions, between which every kind of step is taken.
-fn story() -> [Tree; 3] {
-    let host = tree([
-        ("/etc/dropped", file("host's", 0o4750)),
-        ("/etc/later", file("host's", 0o600)),
-        ("/etc/link", link("later")),
-    ]);
-    let first = tree([
-        ("/etc/dropped", file("1", 0o644)),
-        ("/etc/link", file("1", 0o644)),
-        ("/opt/file-first", file("1", 0o644)),
-        ("/opt/folder-first/a", file("1", 0o644)),
-        ("/opt/gone/a", link("1")),
-    ]);
-    let second = tree([
-        ("/etc/later", link("2")),
-        ("/etc/link", file("2", 0o755)),
-        ("/opt/file-first/a", file("2", 0o644)),
-        ("/opt/folder-first", file("2", 0o644)),
-        ("/opt/new/empty", Item::Folder),
-    ]);
-    [host, first, second]
-}
-
-/// Meets the fault at each change to the disk in turn, in an install, an upgrade and a removal.
-fn at_every_point(fault: fn(usize) -> Fault, healthy: bool) {
-    let [host, first, second] = &story();
-    for (old, new) in [(None, Some(first)), (Some(first), Some(second)), (Some(second), None)] {
-        let bench = Bench::with(host);
-        for point in 0.. {
-            bench.change("p", old, true).unwrap();
-            let (result, was_met) = with_fault(fault(point), || bench.change("p", new, healthy));
-            bench.recover("p");
-
-            let ended_on = if result.is_ok() { new } else { old };
-            let context = format!("{:?}: {result:?}", fault(point));
-            assert_eq!(bench.version("p"), ended_on.map(version), "{context}");
-            assert_eq!(bench.host(), stacked([host].into_iter().chain(ended_on)), "{context}");
-            if !was_met {
-                assert!(point > 10 && result.is_ok() == healthy, "{context}");
-                break;
-            }
-        }
-        bench.change("p", None, true).unwrap();
-        assert_eq!(bench.host(), stacked([host]));
-        assert_eq!(bench.site.state.plugins().unwrap(), []);
-    }
-}
-
-#[test]
-fn a_crash_at_any_point_leaves_the_host_wholly_old_or_wholly_new() {
-    at_every_point(Fault::Crash, true);
-}
-
-#[test]
-fn a_crash_at_any_point_of_an_undo_leaves_it_wholly_old() {
-    at_every_point(Fault::Crash, false);
-}
-
-#[test]
-fn a_failed_write_at_any_point_leaves_it_as_the_result_says() {
-    at_every_point(Fault::Error, true);
 }
 
 #[test]
@@ -255,7 +194,10 @@ fn an_undo_keeps_what_a_service_wrote_in_a_new_folder() {
         granted: Disruption::None,
     };
     let change = Transaction::begin(site, plugin, goal).unwrap();
-    change.stage(site).and_then(|()| change.journal.apply(site, plugin)).unwrap();
+    change
+        .stage(site, plugin)
+        .and_then(|()| change.journal.take(Phase::Apply, site, plugin))
+        .unwrap();
     site.root.create("/a/data").unwrap();
 
     bench.recover("p");

@@ -3,17 +3,12 @@
 use std::{fs, path::Path};
 
 use refit_api::read_whole;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{
     state::{Manifest, Pack},
     transaction::journal::Journal,
 };
-
-fn assert_whole<T: DeserializeOwned>(stored: &Value) {
-    read_whole::<T>(stored).unwrap_or_else(|error| panic!("{error}, in {stored}"));
-}
 
 #[test]
 fn sampled_journals_and_revisions_load_with_no_field_left_over() {
@@ -26,13 +21,17 @@ fn sampled_journals_and_revisions_load_with_no_field_left_over() {
 
         for journal in ["sample/installed.json", "sample-pending/pending.json"] {
             let stored = fs::read(plugins.join(journal)).unwrap();
-            assert_whole::<Journal>(&serde_json::from_slice(&stored).unwrap());
+            let journal: Journal = serde_json::from_slice(&stored).unwrap();
+            assert_eq!(
+                serde_json::json!(journal),
+                serde_json::from_slice::<Value>(&stored).unwrap()
+            );
         }
         let files = fs::read_dir(plugins.join("sample")).unwrap().map(|it| it.unwrap().path());
         let packs = files.filter(|path| path.extension().is_some_and(|it| it == "revision"));
         let indexes: Vec<Value> =
             packs.map(|path| Pack(fs::File::open(path).unwrap()).index().unwrap()).collect();
         assert_eq!(indexes.len(), 2);
-        indexes.iter().for_each(assert_whole::<Manifest>);
+        indexes.iter().for_each(|it| drop(read_whole::<Manifest>(it).unwrap()));
     }
 }

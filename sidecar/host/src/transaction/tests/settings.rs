@@ -1,7 +1,7 @@
 //! Keys and sysctls under injected crashes, and the rescue. The kernel's files are plain ones here.
 
 use super::*;
-use crate::rescue;
+use crate::rescue::program as rescue;
 
 const SHARED: &str = "/etc/shared.toml";
 const HOSTS_TEXT: &str = "# theirs\na = 0 # zero\nz = 9\n";
@@ -18,15 +18,9 @@ fn edit(path: &str, key: &str, value: u8) -> Value {
     json!({"path": path, "format": "toml", "set": [{"key": [key], "value": value}]})
 }
 
-fn revisions() -> [Value; 2] {
-    [
-        json!({
-            "version": "1",
-            "edits": [edit(SHARED, "a", 1), edit("/opt/new/made.toml", "a", 1)],
-            "sysctls": {"net.a": 1},
-        }),
-        json!({"version": "2", "edits": [edit(SHARED, "b", 2)], "sysctls": {"net/b": 2}}),
-    ]
+fn revision() -> Value {
+    let edits = [edit(SHARED, "a", 1), edit("/opt/new/made.toml", "a", 1)];
+    json!({"version": "1", "edits": edits, "sysctls": {"net.a": 1}})
 }
 
 impl Bench {
@@ -45,7 +39,10 @@ impl Bench {
             Goal::Install { revision, stable: None, granted: Disruption::None },
         )
         .unwrap();
-        change.stage(site).and_then(|()| change.journal.apply(site, plugin)).unwrap();
+        change
+            .stage(site, plugin)
+            .and_then(|()| change.journal.take(Phase::Apply, site, plugin))
+            .unwrap();
     }
 
     fn shared(&self) -> String {
@@ -53,51 +50,23 @@ impl Bench {
     }
 
     fn rewrite_shared(&self, text: &str) {
-        fs::write(self.dir.path().join(format!("root{SHARED}")), text).unwrap();
-    }
-}
-
-#[test]
-fn a_fault_at_any_point_leaves_keys_and_sysctls_wholly_old_or_wholly_new() {
-    let [first, second] = &revisions();
-    let (crash, error): (fn(_) -> _, fn(_) -> _) = (Fault::Crash, Fault::Error);
-    for (old, new) in [(None, Some(first)), (Some(first), Some(second)), (Some(second), None)] {
-        let bench = Bench::with(&host());
-        let [before, after] = [old, new].map(|spec| {
-            bench.set("p", spec, true).unwrap();
-            bench.host()
-        });
-        assert_ne!(before, after);
-        for (fault, healthy) in [(crash, true), (crash, false), (error, true)] {
-            for point in 0.. {
-                bench.set("p", old, true).unwrap();
-                let (result, was_met) = with_fault(fault(point), || bench.set("p", new, healthy));
-                bench.recover("p");
-                let expected = if result.is_ok() { &after } else { &before };
-                assert_eq!(&bench.host(), expected, "{:?}: {result:?}", fault(point));
-                if !was_met {
-                    break;
-                }
-            }
-        }
-        bench.set("p", None, true).unwrap();
-        assert_eq!(bench.host(), stacked([&host()]));
+        fs::write(self.on_disk(SHARED), text).unwrap();
     }
 }
 
 #[test]
 fn an_undo_keeps_what_others_wrote_meanwhile_unless_they_broke_the_file() {
     let bench = Bench::with(&host());
-    bench.leave_pending(revisions()[0].clone());
+    bench.leave_pending(revision());
     bench.rewrite_shared(&bench.shared().replace("z = 9", "z = 8"));
     bench.recover("p");
     let theirs = HOSTS_TEXT.replace("z = 9", "z = 8");
     assert_eq!(bench.host()[SHARED], file(&theirs, 0o640));
 
-    bench.leave_pending(revisions()[0].clone());
+    bench.leave_pending(revision());
     let broken = bench.dir.path().join("broken");
     fs::write(&broken, "[").unwrap();
-    fs::rename(broken, bench.dir.path().join(format!("root{SHARED}"))).unwrap();
+    fs::rename(broken, bench.on_disk(SHARED)).unwrap();
     bench.recover("p");
     assert_eq!(bench.host()[SHARED], file(&theirs, 0o640));
 }
@@ -105,7 +74,7 @@ fn an_undo_keeps_what_others_wrote_meanwhile_unless_they_broke_the_file() {
 #[tokio::test]
 async fn the_rescue_undoes_a_pending_change_only_once_the_sidecar_is_gone() {
     let bench = Bench::with(&host());
-    bench.leave_pending(revisions()[0].clone());
+    bench.leave_pending(revision());
     let (config, changed) = (config(bench.dir.path()), bench.host());
     assert!(!rescue::attempt(config.clone(), "unused".into()).await.unwrap());
     assert_eq!(bench.host(), changed);
@@ -118,7 +87,7 @@ async fn the_rescue_undoes_a_pending_change_only_once_the_sidecar_is_gone() {
     read_tree(&dir.path().join("root"), "", &mut now);
     assert_eq!(now, stacked([&host()]));
 
-    let content: Content = serde_json::from_value(revisions()[0].clone()).unwrap();
+    let content: Content = serde_json::from_value(revision()).unwrap();
     let name = Some(content.reference(&"p".into()).name);
     let resume = || host_now.resume("p".into(), name.clone(), Default::default());
     assert!(resume().await.unwrap().unwrap_err().message.contains("the node undid it itself"));
@@ -129,12 +98,12 @@ async fn the_rescue_undoes_a_pending_change_only_once_the_sidecar_is_gone() {
 async fn a_plugin_that_is_stuck_keeps_the_rescue_from_no_other() {
     let Bench { site, dir } = {
         let bench = Bench::with(&host());
-        bench.leave_pending(revisions()[0].clone());
+        bench.leave_pending(revision());
         bench
     };
     for stuck in ('a'..='o').map(|name| PluginName::from(name.to_string())) {
-        site.state.ensure_folder(&plugin_path(&stuck)).unwrap();
-        site.state.write(&journal_path(&stuck, Stage::Pending), &"no journal").unwrap();
+        site.state.ensure_folder(&paths::folder(&stuck)).unwrap();
+        site.state.write(&paths::file(&stuck, paths::PENDING), &"no journal").unwrap();
     }
     drop(site);
     rescue::attempt(config(dir.path()), "unused".into()).await.unwrap_err();
@@ -148,11 +117,12 @@ fn a_value_that_the_kernel_prints_otherwise_is_no_drift() {
     bench.set("p", Some(&spec), true).unwrap();
     let drifted = |printed| {
         fs::write(bench.dir.path().join("root/proc/sys/net/a"), printed).unwrap();
-        differences(site, plugin, &bench.revision_of(plugin, spec.clone(), &Tree::new()))
+        let record = site.state.record(plugin).unwrap().unwrap();
+        differences(site, plugin, &record, &bench.revision_of(plugin, spec.clone(), &Tree::new()))
             .unwrap()
             .drifted
     };
-    site.state.write(&crate::state::readbacks_path(plugin), &json!({"net.a=0x3": "3"})).unwrap();
+    site.state.write(&paths::file(plugin, "sysctls.json"), &json!({"net.a=0x3": "3"})).unwrap();
     assert_eq!((drifted("3"), drifted("4")), (vec![], vec!["~ sysctl net.a".into()]));
 }
 
@@ -192,8 +162,8 @@ proptest! {
                 let text = bench.shared();
                 let found = text.lines().find_map(|it| it.strip_prefix(&format!("{key} = "))?[..1].parse().ok());
                 prop_assert_eq!(found, value.or(original));
-                let sysctl = read_sysctl(&bench.site.root, &format!("net.{key}")).unwrap();
-                prop_assert_eq!(sysctl, Some(value.unwrap_or(0).to_string()));
+                let sysctl = fs::read_to_string(bench.on_disk(&format!("/proc/sys/net/{key}"))).unwrap();
+                prop_assert_eq!(sysctl, format!("{}\n", value.unwrap_or(0)));
             }
         }
         for plugin in ["p", "q"] {

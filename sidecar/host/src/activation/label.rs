@@ -1,0 +1,32 @@
+//! Gives new files the SELinux labels of their paths. By itself, a file gets its folder's.
+
+use std::time::Duration;
+
+use refit_api::Reason;
+
+use crate::{
+    Failure,
+    process::{Command, PATH},
+    site::Site,
+    transaction::Journal,
+};
+
+const PROGRAM: &str = "restorecon";
+/// Even the longest paths then fit on a command line.
+const PATHS_AT_ONCE: usize = 400;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The host's own tool knows its policy, and does nothing where SELinux is off.
+pub(super) async fn label_new_paths(site: &Site, journal: &Journal) -> Result<(), Failure> {
+    let has_it = |folder| site.root.leads_to(&format!("{folder}/{PROGRAM}")).is_some();
+    if site.executor.is_confined() || !PATH.split(':').any(has_it) {
+        return Ok(());
+    }
+    let paths = Vec::from_iter(journal.footprints().filter(|it| it.is_new).map(|it| it.path));
+    for paths in paths.chunks(PATHS_AT_ONCE) {
+        let command = Command::system(site, &[&[PROGRAM, "-F", "-i", "--"], paths].concat());
+        let failed = |cause| Failure::new(Reason::WriteFailed, format!("{PROGRAM} {cause}"));
+        command.capture(1 << 20, PATIENCE).await.map_err(failed)?;
+    }
+    Ok(())
+}

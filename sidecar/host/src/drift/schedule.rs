@@ -1,0 +1,22 @@
+//! When a plugin is next looked at for drift, and what was seen the last time.
+
+use std::time::{Duration, Instant};
+
+use crate::record::Record;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Schedule {
+    pub(super) interval: Duration,
+    pub(super) due: Instant,
+    /// The fingerprint at the last comparison.
+    pub(super) seen: Option<u64>,
+    /// When to compare again even if it is the same.
+    pub(super) retry: Option<Instant>,
+}
+
+impl Schedule {
+    pub(crate) fn new(record: &Record) -> Self {
+        let interval = record.content.health.interval.duration();
+        Self { interval, due: Instant::now() + interval, seen: None, retry: None }
+    }
+}

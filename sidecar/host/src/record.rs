@@ -1,0 +1,100 @@
+//! What an installed plugin holds on the host, and what it can go back to.
+
+use std::{collections::BTreeMap, fs, io};
+
+use refit_api::{Content, PluginName, RevisionName, RevisionRef};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    resource::{Holdings, Kind, Moves},
+    root::Root,
+    state::{
+        State,
+        paths::{self, BACKOFF, BACKUP, COMMITTED, INSTALLED},
+    },
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub(crate) current: RevisionRef,
+    pub(crate) variant: Option<u32>,
+    /// That of the variant.
+    pub(crate) content: Content,
+    pub(crate) previous: Option<RevisionName>,
+    pub(crate) stable: Option<RevisionName>,
+    #[serde(flatten)]
+    pub(crate) holdings: Holdings,
+}
+
+/// The part of a journal that matters after its commit.
+#[derive(Deserialize)]
+pub(crate) struct Committed {
+    /// Null for a removal. It must be there, or a damaged journal could pass for one.
+    #[serde(deserialize_with = "Option::deserialize")]
+    record: Option<Record>,
+}
+
+impl Record {
+    /// The revisions to go back to, best first.
+    pub(crate) fn fallbacks(&self) -> impl Iterator<Item = &RevisionName> {
+        self.stable.iter().chain(&self.previous)
+    }
+
+    /// With its paths where the host has them now.
+    pub(crate) fn followed(mut self, root: &Root) -> Self {
+        self.holdings.follow(&mut Moves::new(root));
+        self
+    }
+}
+
+impl State {
+    /// What the last committed change left. `None` if the plugin is not installed.
+    pub(crate) fn record(&self, plugin: &PluginName) -> io::Result<Option<Record>> {
+        for name in [COMMITTED, INSTALLED] {
+            if let Some(Committed { record }) = self.read(&paths::file(plugin, name))? {
+                return Ok(record);
+            }
+        }
+        let lost =
+            || self.root.blame(&paths::file(plugin, INSTALLED), io::ErrorKind::NotFound.into());
+        self.root.stat(&paths::file(plugin, BACKUP))?.map_or(Ok(None), |_| Err(lost()))
+    }
+
+    /// The latest that can be read, for whoever must go on despite the plugin's damage.
+    pub(crate) fn last_record(&self, plugin: &PluginName) -> Option<Record> {
+        let read = |name| self.read::<Committed>(&paths::file(plugin, name)).ok()?;
+        [COMMITTED, INSTALLED, BACKUP].into_iter().find_map(read)?.record
+    }
+
+    /// The last of each plugin but one.
+    pub(crate) fn records(
+        &self,
+        but: Option<&PluginName>,
+    ) -> io::Result<BTreeMap<PluginName, Record>> {
+        let plugins = self.plugins()?.into_iter().filter(|plugin| Some(plugin) != but);
+        Ok(plugins.filter_map(|it| Some((it.clone(), self.last_record(&it)?))).collect())
+    }
+
+    /// Deletes the files that `record` has no use for, and keeps its backup and the reserve.
+    pub(crate) fn collect(&self, plugin: &PluginName, record: Option<&Record>) -> io::Result<()> {
+        let path = |name: &str| paths::file(plugin, name);
+        if let Some(record) = record {
+            let mut needed = record.holdings.state_files();
+            needed.extend([INSTALLED, BACKUP, BACKOFF].map(String::from));
+            let revisions = || record.fallbacks().chain([&record.current.name]);
+            (self.root.list(&paths::folder(plugin))?.iter())
+                .filter(|it| {
+                    !needed.contains(it) && !revisions().any(|name| paths::is_pack_of(name, it))
+                })
+                .try_for_each(|name| self.root.remove_tree(&path(name)))?;
+            let [original, copy] = [INSTALLED, BACKUP].map(|name| self.path(&path(name)));
+            if fs::read(&copy).ok() != Some(fs::read(&original)?) {
+                self.root.remove_tree(&path(BACKUP))?;
+                fs::copy(original, copy)?;
+            }
+        } else {
+            self.root.remove_tree(&paths::folder(plugin))?;
+        }
+        self.fill_reserve()
+    }
+}

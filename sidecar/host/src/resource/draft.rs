@@ -1,0 +1,126 @@
+//! A plan in the making: what each kind is given, and what it leaves for the others.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+};
+
+use refit_api::{Content, Guardrails, PluginName};
+use refit_archive::path;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    claims::{Claim, Claims},
+    file::{held::Files, original::Comparison},
+};
+use crate::{
+    Failure,
+    site::Site,
+    state::{Item, Revision},
+};
+
+/// Why a change is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Trigger {
+    /// An install or a removal, which has had its drain and whose result someone awaits.
+    Task,
+    Revert,
+    Repair,
+}
+
+/// What the steps come to. It decides what is run and restarted for them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Impact {
+    /// A file changes that is not one of those that Refit derives.
+    pub(crate) changes_files: bool,
+    pub(crate) changes_derived: bool,
+    /// A setting of the running kernel changes.
+    pub(crate) changes_kernel: bool,
+    /// Something is missing until the hooks have run.
+    pub(crate) needs_hooks: bool,
+    /// It is more than a change of plain files, and so can hurt the node.
+    pub(crate) is_risky: bool,
+}
+
+pub(crate) struct Draft<'a> {
+    pub(super) site: &'a Site,
+    pub(super) plugin: &'a PluginName,
+    pub(super) trigger: Trigger,
+    /// `None` for a removal, whose `content` is empty.
+    pub(super) revision: Option<&'a Revision>,
+    pub(super) content: &'a Content,
+    pub(super) others: &'a Claims,
+    /// The files that the plugin has until the commit.
+    pub(super) own: Comparison<'a>,
+    /// With resolved paths.
+    pub(super) guardrails: Guardrails,
+    /// Files that Refit writes on the plugin's behalf, by their paths as typed.
+    pub(super) derived: Vec<(String, Item<String>)>,
+    /// The files that are edited, which need their folders.
+    pub(super) edited: BTreeSet<String>,
+    /// For each path that becomes, or stops being, the plugin's own file: the text that it has
+    /// while it is not. `None` is no file.
+    pub(super) handovers: BTreeMap<String, Option<String>>,
+    pub(crate) impact: Impact,
+    /// For the receipt, beside the steps.
+    pub(crate) notes: Vec<String>,
+    /// Why something had to be passed over. Whatever reads it might not come back from a restart.
+    pub(crate) obstacle: Option<Failure>,
+}
+
+impl<'a> Draft<'a> {
+    /// `files` are the plugin's, and `pack` is the path of the revision that they came from.
+    pub(crate) fn new(
+        (site, plugin, trigger): (&'a Site, &'a PluginName, Trigger),
+        (revision, content): (Option<&'a Revision>, &'a Content),
+        (files, pack): (&'a Files, Option<String>),
+        others: &'a Claims,
+    ) -> io::Result<Self> {
+        // An allowed `/lib/udev` may be `/usr/lib/udev` here. No plugin's link can widen them.
+        let read_link = |path: &str| match files.holds(path) || others.has(path, &Claim::Whole) {
+            true => Ok(None),
+            false => site.root.read_link(path),
+        };
+        let resolve = |it: &String| Ok(path::shown(&path::resolve(it, read_link)?.path).into());
+        let allowed_paths =
+            site.guardrails.allowed_paths.iter().map(resolve).collect::<io::Result<_>>()?;
+        Ok(Self {
+            site,
+            plugin,
+            trigger,
+            revision,
+            content,
+            others,
+            own: Comparison { site, plugin, files, pack },
+            guardrails: Guardrails { allowed_paths, ..Guardrails::default() },
+            derived: Vec::new(),
+            edited: BTreeSet::new(),
+            handovers: BTreeMap::new(),
+            impact: Impact::default(),
+            notes: Vec::new(),
+            obstacle: None,
+        })
+    }
+
+    pub(super) fn derive_file(&mut self, path: String, text: String) {
+        self.derived.push((path, Item::File { content: text, mode: 0o644 }));
+    }
+
+    /// Nothing is placed through the plugin's own links, which are about to change, or through
+    /// one that someone has put in place of its folder.
+    pub(super) fn resolve(&self, typed: &str) -> io::Result<String> {
+        let is_own =
+            |path: &str| self.own.files.holds(path) || self.own.files.folders.contains(path);
+        let read_link = |it: &str| if is_own(it) { Ok(None) } else { self.site.root.read_link(it) };
+        Ok(path::resolve(typed, read_link)?.path)
+    }
+
+    /// Whether the revision has a file of its own for a resolved path.
+    pub(super) fn ships(&self, path: &str) -> bool {
+        let (folder, name) = path::split(path);
+        let mut typed = self.revision.iter().flat_map(|it| it.manifest.layout.keys());
+        typed.any(|it| {
+            path::split(it).1 == name && self.resolve(path::parent(it)).is_ok_and(|it| it == folder)
+        })
+    }
+}

@@ -1,0 +1,312 @@
+//! Keys in files that others own.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::DefaultHasher,
+    io::{self, ErrorKind},
+    mem::take,
+};
+
+use refit_api::{Assignment, Digest, Edit, EditFormat, Reason};
+use refit_edit::{EditError, MAX_BYTES, Undo, key_name};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Action, Claim, Draft, Footprint, Kind, Moves, Phase, Spares, Trigger, Workspace,
+    kind::hash_file,
+    spares::{hold, put_back},
+};
+use crate::{
+    Failure,
+    root::{Permissions, Root},
+};
+
+const NEW_FILE_MODE: u32 = 0o644;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Edits {
+    /// By resolved path.
+    edits: BTreeMap<String, Keys>,
+}
+
+/// The keys that a plugin holds in one file, and the way to give them back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Keys {
+    format: EditFormat,
+    set: Vec<Assignment>,
+    undo: Undo,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Step {
+    path: String,
+    before: Option<Box<Keys>>,
+    after: Option<Box<Keys>>,
+    /// The file as planned from, and as planned. `None` is no file.
+    from: Option<Digest>,
+    to: Option<Digest>,
+    size: u64,
+    /// The keys that change, each with its sign.
+    changes: Vec<(char, String)>,
+}
+
+impl Kind for Edits {
+    type Step = Step;
+
+    fn claims(&self, claim: &mut impl FnMut(&str, Claim)) {
+        for (path, keys) in &self.edits {
+            keys.set.iter().for_each(|key| claim(path, Claim::Key(key.clone().into())));
+        }
+    }
+
+    /// A file that cannot be edited fails a task that wants it. Any other change passes over it.
+    fn plan(&self, draft: &mut Draft) -> Result<(Self, Vec<Step>), Failure> {
+        let (wanted, mut held, mut steps) = (self.wanted(draft)?, Self::default(), Vec::new());
+        for path in wanted.keys().chain(self.edits.keys()).collect::<BTreeSet<_>>() {
+            let (edit, before) = (wanted.get(path).copied(), self.edits.get(path));
+            let was_own = draft.own.files.holds(path);
+            let bytes = match was_own {
+                true => draft.own.hosts_version(path, MAX_BYTES + 1),
+                false => draft.site.root.head(path, MAX_BYTES + 1),
+            };
+            let attempt = match decode(path, bytes) {
+                Err(error) if error.kind() == ErrorKind::InvalidData => Err(error.to_string()),
+                Err(error) => return Err(error.into()),
+                Ok(text) => rehearse(path, text.as_deref(), before, edit).map(|it| (text, it)),
+            };
+            let (text, (edited, after)) = match attempt
+                .map_err(|it| Failure::new(Reason::EditFailed, it))
+            {
+                Ok(result) => result,
+                Err(failure) if draft.trigger == Trigger::Task && edit.is_some() => {
+                    return Err(failure);
+                }
+                Err(failure) => {
+                    held.edits.extend(edit.and(before).map(|keys| (path.clone(), keys.clone())));
+                    draft
+                        .notes
+                        .push(format!("~ {path}: it cannot be edited, so its keys are left"));
+                    draft.obstacle.get_or_insert(failure);
+                    continue;
+                }
+            };
+            held.edits.extend(after.clone().map(|keys| (path.clone(), keys)));
+            draft.edited.extend(edit.map(|_| path.clone()));
+            if was_own || (edit.is_none() && draft.ships(path)) {
+                draft.impact.is_risky = true;
+                draft.handovers.insert(path.clone(), edited);
+            } else if edited != text {
+                (draft.impact.changes_files, draft.impact.is_risky) = (true, true);
+                steps.push(Step {
+                    path: path.clone(),
+                    changes: changed_keys(text.as_deref(), before, after.as_ref()),
+                    size: edited.as_ref().map_or(0, |text| text.len() as u64),
+                    from: digest(&text),
+                    to: digest(&edited),
+                    before: before.cloned().map(Box::new),
+                    after: after.map(Box::new),
+                });
+            }
+        }
+        Ok((held, steps))
+    }
+
+    fn fingerprint(&self, root: &Root, hasher: &mut DefaultHasher) {
+        self.edits.keys().for_each(|path| hash_file(root, path, hasher));
+    }
+
+    fn follow(&mut self, moves: &mut Moves) {
+        self.edits =
+            take(&mut self.edits).into_iter().map(|it| (moves.target(&it.0), it.1)).collect();
+    }
+}
+
+impl Edits {
+    /// By resolved path: an edit goes through a link, to the file itself.
+    fn wanted<'a>(&self, draft: &Draft<'a>) -> Result<BTreeMap<String, &'a Edit>, Failure> {
+        let mut wanted = BTreeMap::new();
+        for edit in &draft.content.edits {
+            let path = draft.resolve(&edit.path)?;
+            // What the plugin holds was allowed when it took it, and must stay repairable.
+            if !self.edits.contains_key(&path) && !draft.own.files.holds(&path) {
+                draft.guardrails.check_path(&path)?;
+            }
+            for key in &edit.set {
+                let shown = format!("{} in {path}", key_name(key));
+                draft.others.check(&path, &Claim::Key(key.clone().into()), &shown)?;
+            }
+            if draft.ships(&path) || wanted.insert(path.clone(), edit).is_some() {
+                let message =
+                    format!("the release changes {path} twice on this host; merge the two");
+                return Err(Failure::new(Reason::Conflict, message));
+            }
+        }
+        Ok(wanted)
+    }
+}
+
+/// The new text, and the keys that are then held. A file of nothing but a plugin's
+/// keys would pass for its owner's whole configuration, so one that they deleted is not made again.
+fn rehearse(
+    path: &str,
+    text: Option<&str>,
+    held: Option<&Keys>,
+    edit: Option<&Edit>,
+) -> Result<(Option<String>, Option<Keys>), String> {
+    match edit.filter(|_| text.is_none()) {
+        Some(_) if held.is_some_and(|keys| !keys.undo.made_the_file()) => {
+            Err(format!("{path}: its owner has deleted it; bring it back, or drop the edit"))
+        }
+        Some(edit) if edit.must_exist => {
+            Err(format!("{path} does not exist; correct the path, or drop mustExist"))
+        }
+        _ => transform(text, held, edit.map(|edit| (edit.format, &edit.set[..])))
+            .map_err(|error| format!("{path}: {error}")),
+    }
+}
+
+/// Gives back the keys that are `held`, and sets those that are `wanted`.
+fn transform(
+    text: Option<&str>,
+    held: Option<&Keys>,
+    wanted: Option<(EditFormat, &[Assignment])>,
+) -> Result<(Option<String>, Option<Keys>), EditError> {
+    match (held.map(|keys| &keys.undo), wanted) {
+        (earlier, Some((format, set))) => {
+            let edited = refit_edit::apply(format, text, set, earlier)?;
+            Ok((Some(edited.text), Some(Keys { format, set: set.into(), undo: edited.undo })))
+        }
+        (Some(undo), None) => Ok((refit_edit::undo(text, undo)?, None)),
+        (None, None) => Ok((text.map(Into::into), None)),
+    }
+}
+
+fn changed_keys(
+    text: Option<&str>,
+    before: Option<&Keys>,
+    after: Option<&Keys>,
+) -> Vec<(char, String)> {
+    let names = |keys: Option<&Keys>| -> BTreeSet<_> {
+        keys.iter().flat_map(|keys| &keys.set).map(key_name).collect()
+    };
+    let (old, new) = (names(before), names(after));
+    let unmet = after.and_then(|keys| refit_edit::unmet(keys.format, text, &keys.set).ok());
+    let set = unmet.into_iter().flatten().map(key_name);
+    let set = set.map(|name| (if old.contains(&name) { '~' } else { '+' }, name));
+    set.chain(old.difference(&new).map(|name| ('-', name.clone()))).collect()
+}
+
+impl Keys {
+    fn wanted(&self) -> (EditFormat, &[Assignment]) {
+        (self.format, &self.set)
+    }
+}
+
+impl Action for Step {
+    fn run(&self, phase: Phase, at: &Workspace) -> io::Result<bool> {
+        let (root, spares) = (&at.site.root, &at.spares);
+        match phase {
+            Phase::Apply => self.apply(root, spares)?,
+            Phase::Undo => self.undo(root, spares)?,
+            Phase::Finish => root.remove_file(&spares.old)?,
+            Phase::Stage | Phase::AfterHooks => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn describe(&self) -> Vec<String> {
+        self.changes.iter().map(|(sign, key)| format!("{sign} {}: {key}", self.path)).collect()
+    }
+
+    fn footprint(&self) -> Option<Footprint<'_>> {
+        let (bytes, is_new) = (Some(self.size), self.from.is_none());
+        Some(Footprint { path: &self.path, bytes, is_new, ..Footprint::default() })
+    }
+}
+
+impl Step {
+    /// Edits the file as it is now, so that nobody's change since the plan is lost.
+    fn apply(&self, root: &Root, spares: &Spares) -> io::Result<()> {
+        let wanted = self.after.as_deref().map(Keys::wanted);
+        match transform(read(root, &self.path)?.as_deref(), self.before.as_deref(), wanted) {
+            Ok((text, after)) if after.as_ref() == self.after.as_deref() => {
+                if root.stat(&self.path)?.is_some() {
+                    hold(root, &self.path, &spares.old)?;
+                }
+                self.replace(root, spares, text.as_deref())
+            }
+            _ => Err(root.blame(&self.path, io::Error::other("it changed while it was edited"))),
+        }
+    }
+
+    /// A file that nobody else has touched returns whole, which needs no space. So does one that
+    /// can no longer be parsed. In any other, only the keys do.
+    fn undo(&self, root: &Root, spares: &Spares) -> io::Result<()> {
+        root.remove_file(&spares.new)?;
+        let text = match read(root, &self.path) {
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                return put_back(root, &spares.old, &self.path);
+            }
+            text => text?,
+        };
+        if digest(&text) == self.to && root.stat(&spares.old)?.is_some() {
+            return put_back(root, &spares.old, &self.path);
+        }
+        if digest(&text) != self.from {
+            let held = self.after.as_deref().or(self.before.as_deref());
+            match transform(text.as_deref(), held, self.before.as_deref().map(Keys::wanted)) {
+                Ok((undone, _)) if undone == text => {}
+                Ok((undone, _)) => self.replace(root, spares, undone.as_deref())?,
+                Err(_) => return put_back(root, &spares.old, &self.path),
+            }
+        }
+        root.remove_file(&spares.old)
+    }
+
+    fn replace(&self, root: &Root, spares: &Spares, text: Option<&str>) -> io::Result<()> {
+        let Some(text) = text else { return root.remove_file(&self.path) };
+        let permissions =
+            root.permissions(&self.path)?.unwrap_or(Permissions::of_mode(NEW_FILE_MODE));
+        root.write(&spares.new, text.as_bytes(), &permissions)?;
+        root.rename(&spares.new, &self.path)
+    }
+}
+
+fn digest(text: &Option<String>) -> Option<Digest> {
+    text.as_ref().map(|text| Digest::sha256(text.as_bytes()))
+}
+
+fn read(root: &Root, path: &str) -> io::Result<Option<String>> {
+    decode(path, root.head(path, MAX_BYTES + 1))
+}
+
+/// `None` if there is no file, and `InvalidData` if what is there cannot be edited.
+fn decode(path: &str, bytes: io::Result<Option<Vec<u8>>>) -> io::Result<Option<String>> {
+    let unfit = |cause: &str| io::Error::new(ErrorKind::InvalidData, format!("{path}: {cause}"));
+    match bytes? {
+        Some(bytes) if bytes.len() > MAX_BYTES => Err(unfit(&EditError::TooLarge.to_string())),
+        bytes => {
+            bytes.map(String::from_utf8).transpose().map_err(|_| unfit("it is not UTF-8 text"))
+        }
+    }
+}
+
+#[cfg(test)]
+impl super::kind::HasExample for Edits {
+    fn example() -> super::kind::Example {
+        use serde_json::json;
+        let edit = |path, key| json!({"path": path, "format": "toml", "set": [{"key": [key], "value": 1}]});
+        let whole = |path| json!([{"path": path, "body": {"text": "whole = 1\n"}}]);
+        super::kind::Example {
+            host: &[
+                ("/etc/a", "# theirs\na = 0 # zero\n"),
+                ("/etc/b", "b = 0\n"),
+                ("/etc/c", "c = 0\n"),
+            ],
+            revisions: [
+                json!({"edits": [edit("/etc/a", "a"), edit("/opt/new/a", "a"), edit("/etc/b", "b")], "files": whole("/etc/c")}),
+                json!({"edits": [edit("/etc/a", "b"), edit("/etc/c", "c")], "files": whole("/etc/b")}),
+            ],
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What a revision wants at each path.
+
+use std::collections::BTreeMap;
+
+use refit_api::Body;
+use refit_archive::path;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Failure,
+    account::Accounts,
+    root::Owner,
+    site::Site,
+    state::{Blob, Item, Manifest},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Wanted {
+    pub(super) item: Item<Data>,
+    /// `None` is the sidecar's own user.
+    pub(super) owner: Option<Owner>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Data {
+    Packed(Blob),
+    Text(String),
+}
+
+impl Data {
+    pub(super) fn len(&self) -> u64 {
+        match self {
+            Self::Packed(blob) => blob.len,
+            Self::Text(text) => text.len() as u64,
+        }
+    }
+}
+
+impl Wanted {
+    pub(super) fn is_folder(&self) -> bool {
+        self.item == Item::Folder
+    }
+}
+
+impl From<Item<Data>> for Wanted {
+    fn from(item: Item<Data>) -> Self {
+        Self { item, owner: None }
+    }
+}
+
+/// The revision's own files, by their paths as typed.
+pub(super) fn shipped(site: &Site, manifest: &Manifest) -> Result<Vec<(String, Wanted)>, Failure> {
+    let files = &manifest.chosen().files;
+    let is_needed = files.iter().any(|file| file.owner.is_some());
+    let accounts = if is_needed { Accounts::read(&site.system_root()?) } else { None };
+    let mut owners = BTreeMap::new();
+    for file in files {
+        let owner = accounts.as_ref().zip(file.owner.as_ref()).map(|(all, name)| all.find(name));
+        let is_tree = matches!(file.body, Body::Artifact { .. });
+        owners.insert(&*file.path, (owner.transpose()?, is_tree));
+    }
+    // An archive's files take the owner of the nearest destination above them.
+    let owner_of = |path: &str| {
+        let above = || path::ancestors(path).filter_map(|up| owners.get(up)).find(|it| it.1);
+        owners.get(path).or_else(above)?.0
+    };
+    let wanted = |(path, item): (&String, &Item)| {
+        (path.clone(), Wanted { item: item.clone().map(Data::Packed), owner: owner_of(path) })
+    };
+    // An archive need not list its folders.
+    let folders = path::folders_above(manifest.layout.keys().filter(|_| accounts.is_some()));
+    let owned = folders.into_iter().filter_map(|it| {
+        Some((it.into(), Wanted { item: Item::Folder, owner: Some(owner_of(it)?) }))
+    });
+    Ok(manifest.layout.iter().map(wanted).chain(owned).collect())
+}
