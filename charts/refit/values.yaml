@@ -18,14 +18,13 @@ operator:
     limits: {memory: 1Gi}
   priorityClassName: system-cluster-critical
   nodeSelector: {kubernetes.io/os: linux}
-  # Only the operator lifts this taint, so it must be able to run where every node has it.
-  tolerations: [{key: refit.dev/startup, operator: Exists}]
+  tolerations: []
   podAnnotations: {}
   env: []
 
 sidecar:
   stateDir: /var/lib/refit
-  port: 9091
+  port: 19791
   # No memory limit: the services that the sidecar supervises live in its cgroup.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
@@ -39,6 +38,8 @@ sidecar:
 unprivileged:
   nodes: Labelled
   volume: {}
+
+startupTaint: refit.dev/startup
 
 workloadCheck:
   enabled: true
@@ -65,7 +66,7 @@ guardrails:
   classPlugins: {}
 
 heartbeat:
-  port: 9092
+  port: 19792
   interval: 5s
   timeout: 12s
   suspicionWindow: 20s

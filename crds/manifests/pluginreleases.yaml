@@ -649,7 +649,7 @@ spec:
                 - message: needs matchLabels or matchExpressions; to select all, leave the selector out
                   rule: has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0
               requiredAtStartup:
-                description: A new node keeps its refit.dev/startup taint until this plugin is healthy on it.
+                description: A new node keeps its startup taint until this plugin is healthy on it.
                 type: boolean
               requires:
                 description: What a node needs beside what the rest implies. A node that lacks it is Unsupported.

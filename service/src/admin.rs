@@ -6,7 +6,6 @@ use std::{
     net::SocketAddr,
 };
 
-use anyhow::Context;
 use axum::{
     Router,
     extract::State,
@@ -25,7 +24,7 @@ use prometheus::{
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Readiness;
+use crate::{Readiness, listen};
 
 const CONNECTIONS: usize = 64;
 const BUFFER: usize = 64 << 10;
@@ -40,11 +39,8 @@ pub struct Admin {
 impl Admin {
     /// Serves those three and `extra` in the background, for as long as the runtime lives.
     pub async fn serve(&self, address: SocketAddr, extra: Router) -> anyhow::Result<()> {
-        let listener = TcpListener::bind(address).await.with_context(|| {
-            format!("cannot listen on {address}; free that port or choose another")
-        })?;
-        tracing::info!(%address, "serving metrics and probes");
-        tokio::spawn(accept(listener, self.routes().merge(extra)));
+        let (listener, routes) = (listen(address, "metrics and probes").await?, self.routes());
+        tokio::spawn(async { accept(listener.await, routes.merge(extra)).await });
         Ok(())
     }
 

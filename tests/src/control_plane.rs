@@ -73,6 +73,7 @@ impl ControlPlane {
         let token = secret()?;
         pki::write(&dir, &[address.ip(), SERVICE_IP])?;
         fs::write(dir.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
+        fs::write(dir.join("admission.json"), admission().to_string())?;
         fs::write(dir.join("audit-policy.json"), audit::policy().to_string())?;
 
         let store = format!("http://{}", free_port(private, 2379)?);
@@ -252,11 +253,26 @@ fn api_server(dir: &Path, etcd: &str, address: SocketAddr, audit: Audit) -> Resu
         .flag("service-account-issuer", "https://kubernetes.default.svc")
         .flag("service-cluster-ip-range", SERVICE_RANGE)
         .flag("authorization-mode", "Node,RBAC")
+        .flag("admission-control-config-file", dir.join("admission.json"))
         .flag("allow-privileged", "true")
         .flag("kubelet-preferred-address-types", "InternalIP");
     Ok(match audit {
         Audit::On => (cmd.flag("audit-policy-file", dir.join("audit-policy.json")))
             .flag("audit-log-path", dir.join("audit.log")),
         Audit::Off => cmd,
+    })
+}
+
+/// As on GKE, a pod of the system's priority classes needs a quota that names them.
+fn admission() -> Value {
+    let classes = ["system-node-critical", "system-cluster-critical"];
+    let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": classes});
+    let quota = json!({
+        "apiVersion": "apiserver.config.k8s.io/v1", "kind": "ResourceQuotaConfiguration",
+        "limitedResources": [{"resource": "pods", "matchScopes": [scope]}],
+    });
+    json!({
+        "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration",
+        "plugins": [{"name": "ResourceQuota", "configuration": quota}],
     })
 }

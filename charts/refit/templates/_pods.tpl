@@ -31,7 +31,16 @@ labels: {{- include "refit.labels" . | nindent 2 }}
 {{- $ := first . -}}
 serviceAccountName: refit-{{ last . }}
 enableServiceLinks: false
-{{ pick (get $.Values (last .)) "priorityClassName" "nodeSelector" "tolerations" | toYaml }}
+{{- $values := get $.Values (last .) }}
+{{ pick $values "priorityClassName" "nodeSelector" | toYaml }}
+{{- /* Refit may be what lifts the first and brings the network. Tolerated only for scheduling, a node that fails still loses the operator. */}}
+{{- $own := list (dict "key" $.Values.startupTaint "operator" "Exists") }}
+{{- if ne $.Values.unprivileged.nodes "All" }}
+{{- range list "not-ready" "network-unavailable" }}
+{{- $own = append $own (dict "key" (print "node.kubernetes.io/" .) "operator" "Exists" "effect" "NoSchedule") }}
+{{- end }}
+{{- end }}
+tolerations: {{- concat ($values.tolerations | default list) $own | toYaml | nindent 2 }}
 {{- include "refit.pullSecrets" $ }}
 {{- end }}
 
@@ -56,13 +65,10 @@ imagePullPolicy: {{ $.Values.image.pullPolicy }}
 command: [/refit-{{ last . }}]
 resources: {{- toYaml (get $.Values (last .)).resources | nindent 2 }}
 terminationMessagePolicy: FallbackToLogsOnError
-# A slow answer on a loaded node is no reason to restart.
-livenessProbe:
-  httpGet: {path: /healthz, port: http}
-  timeoutSeconds: 5
-  failureThreshold: 6
+# No port is declared, since the scheduler would preempt a pod that has it on the host's network.
+# Nor is there a liveness probe, which another program on that port would fail: a stuck server ends itself.
 readinessProbe:
-  httpGet: {path: /readyz, port: http}
+  httpGet: {path: /readyz, port: {{ (get $.Values (last .)).port }}}
   periodSeconds: 5
   timeoutSeconds: 5
 {{- end }}

@@ -40,11 +40,6 @@ nodeAffinity:
 {{- $isPrivileged := eq (last .) "privileged" -}}
 {{- $downloads := $.Values.downloads -}}
 {{ include "refit.container" (list $ "sidecar") }}
-ports:
-  - {name: http, containerPort: {{ $.Values.sidecar.port }}}
-  - {name: heartbeat, containerPort: {{ $.Values.heartbeat.port }}, protocol: UDP}
-  {{- /* Also with sharing off: a patch tells ports by number, so it cannot add or drop one of these. */}}
-  - {name: sharing, containerPort: {{ $.Values.heartbeat.port }}, protocol: TCP}
 volumeMounts:
   - {name: state, mountPath: /var/lib/refit}
   {{- if $isPrivileged }}

@@ -149,8 +149,8 @@ system:serviceaccount:{{ (first .).Release.Namespace }}:refit-{{ last . }}
       reason: Forbidden
     - expression: >-
         variables.newTaints == variables.oldTaints ||
-        variables.newTaints == variables.oldTaints.filter(taint, taint.key != 'refit.dev/startup')
-      message: the operator lifts the taint refit.dev/startup, and changes no other
+        variables.newTaints == variables.oldTaints.filter(taint, taint.key != '{{ .Values.startupTaint }}')
+      message: the operator lifts the taint {{ .Values.startupTaint }}, and changes no other
       reason: Forbidden
     - expression: >-
         {{- range list "metadata.?finalizers" "metadata.?ownerReferences" "spec.?podCIDRs" "spec.?configSource" }}

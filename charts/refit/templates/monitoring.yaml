@@ -16,8 +16,16 @@ spec:
   selector:
     matchLabels: {{- include "refit.selector" (list $ $component) | nindent 6 }}
   podMetricsEndpoints:
-    - port: http
-      relabelings:
+    {{- $port := (get $.Values $component).port }}
+    # The pods declare no port, so the address is made here: from IPv4, and from IPv6.
+    - relabelings:
+        {{- range $ip, $host := dict "([0-9.]+)" "$1" "(.*:.*)" "[$1]" }}
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_ip]
+          regex: {{ quote $ip }}
+          replacement: {{ printf "%s:%v" $host $port | quote }}
+          targetLabel: __address__
+        {{- end }}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
 {{- end }}
 {{- end }}

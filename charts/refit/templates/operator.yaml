@@ -48,6 +48,7 @@ spec:
             - --node-retention={{ .Values.operator.nodeRetention }}
             - --sharing={{ .Values.sharing.enabled }}
             - --max-disrupted={{ .Values.disruptions.maxUnavailable }}
+            - --startup-taint={{ .Values.startupTaint }}
             - --node-name=$(NODE_NAME)
             - --http={{ .Values.operator.bindAddress | default "0.0.0.0" }}:{{ .Values.operator.port }}
             {{- if not .Values.operator.bindAddress }}
@@ -69,8 +70,6 @@ spec:
             {{- with .Values.operator.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          ports:
-            - {name: http, containerPort: {{ .Values.operator.port }}}
           securityContext: {{- include "refit.restrictedContainer" . | nindent 12 }}
 ---
 apiVersion: policy/v1

@@ -76,6 +76,10 @@ pub struct NodeCapabilitySpec {
     /// Whether an autoscaler is removing it, so that its end is no evidence against a revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retiring: bool,
+    /// Whether the Node has not been Ready since Refit first saw it. It then needs no pod network
+    /// to count as online, so that a release can bring one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub never_ready: bool,
     /// The Node's role labels.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_ROLES), inner(length(max = 63)))]

@@ -115,7 +115,7 @@ pub struct PluginReleaseSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub depends_on: Vec<Dependency>,
-    /// A new node keeps its refit.dev/startup taint until this plugin is healthy on it.
+    /// A new node keeps its startup taint until this plugin is healthy on it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub required_at_startup: bool,
     /// How a node tells that the plugin works.

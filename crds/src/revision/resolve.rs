@@ -370,6 +370,20 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_login_for_docker_hub_serves_each_of_its_names() {
+        let names = ["docker.io", "index.docker.io", "registry-1.docker.io"];
+        for (in_url, in_secret) in names.into_iter().flat_map(|one| names.map(|other| (one, other)))
+        {
+            let mut spec = edited("/artifacts/0/auth", json!({"secret": "s"}));
+            spec["artifacts"][0]["sources"][0]["urls"] = json!([format!("oci://{in_url}/a/b")]);
+            let docker = json!({"auths": {in_secret: {"auth": "bWU6cHc="}}}).to_string();
+            let resolved = resolve(&spec, &secret(&[(".dockerconfigjson", &docker)])).unwrap();
+            let access = resolved.secrets.access.into_values().next().unwrap();
+            assert!(access.logins.contains_key(in_url), "{in_url} with {in_secret}");
+        }
+    }
+
     fn revision(spec: &Value) -> RevisionName {
         resolve(spec, &Sources::default()).unwrap().content.reference(&"exporter".into()).name
     }

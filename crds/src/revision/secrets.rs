@@ -91,11 +91,11 @@ impl Access {
 fn host_of(url: &str) -> String {
     let rest = url.trim().split_once("://").map_or(url, |(_, rest)| rest);
     let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-    match authority.rsplit('@').next().unwrap_or_default().to_ascii_lowercase() {
-        host if host == "index.docker.io" => "docker.io".into(),
-        host => host,
-    }
+    authority.rsplit('@').next().unwrap_or_default().to_ascii_lowercase()
 }
+
+/// One registry, whose login may be stored under any of these names.
+const DOCKER_HUB: [&str; 3] = ["docker.io", "index.docker.io", "registry-1.docker.io"];
 
 fn docker_logins(config: &str) -> Option<BTreeMap<String, Login>> {
     #[derive(Deserialize)]
@@ -118,10 +118,13 @@ fn docker_logins(config: &str) -> Option<BTreeMap<String, Login>> {
         Some(Login::Basic { username, password })
     };
     let auths = serde_json::from_str::<Config>(config).ok()?.auths;
-    Some(
-        auths
-            .into_iter()
-            .filter_map(|(host, entry)| Some((host_of(&host), login(entry)?)))
-            .collect(),
-    )
+    let logins =
+        auths.into_iter().filter_map(|(host, entry)| Some((host_of(&host), login(entry)?)));
+    let mut logins = BTreeMap::from_iter(logins);
+    if let Some(login) = DOCKER_HUB.iter().find_map(|name| logins.get(*name)).cloned() {
+        DOCKER_HUB
+            .iter()
+            .for_each(|name| _ = logins.entry((*name).into()).or_insert(login.clone()));
+    }
+    Some(logins)
 }

@@ -76,6 +76,7 @@ fn write_spec(
     let hosts_operator = operator_nodes.map_or(stored.hosts_operator, |it| it.contains(node.name));
     // Autoscalers also remove nodes that are broken, and that is no excuse.
     let retiring = node.node.is_retiring() && (stored.retiring || node.is_online());
+    let never_ready = node.was_never_ready();
     let new_binding = bind_key(round, node, stored.identity.as_ref());
 
     // Requests that are no longer wanted are not worth a write, and go with the next one.
@@ -90,6 +91,7 @@ fn write_spec(
         || node.node.roles != stored.roles
         || node.node.class != stored.class
         || (hosts_operator, retiring) != (stored.hosts_operator, stored.retiring)
+        || never_ready != stored.never_ready
         || runtime != stored.runtime.as_deref();
     if !urgent && !outdated {
         return None;
@@ -107,6 +109,7 @@ fn write_spec(
         runtime: runtime.map(String::from),
         hosts_operator,
         retiring,
+        never_ready,
         roles: node.node.roles.clone(),
         peers: peers.into(),
         operator_keys: operator_keys.into(),

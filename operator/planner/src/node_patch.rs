@@ -2,7 +2,7 @@
 //! and the startup taint. It takes back only what it put there, which its annotations list.
 
 use itertools::Itertools;
-use refit_api::{Health, Labels, Operation, STARTUP_TAINT};
+use refit_api::{Health, Labels, Operation};
 use serde_json::{Value, json};
 
 use crate::fleet::{CORDONED, OWNED_LABELS, OWNED_PROTECTIONS};
@@ -72,11 +72,11 @@ fn relabel(round: &Round, view: &NodeView) -> Option<Value> {
 
 /// A node that cannot take a required plugin stays tainted, since it was required.
 fn untaint(round: &Round, view: &NodeView) -> Option<Value> {
-    let status = view.status().filter(|_| view.node.is_starting() && view.is_online())?;
+    let key = &round.settings.startup_taint;
+    let status = view.status().filter(|_| view.node.has_taint(key) && view.is_online())?;
     let is_ready = (round.fleet.releases.values())
         .filter(|it| it.safeguards.required_at_startup && it.selects(view.node) && !it.is_deleted())
         .all(|it| status.plugin(&it.name).is_some_and(|plugin| plugin.health == Health::Healthy));
-    let others: Vec<_> =
-        view.node.taints.iter().filter(|taint| taint.key != STARTUP_TAINT).collect();
+    let others: Vec<_> = view.node.taints.iter().filter(|taint| taint.key != *key).collect();
     is_ready.then(|| json!({"spec": {"taints": others}}))
 }

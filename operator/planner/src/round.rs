@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use refit_api::{Amount, Guardrails, NodeCapability, NodeName};
+use refit_api::{Amount, Guardrails, NodeCapability, NodeName, STARTUP_TAINT};
 use refit_protocol::OperatorKey;
 
 use crate::observe::{Nodes, sorted_lookup};
@@ -23,6 +23,8 @@ pub struct Settings {
     pub workload_check: bool,
     /// How many nodes may be drained or rebooting at once.
     pub max_disrupted: Amount,
+    /// The key of the taint that a new node keeps until its required plugins are healthy.
+    pub startup_taint: String,
 }
 
 impl Default for Settings {
@@ -34,6 +36,7 @@ impl Default for Settings {
             sharing: true,
             workload_check: false,
             max_disrupted: Amount::A_TENTH,
+            startup_taint: STARTUP_TAINT.into(),
         }
     }
 }

@@ -20,7 +20,7 @@ mod writer;
 use std::time::Duration;
 
 use clap::Parser;
-use refit_service::{Admin, Connection, shutdown_token};
+use refit_service::{Admin, Connection, shutdown_token, start_watchdog};
 
 use crate::{
     jobs::{Audit, InventoryMetrics, Prometheus},
@@ -43,6 +43,7 @@ async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     options.log.init();
     let shutdown = shutdown_token()?;
+    start_watchdog()?;
     let admin = Admin::default();
     let connection = Connection::open("refit-operator", CALL_DEADLINE, &admin.registry).await?;
     let metrics = Metrics::new(&admin.registry)?;

@@ -32,6 +32,9 @@ pub(crate) struct Options {
     /// How many nodes may be drained or rebooting at once, over all releases.
     #[arg(long, env = "REFIT_MAX_DISRUPTED", default_value = "10%", value_parser = amount)]
     max_disrupted: Amount,
+    /// The key of the taint to lift once a node's required plugins are healthy.
+    #[arg(long, env = "REFIT_STARTUP_TAINT", default_value = refit_api::STARTUP_TAINT)]
+    startup_taint: String,
     /// How long the other replicas wait for a silent leader.
     #[arg(long, env = "REFIT_LEASE_DURATION", default_value = "15s", value_parser = lease_duration)]
     pub(crate) lease_duration: Span,
@@ -76,6 +79,7 @@ impl Options {
             sharing: self.sharing,
             workload_check: self.probe_pod.is_some(),
             max_disrupted: self.max_disrupted,
+            startup_taint: self.startup_taint.clone(),
             ..Settings::default()
         }
     }

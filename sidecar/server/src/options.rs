@@ -41,7 +41,7 @@ pub struct Options {
     #[arg(long, env = "REFIT_HOST_ROOT", conflicts_with = "root")]
     host_root: Option<PathBuf>,
     /// The port for metrics and probes, on the node's IP
-    #[arg(long, env = "REFIT_HTTP_PORT", default_value_t = 9091)]
+    #[arg(long, env = "REFIT_HTTP_PORT", default_value_t = 19791)]
     http_port: u16,
     /// Another address for metrics and probes, as IP:PORT
     #[arg(long, env = "REFIT_HTTP", conflicts_with = "http_port")]
@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn http_is_served_on_the_node_ip_unless_given_an_address() {
         let address = |more| parse(more).unwrap().http_address().to_string();
-        assert_eq!(address(""), "[::1]:9091");
+        assert_eq!(address(""), "[::1]:19791");
         assert_eq!(address("--http-port 80"), "[::1]:80");
         assert_eq!(address("--http 127.0.0.1:81"), "127.0.0.1:81");
     }

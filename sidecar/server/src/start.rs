@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::Router;
 use refit_protocol::NodeKey;
-use refit_service::{Admin, Connection, shutdown_token};
+use refit_service::{Admin, Connection, shutdown_token, start_watchdog};
 use refit_tasks::Identity;
 use tokio_util::sync::CancellationToken;
 
@@ -26,6 +26,7 @@ const API_DEADLINE: Duration = Duration::from_secs(10);
 /// Runs this process's sidecar, until a signal stops it.
 pub async fn serve(options: Options) -> anyhow::Result<()> {
     let stop = shutdown_token()?;
+    start_watchdog()?;
     let admin = Admin::default();
     let connection = Connection::open(USER_AGENT, API_DEADLINE, &admin.registry).await?;
     // This locks the state folder, so it comes before anything else that writes there.
@@ -70,7 +71,7 @@ async fn listen(
     let clock = parts.connection.clock.clone();
     let artifacts = parts.sharing.serve(options, &parts.host, clock, &admin.registry)?;
     if let Some(channel) = channel {
-        channel.serve(parts.mesh.address(), artifacts.merge(statements));
+        channel.serve(parts.mesh.address(), artifacts.merge(statements)).await?;
     }
     let (version, executor) = (env!("CARGO_PKG_VERSION"), options.executor());
     tracing::info!(node = node_name, version, ?executor, class = %parts.identity.class, "starting");

@@ -119,8 +119,9 @@ fn the_monitoring_objects_hold_the_plain_files_and_select_every_pod() -> Result<
         for (label, value) in monitor["selector"]["matchLabels"].as_object().unwrap() {
             assert_eq!(pod["metadata"]["labels"][label], *value);
         }
-        let port = &pod["spec"]["containers"][0]["ports"][0]["name"];
-        assert_eq!(monitor["podMetricsEndpoints"][0]["port"], *port);
+        let port = &pod["spec"]["containers"][0]["readinessProbe"]["httpGet"]["port"];
+        let address = &monitor["podMetricsEndpoints"][0]["relabelings"][1]["replacement"];
+        assert_eq!(*address, format!("$1:{port}"));
     }
     Ok(())
 }

@@ -116,7 +116,7 @@ impl Trouble {
     async fn end(self, cluster: &Cluster) -> Result<()> {
         cluster.nodes().iter().try_for_each(|node| node.link().unblock())?;
         let kubectl = cluster.kubectl();
-        kubectl.run(["delete", "quota", "--all", "--namespace", NAMESPACE])?;
+        kubectl.run(["delete", "quota/none", "--ignore-not-found", "--namespace", NAMESPACE])?;
         kubectl.run(["delete", "deployment/trouble", "--ignore-not-found", "--wait=false"])?;
         kubectl.run(["delete", "pods", "--selector=!app", "--wait=false"]).map(drop)
     }

@@ -2,6 +2,7 @@
 //!
 //! Each test has a cluster of its own. The ignored ones are slow, and `ALL=1` adds them.
 
+mod anywhere;
 mod archives;
 mod blame;
 mod canary;

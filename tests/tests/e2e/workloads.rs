@@ -8,7 +8,7 @@ use refit_testbed::kubelet::{BROKEN_BRIDGE, Cluster};
 use serde_json::{Value, json};
 
 const CRI: &str = "io.containerd.grpc.v1.cri";
-const NETWORK: &str = "/etc/cni/net.d/pods.conflist";
+pub(crate) const NETWORK: &str = "/etc/cni/net.d/pods.conflist";
 
 pub(crate) async fn cluster_with_a_deployment(size: u8) -> Result<Cluster> {
     let cluster = Cluster::start(size).await?;

@@ -291,6 +291,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - task
                 x-kubernetes-list-type: map
+              neverReady:
+                description: Whether the Node has not been Ready since Refit first saw it. It then needs no pod network to count as online, so that a release can bring one.
+                type: boolean
               operatorKeys:
                 description: The public keys that a dispatch or a bulletin may be signed with, in base64.
                 items:

@@ -4,9 +4,7 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{self as core, NodeAddress, NodeCondition, Taint};
 use kube::{Resource, core::ObjectMeta};
-use refit_api::{
-    CLASS_LABEL, Labels, MAX_ROLES, MAX_RUNTIME, NodeClass, STARTUP_TAINT, ZONE_LABEL,
-};
+use refit_api::{CLASS_LABEL, Labels, MAX_ROLES, MAX_RUNTIME, NodeClass, ZONE_LABEL};
 use serde::Deserialize;
 
 use crate::hash::stable_hash;
@@ -73,6 +71,8 @@ pub struct Node {
     pub(crate) protections: (Vec<&'static str>, Vec<&'static str>),
     /// Its kubelet is there, and says that it is not Ready.
     pub(crate) reports_unready: bool,
+    /// The reason that it gives is that no CNI plugin is set up.
+    pub(crate) lacks_network: bool,
     pub(crate) seed: u64,
 }
 
@@ -87,6 +87,9 @@ impl From<NodeSummary> for Node {
         let runtime = status.node_info.container_runtime_version;
         let is_ready =
             |word| status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == word);
+        let names_the_network = |it: &NodeCondition| {
+            it.type_ == "Ready" && it.message.iter().any(|it| it.contains("NetworkReady=false"))
+        };
         let protections =
             |test: &dyn Fn(&str) -> bool| PROTECTIONS.into_iter().filter(|it| test(it)).collect();
         let is_ours =
@@ -94,6 +97,7 @@ impl From<NodeSummary> for Node {
         Self {
             ready: is_ready("True"),
             reports_unready: is_ready("False"),
+            lacks_network: is_ready("False") && status.conditions.iter().any(names_the_network),
             protections: (
                 protections(&is_ours),
                 protections(&|key| !annotations.contains_key(key)),
@@ -122,7 +126,7 @@ impl Node {
         self.taints.iter().any(|taint| RETIREMENT_TAINTS.contains(&&*taint.key))
     }
 
-    pub(crate) fn is_starting(&self) -> bool {
-        self.taints.iter().any(|taint| taint.key == STARTUP_TAINT)
+    pub(crate) fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
     }
 }

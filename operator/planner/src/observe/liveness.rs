@@ -33,7 +33,7 @@ pub(crate) fn assess(nodes: &Nodes) -> Vec<Option<Liveness>> {
             _ if status.stopped => Liveness::Left,
             Some(SuspicionLevel::Left) => Liveness::Left,
             Some(SuspicionLevel::Evicted) => Liveness::Offline,
-            _ if upheld || !node.node.ready => Liveness::Offline,
+            _ if upheld || !node.is_up() => Liveness::Offline,
             Some(_) => Liveness::Suspect,
             // With no runtime ever known, no variant can be chosen for it.
             None if node.runtime().is_none() => Liveness::Suspect,
@@ -74,7 +74,7 @@ fn agreed_level(
     let is_present = |peer: &str| {
         !absent.contains(peer)
             && nodes.get(peer).is_some_and(|peer| {
-                peer.node.ready && peer.status().is_some_and(|status| !status.stopped)
+                peer.is_up() && peer.status().is_some_and(|status| !status.stopped)
             })
     };
     let has_reported = |peer: &str| reports.iter().any(|(observer, _)| *observer == peer);

@@ -92,6 +92,15 @@ impl<'a> NodeView<'a> {
         self.liveness == Some(Liveness::Online)
     }
 
+    pub(crate) fn was_never_ready(&self) -> bool {
+        !self.node.ready && self.capability.is_none_or(|it| it.spec.never_ready)
+    }
+
+    /// Whether its kubelet is Ready, or lacks only the pod network that it has never had.
+    pub(crate) fn is_up(&self) -> bool {
+        self.node.ready || self.node.lacks_network && self.was_never_ready()
+    }
+
     /// Whether others should be the first canary: a fault here could stop the rollback, or the
     /// node is about to go.
     pub(crate) fn is_spared(&self) -> bool {

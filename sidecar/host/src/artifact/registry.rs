@@ -119,7 +119,7 @@ fn locate(url: &Url) -> Result<(Url, String), &'static str> {
         return Err("it names no repository; write oci://REGISTRY/REPOSITORY");
     }
     let (registry, owner) = match host_and_port(url) {
-        "docker.io" | "index.docker.io" => {
+        "docker.io" | "index.docker.io" | "registry-1.docker.io" => {
             ("registry-1.docker.io", if name.contains('/') { "" } else { "library/" })
         }
         registry => (registry, ""),

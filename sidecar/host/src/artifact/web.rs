@@ -39,7 +39,10 @@ pub(super) struct Get<'a> {
 
 impl<'a> Get<'a> {
     pub(super) fn new(url: &'a Url, login: Option<&'a Login>) -> Self {
-        Self { url, login, from: 0, accept: "*/*", direct: false }
+        // Otherwise GitHub's API describes a release's asset, and does not send it.
+        let is_asset = url.path().contains("/releases/assets/");
+        let accept = if is_asset { "application/octet-stream" } else { "*/*" };
+        Self { url, login, from: 0, accept, direct: false }
     }
 }
 

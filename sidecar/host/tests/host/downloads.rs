@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     node::{Node, PLUGIN, assert_failure, config, download, one_file, revision},
-    server::{Server, ok, redirect, response},
+    server::{Server, header, ok, redirect, response},
 };
 
 pub(crate) fn request(spec: &Value) -> Request {
@@ -144,4 +144,16 @@ async fn an_unsupported_key_is_refused_before_the_download() {
     spec["artifacts"][0]["signature"] = json!({"publicKey": key.public_key_pem()});
     Node::new().await.refuses(&spec, Reason::BadSignature, "no ECDSA or RSA key").await;
     assert!(server.requests().is_empty());
+}
+
+#[tokio::test]
+async fn githubs_api_is_asked_for_the_asset_and_not_for_its_description() {
+    let server = Server::answering(Vec::new());
+    server.handle(|head| match header(head, "accept") {
+        Some("application/octet-stream") => ok(b"program"),
+        _ => ok(b"{}"),
+    });
+    let (node, url) = (Node::new().await, server.url("/repos/owner/tool/releases/assets/7"));
+    node.install(&download(&[url], b"program")).await.unwrap();
+    node.install(&download(&[server.url("/tool")], b"{}")).await.unwrap();
 }

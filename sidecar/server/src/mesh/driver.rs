@@ -33,11 +33,15 @@ pub(super) struct Driver {
 
 impl Driver {
     pub(super) fn start(address: SocketAddr, state: State) -> anyhow::Result<Arc<Self>> {
-        let socket = UdpSocket::bind(address).with_context(|| {
-            format!(
-                "cannot listen for heartbeats on UDP {address}; check --node-ip and --gossip-port"
-            )
-        })?;
+        let socket = match UdpSocket::bind(address) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                error!(%address, "no heartbeats, since this UDP port is taken; free it and restart the sidecar");
+                return Ok(Self::unplugged(address, state).into());
+            }
+            socket => socket.with_context(|| {
+                format!("cannot listen for heartbeats on UDP {address}; check --node-ip")
+            })?,
+        };
         socket.set_nonblocking(true)?;
         let unplugged = Self::unplugged(socket.local_addr()?, state);
         let driver = Arc::new(Self { socket: Some(socket.try_clone()?), ..unplugged });

@@ -26,7 +26,7 @@ use self::{driver::Driver, health::Health, metrics::Metrics, state::State};
 #[group(id = "heartbeats")]
 pub(crate) struct Options {
     /// The UDP port for heartbeats, on the node's IP.
-    #[arg(long, env = "REFIT_GOSSIP_PORT", default_value_t = 9092)]
+    #[arg(long, env = "REFIT_GOSSIP_PORT", default_value_t = 19792)]
     gossip_port: u16,
     /// How often to send each peer a heartbeat.
     #[arg(long, env = "REFIT_HEARTBEAT_INTERVAL", default_value = "5s")]

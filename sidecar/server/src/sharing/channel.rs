@@ -21,14 +21,15 @@ use hyper_util::{
 };
 use refit_api::Peer;
 use refit_protocol::{NodeKey, VerifyingKey, key_of_peer};
+use refit_service::listen;
 use reqwest::{Client, Url, redirect};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
-    time::{sleep, timeout},
+    time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
-use tracing::{debug, info, warn};
+use tracing::debug;
 
 const CONNECTIONS: usize = 32;
 /// For the handshake, and again for each request's head.
@@ -38,7 +39,6 @@ const HANDLING: Duration = Duration::from_secs(10);
 /// For a client that is gone, or has stopped reading.
 const STALL: Duration = Duration::from_secs(30);
 const BUFFER: usize = 64 << 10;
-const BIND_AGAIN: Duration = Duration::from_secs(30);
 
 /// The key that a request's client has proved to have, as an [`Extension`]. It may be nobody's.
 #[derive(Clone, Copy, Debug)]
@@ -66,15 +66,17 @@ impl Channel {
         Ok((client.build()?, format!("https://{address}/").parse()?))
     }
 
-    /// Serves in the background. Peers can do without it, so a port that is taken is only logged.
-    pub(crate) fn serve(&self, address: SocketAddr, routes: Router) {
-        let tls = TlsAcceptor::from(Arc::new(self.0.tls_server()));
-        tokio::spawn(accept(address, tls, routes.layer(middleware::from_fn(within_bounds))));
+    /// Serves in the background.
+    pub(crate) async fn serve(&self, address: SocketAddr, routes: Router) -> anyhow::Result<()> {
+        let (listener, tls) = (listen(address, "peers").await?, Arc::new(self.0.tls_server()));
+        let routes = routes.layer(middleware::from_fn(within_bounds));
+        tokio::spawn(async { accept(listener.await, tls.into(), routes).await });
+        Ok(())
     }
 }
 
-async fn accept(address: SocketAddr, tls: TlsAcceptor, routes: Router) -> Infallible {
-    let (mut listener, room) = (bind(address).await, Arc::new(Semaphore::new(CONNECTIONS)));
+async fn accept(mut listener: TcpListener, tls: TlsAcceptor, routes: Router) -> Infallible {
+    let room = Arc::new(Semaphore::new(CONNECTIONS));
     loop {
         // This one waits out errors, such as a lack of file descriptors.
         let (stream, client) = Listener::accept(&mut listener).await;
@@ -87,20 +89,6 @@ async fn accept(address: SocketAddr, tls: TlsAcceptor, routes: Router) -> Infall
             }
             drop(place);
         });
-    }
-}
-
-async fn bind(address: SocketAddr) -> TcpListener {
-    match TcpListener::bind(address).await {
-        Ok(listener) => return listener,
-        Err(error) => warn!(%address, %error, "serving no peers until this TCP port is free"),
-    }
-    loop {
-        sleep(BIND_AGAIN).await;
-        if let Ok(listener) = TcpListener::bind(address).await {
-            info!(%address, "serving peers");
-            return listener;
-        }
     }
 }
 
@@ -119,7 +107,7 @@ async fn answer(stream: TcpStream, tls: TlsAcceptor, routes: Router) -> anyhow::
 async fn within_bounds(request: Request, next: Next) -> Response {
     let response = timeout(HANDLING, next.run(request)).await;
     let mut response = response.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response());
-    // A download is many ranges, and only a caller with a ticket gets one.
+    // A download may need several ranges, and only a caller with a ticket gets one.
     if response.status() != StatusCode::PARTIAL_CONTENT {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }

@@ -69,5 +69,6 @@ fn needs_window(cx: Context, member: &Member, next: &NextTask) -> bool {
     let is_urgent = member.is_unhealthy
         || member.silence.is_some()
         || task::disruption(cx, member, next) == Disruption::None;
-    !(member.node.node.is_starting() || next.purpose == Purpose::Rollback && is_urgent)
+    !(member.node.node.has_taint(&cx.round.settings.startup_taint)
+        || next.purpose == Purpose::Rollback && is_urgent)
 }
