@@ -71,11 +71,21 @@ impl Assignment {
 
     /// Whether what the other puts at the same key lies within this one's part of it.
     pub(super) fn selects(&self, other: &Self) -> bool {
-        let has = |(field, wanted): (&String, &String)| {
-            other.value.as_ref().is_some_and(|value| value[field] == *wanted.as_str())
-        };
-        self.entry.iter().flatten().all(has) && (self.add.is_none() || self.add == other.add)
+        let value = other.value.as_ref().unwrap_or(&Value::Null);
+        self.entry.iter().all(|fields| has_fields(value, fields))
+            && (self.add.is_none() || self.add == other.add)
     }
+}
+
+/// Whether `match` selects a list's entry. Its values are text, which also fits a number or boolean.
+pub fn has_fields(entry: &Value, fields: &BTreeMap<String, String>) -> bool {
+    fields.iter().all(|(field, wanted)| match &entry[field] {
+        Value::String(text) => text == wanted,
+        found @ (Value::Number(_) | Value::Bool(_)) => {
+            wanted.parse::<Value>().is_ok_and(|it| it == *found)
+        }
+        _ => false,
+    })
 }
 
 /// Kernel parameters by name, such as `net.core.somaxconn`.

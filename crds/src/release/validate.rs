@@ -134,6 +134,8 @@ impl PluginReleaseSpec {
                     "needs exactly one of value, literal and add"
                 } else if set.entry.as_ref().is_some_and(|it| it.is_empty()) {
                     "match needs a field; use add for one entry of a list of plain values"
+                } else if set.entry.is_some() && set.value.is_none() {
+                    "match goes with value, and not with literal or add"
                 } else if overlaps {
                     "overlaps an earlier key"
                 } else if edit.format == EditFormat::Env

@@ -87,7 +87,7 @@ impl Document {
                     "an anchor, alias, tag or merge key is in the way",
                     "write the value out",
                 )),
-                Shape::Crowded => Some((
+                Shape::SharedLine => Some((
                     "a shell would read more than this variable from the line",
                     "quote the value, or give the rest a line of its own",
                 )),

@@ -32,7 +32,7 @@ pub(crate) enum Shape {
     /// YAML with an anchor, alias, tag or merge key, whose meaning reaches beyond its text.
     Linked,
     /// A variable of an env file whose line holds another one, or a command.
-    Crowded,
+    SharedLine,
     /// A TOML table with a header, or the top level.
     Section,
     /// A TOML table that only the headers beneath it name, or a list of `[[sections]]`.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use refit_api::Assignment;
+use refit_api::{Assignment, has_fields};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -96,7 +96,7 @@ impl Slot {
 
     fn selects(&self, entry: &Value) -> bool {
         self.item.iter().all(|item| meaning::typed_like(item, entry) == *entry)
-            && self.entry.iter().all(|(field, wanted)| entry[field] == *wanted.as_str())
+            && has_fields(entry, &self.entry)
     }
 }
 

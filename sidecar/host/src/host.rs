@@ -161,7 +161,7 @@ impl Host {
     pub async fn revert(&self, plugin: PluginName) -> Result<Changes, Failure> {
         let shown = self.0.statuses.get(&plugin).map(|installed| installed.revision);
         self.in_turn(plugin, |supervisor, plugin| async move {
-            supervisor.mend(&plugin).await?;
+            supervisor.recover_journals(&plugin).await?;
             let name = plugin.clone();
             let choose = move |site: &Site| {
                 // A revert that was being resumed may have done the job meanwhile.

@@ -46,7 +46,7 @@ impl Supervisor {
     /// Undoes the plugin's uncommitted change, if it has one. After an error it is still pending.
     pub(crate) async fn undo(&self, plugin: &PluginName) -> io::Result<()> {
         let undone = async {
-            self.mend(plugin).await?;
+            self.recover_journals(plugin).await?;
             let Some(change) = Activation::pending(&self.site, plugin).await? else {
                 let name = plugin.clone();
                 return self.on_disk(move |site| transaction::discard(site, &name)).await;
@@ -72,13 +72,13 @@ impl Supervisor {
     }
 
     /// Gets past damage to the plugin's journals, and reports it.
-    pub(crate) async fn mend(&self, plugin: &PluginName) -> io::Result<()> {
+    pub(crate) async fn recover_journals(&self, plugin: &PluginName) -> io::Result<()> {
         let name = plugin.clone();
-        let mend = move |site: &Site| match transaction::mend(&site.state, &name)? {
+        let recover = move |site: &Site| match transaction::recover_journals(site, &name)? {
             Some(note) => site.state.record(&name).map(|record| Some((note, record.is_some()))),
             None => Ok(None),
         };
-        let Some((note, is_installed)) = self.on_disk(mend).await? else { return Ok(()) };
+        let Some((note, is_installed)) = self.on_disk(recover).await? else { return Ok(()) };
         tracing::error!(%plugin, is_installed, "{note}");
         self.statuses.note_repair(plugin, note.into());
         if !is_installed {

@@ -1,5 +1,7 @@
 //! `NAME=value` lines, in the syntax that systemd's `EnvironmentFile` and `sh` have in common.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use super::{Syntax, invalid};
@@ -20,13 +22,18 @@ impl Syntax for Env {
         Ok(variables(text)?.into_iter().map(|variable| (variable.name, variable.value)).collect())
     }
 
-    /// Of a name that is assigned twice only the last counts, so only that one is edited. But a
-    /// removal takes them all, so one that is crowded stands for them all.
+    /// Of a name that is assigned twice only the last counts, so only that one is edited. If any
+    /// line that assigns it is shared, that line is given instead, so that the edit is refused.
     fn outline(&self, text: &str) -> Result<Node, EditError> {
-        let (mut all, mut seen) = (variables(text)?, std::collections::BTreeSet::new());
-        all.sort_by_key(|variable| variable.is_crowded);
-        let last = all.into_iter().rev().filter(|variable| seen.insert(variable.name));
-        let children = last.map(Variable::into_child).collect();
+        let all = variables(text)?;
+        let mut last = BTreeMap::from_iter(all.iter().map(|it| (it.name, it)));
+        for shared in all.iter().filter(|it| it.shares_its_line) {
+            let words = shared.bare.split([' ', ';', '&', '|']);
+            for name in words.filter_map(|it| Some(it.split_once('=')?.0)).chain([shared.name]) {
+                last.get_mut(name).into_iter().for_each(|variable| *variable = shared);
+            }
+        }
+        let children = last.into_iter().map(|(name, variable)| variable.as_child(name)).collect();
         Ok(Node { shape: Shape::Block, span: 0..0, children })
     }
 
@@ -63,7 +70,7 @@ impl Syntax for Env {
     }
 
     fn remove(&self, text: &str, place: Place<'_>) -> Vec<Splice> {
-        let all = variables(text).into_iter().flatten().map(Variable::into_child);
+        let all = variables(text).into_iter().flatten().map(|it| it.as_child(it.name));
         all.filter(|child| child.step == place.child.step)
             .map(|child| Splice::delete(text::whole_lines(text, child.start..child.node.span.end)))
             .collect()
@@ -75,14 +82,15 @@ struct Variable<'a> {
     value: String,
     start: usize,
     span: std::ops::Range<usize>,
-    is_crowded: bool,
+    bare: String,
+    shares_its_line: bool,
 }
 
 impl Variable<'_> {
-    fn into_child(self) -> Child {
-        let shape = if self.is_crowded { Shape::Crowded } else { Shape::Atom };
-        let node = Node { shape, ..Node::atom(self.span) };
-        Child { step: Step::Key(self.name.into()), start: self.start, node }
+    fn as_child(&self, name: &str) -> Child {
+        let shape = if self.shares_its_line { Shape::SharedLine } else { Shape::Atom };
+        let node = Node { shape, ..Node::atom(self.span.clone()) };
+        Child { step: Step::Key(name.into()), start: self.start, node }
     }
 }
 
@@ -106,20 +114,21 @@ fn variables(text: &str) -> Result<Vec<Variable<'_>>, EditError> {
                 invalid("NAME=value syntax", text::line_number(text, start), cause)
             })?;
             end = from + length;
-            let is_crowded = is_crowded(&bare, left.trim() != name);
-            variables.push(Variable { name, value, start, span: from..end, is_crowded });
+            let shares_its_line = is_more_than_a_value(&bare, left.trim() != name);
+            variables.push(Variable { name, value, start, span: from..end, bare, shares_its_line });
         }
         start = text::next_line(text, end);
     }
     Ok(variables)
 }
 
-/// To systemd the rest of a line is the value. To a shell, the value may end sooner.
-fn is_crowded(bare: &str, is_exported: bool) -> bool {
-    let assigns = |word: &str| word.split_once('=').is_some_and(|(name, _)| is_name(name));
-    let mut later_words = bare.split([' ', '\t']).skip(1).filter(|word| !word.is_empty());
-    bare.contains([';', '&', '|'])
-        || later_words.next().is_some_and(|it| is_exported || assigns(it))
+/// To systemd the rest of a line is the value. To a shell the value ends at a blank, and more
+/// variables or a command follow. Bare flags, as in `ARGS=-a -b`, can only be meant for systemd.
+fn is_more_than_a_value(bare: &str, is_exported: bool) -> bool {
+    let words = Vec::from_iter(bare.split_whitespace());
+    let assigns = |word: &&str| word.split_once('=').is_some_and(|(name, _)| is_name(name));
+    let are_flags = || !is_exported && words[0].starts_with('-') && !words.iter().any(assigns);
+    bare.contains([';', '&', '|', '<', '>']) || words.len() > 1 && !are_flags()
 }
 
 struct Unquoted {

@@ -67,7 +67,7 @@ impl Supervisor {
             })
         };
         let mut record = read().await;
-        if record.is_err() && self.mend(plugin).await.is_ok() {
+        if record.is_err() && self.recover_journals(plugin).await.is_ok() {
             record = read().await;
         }
         // The error may pass, as a lack of descriptors does, and so the watch goes on.
@@ -132,9 +132,9 @@ impl Supervisor {
                     )
                 })?;
             tracing::info!(%plugin, drifted = list, "repairing drift");
-            self.change(plugin, Goal::Repair(revision.into()), None).await?;
+            let done = self.change(plugin, Goal::Repair(revision.into()), None).await?.join(", ");
             schedule.seen = None;
-            self.statuses.note_repair(plugin, format!("repaired: {list}").into());
+            self.statuses.note_repair(plugin, format!("repaired: {done}").into());
         }
         obstacle.map_or(Ok(()), Err)?;
         if !is_contested {

@@ -64,7 +64,7 @@ pub(crate) struct Draft<'a> {
     pub(crate) impact: Impact,
     /// For the receipt, beside the steps.
     pub(crate) notes: Vec<String>,
-    /// Why something had to be passed over. Whatever reads it might not come back from a restart.
+    /// Why a file could not be edited. Nothing is then restarted, since it might not start with that file.
     pub(crate) obstacle: Option<Failure>,
 }
 

@@ -15,7 +15,7 @@ use std::{hash::DefaultHasher, io, ops::Deref};
 
 pub(crate) use claims::{Claim, Claims};
 pub(crate) use draft::{Draft, Impact, Trigger};
-pub(crate) use file::original::set_aside_originals;
+pub(crate) use file::original::salvage_files;
 pub(crate) use kind::{Action, Footprint, Kind, Phase, Workspace};
 pub(crate) use moves::Moves;
 use refit_api::PluginName;

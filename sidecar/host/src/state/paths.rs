@@ -12,6 +12,10 @@ pub(crate) const COMMITTED: &str = "committed.json";
 pub(crate) const INSTALLED: &str = "installed.json";
 /// A copy of that, since nothing else knows what the host had before the plugin.
 pub(crate) const BACKUP: &str = "backup.json";
+/// A copy of the journal, for as long as it is pending or committed.
+pub(crate) const JOURNAL_BACKUP: &str = "journal-backup.json";
+/// The ending of a pack of the host's own files.
+pub(crate) const ORIGINALS: &str = ".originals";
 pub(crate) const BACKOFF: &str = "drift.json";
 
 /// Whether a plugin's or a revision's name can be a file's.

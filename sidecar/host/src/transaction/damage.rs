@@ -3,42 +3,88 @@
 use std::io;
 
 use refit_api::PluginName;
+use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use super::journal::Journal;
 use crate::{
-    record::Committed,
-    resource::{Kind, set_aside_originals},
+    record::{Committed, Record},
+    resource::{Holdings, Kind, salvage_files},
+    site::Site,
     state::{
-        State, is_damage,
-        paths::{self, BACKUP, COMMITTED, INSTALLED, PENDING},
+        Manifest, Pack, State, is_damage,
+        paths::{self, BACKUP, COMMITTED, INSTALLED, JOURNAL_BACKUP, ORIGINALS, PENDING},
     },
 };
 
-/// Sets what is damaged aside, and says so. The backup takes the record's place. With none, the
-/// plugin counts as not installed. No change of the plugin may be under way.
-pub(crate) fn mend(state: &State, plugin: &PluginName) -> io::Result<Option<String>> {
-    let path = |name| paths::file(plugin, name);
-    let is_damaged = |name: &&str| {
-        let result = match *name {
-            PENDING | COMMITTED => state.read::<Journal>(&paths::file(plugin, name)).map(drop),
-            _ => state.read::<Committed>(&paths::file(plugin, name)).map(drop),
-        };
-        result.is_err_and(|error| is_damage(&error))
+/// Puts its backup in the place of each damaged journal, and says which those were. No change of
+/// the plugin may be under way.
+pub(crate) fn recover_journals(site: &Site, plugin: &PluginName) -> io::Result<Option<String>> {
+    let state = &site.state;
+    let outcomes = [
+        restore::<Journal>(state, plugin, PENDING, JOURNAL_BACKUP)?,
+        restore::<Journal>(state, plugin, COMMITTED, JOURNAL_BACKUP)?,
+        restore::<Committed>(state, plugin, INSTALLED, BACKUP)?,
+    ];
+    if outcomes.iter().flatten().any(|(_, has_backup)| !has_backup) {
+        salvage(site, plugin)?;
+    }
+    let names = Vec::from_iter(outcomes.into_iter().flatten().map(|(name, _)| name)).join(" and ");
+    Ok((!names.is_empty()).then(|| format!("recovered from damage to {names} in the state folder")))
+}
+
+/// `None` if the journal is sound. Otherwise its name, and whether its backup was.
+fn restore<T: DeserializeOwned>(
+    state: &State,
+    plugin: &PluginName,
+    name: &'static str,
+    backup: &str,
+) -> io::Result<Option<(&'static str, bool)>> {
+    let (path, backup) = (paths::file(plugin, name), paths::file(plugin, backup));
+    match state.read::<T>(&path) {
+        Err(error) if is_damage(&error) => state.set_aside(&path)?,
+        // Only the record outlasts its change, so only its absence is damage.
+        Ok(None) if name == INSTALLED && state.root.stat(&backup)?.is_some() => {}
+        _ => return Ok(None),
+    }
+    let is_sound = matches!(state.read::<T>(&backup), Ok(Some(_)));
+    if is_sound {
+        state.root.rename(&backup, &path)?
+    } else {
+        state.root.remove_tree(&backup)?
+    }
+    Ok(Some((name, is_sound)))
+}
+
+/// With no record left, makes one of the newest revision and of the originals. Only the journal
+/// knew the old values of keys and sysctls. Originals that no record names are set aside.
+fn salvage(site: &Site, plugin: &PluginName) -> io::Result<()> {
+    let state = &site.state;
+    let mut names = state.root.list(&paths::folder(plugin))?;
+    let path = |name: &str| paths::file(plugin, name);
+    names.sort_by_key(|it| {
+        state.root.stat(&path(it)).ok().flatten().map(|it| (it.st_ctime, it.st_ctime_nsec))
+    });
+    let packs = |ending| {
+        let names = names.iter().filter(move |it| it.ends_with(ending));
+        names.filter_map(|it| state.root.open_file(&path(it)).ok().map(Pack))
     };
-    let mut damaged =
-        Vec::from_iter([PENDING, COMMITTED, INSTALLED].into_iter().filter(is_damaged));
-    let is_lost =
-        state.root.stat(&path(INSTALLED))?.is_none() && state.root.stat(&path(BACKUP))?.is_some();
-    if damaged.is_empty() && !is_lost {
-        return Ok(None);
+    if state.last_record(plugin).is_none()
+        && let Some(manifest) =
+            packs(".revision").filter_map(|it| it.index::<Manifest>().ok()).next_back()
+    {
+        let files = salvage_files(&site.root, &manifest, packs(ORIGINALS))?;
+        let record = Record {
+            content: manifest.chosen().clone(),
+            current: manifest.reference,
+            variant: manifest.variant,
+            previous: None,
+            stable: None,
+            holdings: Holdings { files, ..Holdings::default() },
+        };
+        state.write(&path(INSTALLED), &json!({"record": record}))?;
     }
-    let names = if damaged.is_empty() { INSTALLED.into() } else { damaged.join(" and ") };
-    damaged.extend([BACKUP].into_iter().filter(is_damaged));
-    let needed = state.last_record(plugin).map(|it| it.holdings.state_files());
-    set_aside_originals(state, plugin, &needed.unwrap_or_default())?;
-    damaged.into_iter().try_for_each(|name| state.set_aside(&path(name)))?;
-    if state.root.stat(&path(INSTALLED))?.is_none() && state.root.stat(&path(BACKUP))?.is_some() {
-        state.root.rename(&path(BACKUP), &path(INSTALLED))?;
-    }
-    Ok(Some(format!("recovered from damage to {names} in the state folder")))
+    let needed = state.last_record(plugin).map(|it| it.holdings.state_files()).unwrap_or_default();
+    let mut unnamed = names.iter().filter(|it| it.ends_with(ORIGINALS) && !needed.contains(it));
+    unnamed.try_for_each(|name| state.set_aside(&path(name)))
 }

@@ -14,7 +14,7 @@ pub(super) struct Facts<'a> {
     /// What the task allows for. To leave a revision can take as much as it took to install it.
     pub(super) granted: Disruption,
     pub(super) has_systemd: bool,
-    /// Something was passed over, and whatever reads it might not come back from a restart.
+    /// A file could not be edited, and a unit that reads it might not start again.
     pub(super) has_obstacle: bool,
     pub(super) impact: Impact,
 }

@@ -14,7 +14,7 @@ mod tests;
 
 use std::sync::Arc;
 
-pub(crate) use damage::mend;
+pub(crate) use damage::recover_journals;
 use decision::decide;
 pub(crate) use decision::{Differences, differences, rehearse};
 pub use journal::Changes;
@@ -102,7 +102,11 @@ impl Transaction {
         }
         let (steps, effects, changes) = (decision.steps, decision.effects, decision.changes);
         let journal = Arc::new(Journal { id, record, steps, trigger, effects, changes });
-        state.write(&paths::file(plugin, paths::PENDING), &journal)?;
+        let [pending, backup] =
+            [paths::PENDING, paths::JOURNAL_BACKUP].map(|it| paths::file(plugin, it));
+        state.root.remove_tree(&backup)?;
+        state.write(&pending, &journal)?;
+        let _only_a_help = std::fs::copy(state.path(&pending), state.path(&backup));
         Ok(Self { journal, pack })
     }
 

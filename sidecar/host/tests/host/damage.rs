@@ -72,21 +72,45 @@ async fn a_damaged_record_is_reported_and_loses_no_original() {
     }
 }
 
+fn damage_each(dir: &TempDir, ending: &str) {
+    let files = fs::read_dir(in_state(dir, "plugins/tool")).unwrap().map(|it| it.unwrap().path());
+    files
+        .filter(|it| it.to_str().unwrap().ends_with(ending))
+        .for_each(|it| fs::write(it, "damaged").unwrap());
+}
+
 #[tokio::test]
-async fn with_every_record_gone_the_plugin_is_missing_and_its_originals_are_set_aside() {
+async fn with_the_backup_gone_too_the_plugins_files_are_still_told_from_the_hosts() {
     let dir = stopped(node_with_two_plugins().await).await;
-    for file in fs::read_dir(in_state(&dir, "plugins/tool")).unwrap().map(|it| it.unwrap().path()) {
-        if file.extension().is_some_and(|it| it == "json") {
-            fs::write(file, "damaged").unwrap();
-        }
-    }
+    damage_each(&dir, ".json");
     let node = Node::reopen(dir).await;
-    assert_eq!(node.installed(), None);
     the_other_is_unaffected(&node).await;
     node.install(&spec()).await.unwrap();
-    let kept = fs::read_dir(in_state(&node.dir, "displaced/etc/tool")).unwrap();
-    let kept = kept.map(|it| fs::read_to_string(it.unwrap().path()).unwrap());
-    assert_eq!(Vec::from_iter(kept), ["host's"]);
+    node.remove().await;
+    assert_eq!(node.read("/etc/tool"), "host's");
+    assert!(!node.path("/etc/sysctl.d/90-refit-tool.conf").exists());
+}
+
+#[tokio::test]
+async fn a_lost_original_stops_no_removal() {
+    let node = node_with_two_plugins().await;
+    damage_each(&node.dir, ".originals");
+    let changes = node.host.remove(PLUGIN.into()).await.unwrap();
+    assert!(changes[0].starts_with("~ /etc/tool: its original is damaged"), "{changes:?}");
+    assert_eq!([node.read("/etc/tool"), node.read("/etc/env")], ["ours", "A=host\n"]);
+}
+
+#[tokio::test]
+async fn a_change_whose_journal_is_damaged_is_still_undone() {
+    let (node, mut spec) = (Node::new().await, one_file("/etc/tool", "ours"));
+    node.write("/etc/tool", "host's");
+    let damage = "echo junk >../state/plugins/tool/pending.json; false";
+    spec["hooks"] = json!({"validate": {"command": ["sh", "-c", damage]}});
+    node.install(&spec).await.unwrap_err();
+    assert_eq!(
+        (node.names_in("root/etc"), &*node.read("/etc/tool")),
+        (vec!["tool".into()], "host's")
+    );
 }
 
 #[tokio::test]

@@ -55,7 +55,7 @@ async fn a_literal_is_written_as_it_is_spelled() {
     ])
     .await;
     let node = Node::new().await;
-    for (format, literal) in [("toml", "bare"), ("json", "1, \"b\": 2"), ("env", "1; b=2")] {
+    for (format, literal) in [("toml", "bare"), ("json", "1, \"b\": 2"), ("env", "a b")] {
         node.refuses(&editing(format, set(literal)), Reason::EditFailed, "a: the literal").await;
     }
 }
@@ -82,10 +82,13 @@ async fn add_owns_one_entry_of_a_list() {
 }
 
 #[tokio::test]
-async fn match_is_refused_for_a_list_of_plain_values() {
+async fn match_finds_a_number_and_is_refused_for_a_list_of_plain_values() {
     let empty = editing("toml", json!({"key": ["a"], "match": {}, "value": "/mine"}));
     let resolved = PluginReleaseSpec::parse(&empty).and_then(|it| it.resolve(&Default::default()));
     assert!(resolved.unwrap_err().to_string().contains("use add"));
+
+    let port = json!({"key": ["a"], "match": {"port": "80"}, "value": {"port": 80, "b": 1}});
+    each_holds(&[("yaml", "a:\n- port: 80\n", port, "a:\n- port: 80\n  b: 1\n")]).await;
 
     let node = Node::new().await;
     node.write(PATH, "a = [\"/theirs\"]\n");
@@ -96,7 +99,16 @@ async fn match_is_refused_for_a_list_of_plain_values() {
 #[tokio::test]
 async fn a_variable_that_shares_its_line_is_refused() {
     let (node, spec) = (Node::new().await, editing("env", json!({"key": ["A"], "value": 2})));
-    for line in ["A=1 B=1", "export A='1' B", "A=1; B=1", "A=1 && . /more", "A=1 B=1\nA=1"] {
+    for line in [
+        "A=1 B=1",
+        "export A='1' B",
+        "A=1; B=1",
+        "A=1 && . /more",
+        "A=1 B=1\nA=1",
+        "A=1 /bin/true",
+        "A=1 >/dev/null",
+        "B=1; A=3\nA=1",
+    ] {
         node.write(PATH, &format!("# Theirs.\n{line}\n"));
         node.refuses(&spec, Reason::EditFailed, "line 2: a shell would read more").await;
     }

@@ -7,6 +7,7 @@ use std::{
     time::UNIX_EPOCH,
 };
 
+use refit_api::{SourceData, Sources};
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 use serde_json::{Value, json};
 
@@ -49,9 +50,9 @@ fn unpacked(node: &Node, text: &str) {
 
 #[tokio::test]
 async fn of_two_candidates_the_one_that_is_shown_to_be_the_hosts_returns_and_the_other_is_kept() {
-    let (original, ours) = ("shared\nhost's\n", "shared\nours\nport=1\n");
+    let (original, ours) = ("shared\nhost's\nport=0\n", "shared\nours\nport=1\n");
     type Writer = fn(&Node, &str);
-    let cases: [(Writer, &str, bool); 9] = [
+    let cases: [(Writer, &str, bool); 10] = [
         (in_place, "shared\nours\nport=1\nappended\n", false),
         (in_place, "shared\nou", false),
         (in_place, "garbage", false),
@@ -59,7 +60,8 @@ async fn of_two_candidates_the_one_that_is_shown_to_be_the_hosts_returns_and_the
         (by_rename, "garbage", false),
         (unpacked, "shared\nours\nport=2\n", false),
         (unpacked, "a package's newer text\n", true),
-        (by_rename, "shared\nhost's\nand more\n", true),
+        (by_rename, "shared\nhost's\nport=0\nand more\n", true),
+        (by_rename, "shared\nport=0\n", false),
         (in_place, "\x7fELF another program", true),
     ];
     for (write, text, is_newer) in cases {
@@ -86,6 +88,49 @@ async fn a_file_that_a_package_has_since_brought_outlives_the_plugin() {
     unpacked(&node, "the package's");
     node.remove().await;
     assert_eq!(node.read(PATH), "the package's");
+}
+
+#[tokio::test]
+async fn no_version_of_the_plugins_own_file_stays_behind() {
+    type Tamper = fn(&Node);
+    let tamperings: [Tamper; 3] = [
+        |node| unpacked(node, "first"),
+        |node| by_rename(node, "\x7fELF that has updated itself"),
+        |node| {
+            fs::rename(node.path(PATH), node.path("/moved")).unwrap();
+            symlink("../moved", node.path(PATH)).unwrap();
+        },
+    ];
+    for tamper in tamperings {
+        let node = Node::new().await;
+        for text in ["first", "second"] {
+            node.install(&replacing(text)).await.unwrap();
+        }
+        tamper(&node);
+        node.host.verify(PLUGIN.into()).await.unwrap();
+        assert!(node.installed().unwrap().drift.unwrap().message.contains("displaced"));
+        node.remove().await;
+        assert!(node.path(PATH).symlink_metadata().is_err());
+    }
+}
+
+#[tokio::test]
+async fn a_secret_gets_no_acl_and_leaves_no_copy_but_yields_to_a_package() {
+    let secret = SourceData { uid: "u".into(), values: [("k".into(), b"hush\n".into())].into() };
+    let sources = Sources { secrets: [("s".into(), secret)].into(), ..Sources::default() };
+    let file = json!({"path": PATH, "from": {"secret": "s", "key": "k"}, "mode": "0640"});
+    for (written, left) in [("hush\nmore\n", "host's"), ("a package's", "a package's")] {
+        let node = Node::new().await;
+        node.write(PATH, "host's");
+        setxattr(node.path(PATH), ACL, &acl(), XattrFlags::empty()).unwrap();
+        let spec = json!({"version": "1", "files": [file]});
+        let prepared = node.prepare_from(PLUGIN, &spec, &sources).await.unwrap();
+        node.host.install(prepared, None, Default::default()).await.unwrap();
+        assert_eq!(attribute(&node.path(PATH), ACL), None);
+        unpacked(&node, written);
+        node.remove().await;
+        assert!(node.read(PATH) == left && !kept(&node).concat().contains("hush"));
+    }
 }
 
 #[tokio::test]

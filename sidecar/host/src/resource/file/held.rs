@@ -20,6 +20,9 @@ pub(crate) struct Files {
     pub(super) derived: BTreeSet<String>,
     /// What it has put at each path, to tell that from someone's later file.
     pub(super) replacements: BTreeMap<String, Item>,
+    /// Those of its files that come from Secrets.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) secrets: BTreeSet<String>,
     #[serde(skip)]
     pub(super) endangered: Vec<(String, Endangered)>,
 }

@@ -25,7 +25,12 @@ impl Kind for Files {
     }
 
     fn plan(&self, draft: &mut Draft) -> Result<(Self, Vec<Step>), Failure> {
-        let (held, steps) = survey::survey(draft)?.plan()?;
+        let situation = survey::survey(draft)?;
+        let (held, steps) = situation.plan()?;
+        let note = |path| {
+            format!("~ {path}: its original is damaged in the state folder, and cannot return")
+        };
+        draft.notes.extend(situation.lost_originals.iter().map(note));
         for step in &steps {
             if let Step::Put { path, .. } | Step::Remove { path } = step {
                 let is_derived = held.derived.contains(path) || self.derived.contains(path);
@@ -49,7 +54,7 @@ impl Kind for Files {
     fn follow(&mut self, moves: &mut Moves) {
         moves.places(&mut self.files);
         moves.places(&mut self.replacements);
-        for set in [&mut self.folders, &mut self.given_away, &mut self.derived] {
+        for set in [&mut self.folders, &mut self.given_away, &mut self.derived, &mut self.secrets] {
             *set = take(set).into_iter().map(|path| moves.place(path)).collect();
         }
         // A folder that the host has moved by itself is the host's now.

@@ -13,16 +13,16 @@ use super::held::{Endangered, Files, Original};
 use crate::{
     root::{Owner, Root},
     site::Site,
-    state::{Item, Pack, PackWriter, State, is_damage, paths},
+    state::{Item, Manifest, Pack, PackWriter, State, is_damage, paths},
 };
 
-const PACK_ENDING: &str = ".originals";
 /// How much of each version of a file is compared.
 const COMPARED: usize = 1 << 20;
 
 /// Whose is what stands at one of a plugin's paths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Author {
+    /// Also if it is empty or missing, and so has nothing to lose.
     Plugin,
     /// It is shown to be a newer original, as from a package.
     Host,
@@ -39,7 +39,6 @@ pub(crate) struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    /// An empty or missing file has nothing to lose.
     pub(super) fn author(&self, path: &str) -> io::Result<Author> {
         let root = &self.site.root;
         let stat = root.stat(path)?.filter(|stat| stat.st_size > 0);
@@ -49,9 +48,6 @@ impl Comparison<'_> {
         let ours = match (ours, root.read_link(path)?) {
             (Item::Link { target }, Some(found)) if *target == found => return Ok(Author::Plugin),
             (Item::File { content, .. }, None) => *content,
-            (Item::File { .. }, Some(_)) if self.files.original(path).is_some() => {
-                return Ok(Author::Host);
-            }
             _ => return Ok(Author::Unknown),
         };
         let (file, state) = (root.open_file(path)?, &self.site.state);
@@ -70,9 +66,27 @@ impl Comparison<'_> {
                 was_unpacked: age() > Some(Duration::from_secs(1)),
                 has_our_length: metadata.len() == ours.len,
             };
-            Some(versions.is_newer_original())
+            Some(versions.is_newer_original() && !self.is_of_a_kept_revision(path))
         };
         Ok(if is_newer() == Some(true) { Author::Host } else { Author::Unknown })
+    }
+
+    fn is_of_a_kept_revision(&self, path: &str) -> bool {
+        let (root, state) = (&self.site.root, &self.site.state.root);
+        let names = state.list(&paths::folder(self.plugin)).unwrap_or_default().into_iter();
+        let manifest = |name: String| {
+            Pack(state.open_file(&paths::file(self.plugin, &name)).ok()?).index::<Manifest>().ok()
+        };
+        names.filter_map(manifest).flat_map(|it| it.layout.into_values()).any(|item| {
+            matches!(item, Item::File { content, .. } if root.open_file(path).and_then(|it| content.describes(it)).is_ok_and(|it| it))
+        })
+    }
+
+    /// Whether the disk has destroyed the original of a path.
+    pub(super) fn has_lost(&self, original: &Original) -> bool {
+        let Item::File { content, .. } = original.item else { return false };
+        let pack = original.open_pack(&self.site.state, self.plugin);
+        pack.and_then(|it| it.copy(content, io::sink())).is_err_and(|it| is_damage(&it))
     }
 
     /// The first bytes of what would be at the path without the plugin.
@@ -109,22 +123,22 @@ impl Versions<'_> {
         if !ours.is_empty() && (found.starts_with(ours) || ours.starts_with(found)) {
             return false;
         }
-        // Nobody edits a program, and damage that is neither of the above keeps its length.
+        // Nobody edits a program. Bytes that were overwritten in it would have left its length.
         if found.starts_with(b"\x7fELF") {
-            return was_unpacked || !has_our_length;
+            return was_unpacked || !has_our_length && !original.is_empty();
         }
         let [found, ours, original] = [found, ours, original].map(|it| {
             BTreeSet::from_iter(it.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()))
         });
-        let has_line_of =
-            |one, not: &BTreeSet<_>| found.intersection(one).any(|it| !not.contains(it));
-        !has_line_of(&ours, &original) && (was_unpacked || has_line_of(&original, &ours))
+        let has_a_line_of_ours = ours.difference(&original).any(|it| found.contains(it));
+        let builds_on_original = found.is_superset(&original) && !ours.is_superset(&original);
+        !has_a_line_of_ours && (was_unpacked || builds_on_original)
     }
 }
 
 impl Original {
     pub(super) fn pack_name(&self) -> String {
-        format!("{:08x}{PACK_ENDING}", self.pack)
+        format!("{:08x}{}", self.pack, paths::ORIGINALS)
     }
 
     pub(super) fn open_pack(&self, state: &State, plugin: &PluginName) -> io::Result<Pack> {
@@ -132,7 +146,7 @@ impl Original {
     }
 
     /// If the disk has destroyed it, nothing is left to keep.
-    fn set_aside(&self, state: &State, plugin: &PluginName, path: &str) -> io::Result<()> {
+    fn displace(&self, state: &State, plugin: &PluginName, path: &str) -> io::Result<()> {
         let write = |mut to: &File| match &self.item {
             Item::File { content, .. } => self.open_pack(state, plugin)?.copy(*content, to),
             Item::Link { target } => writeln!(to, "a link to {target}"),
@@ -158,12 +172,18 @@ pub(super) fn back_up(
         let (link, mode) = (root.read_link(&path)?, stat.st_mode & 0o7777);
         let item = match (endangered, link) {
             (Endangered::Outdated(original), _) => {
-                original.set_aside(state, plugin, &path)?;
+                original.displace(state, plugin, &path)?;
                 continue;
             }
             (Endangered::Changed, link) => {
                 let id = format!("{}-{}", stat.st_mtime, stat.st_mtime_nsec);
-                state.keep_changed(&path, &id, |to| copy(root, &path, link, to))?;
+                match state.keep_changed(&path, &id, |to| copy(root, &path, link, to)) {
+                    // The way back matters more than what is not even known to be the host's.
+                    Err(error) if error.kind() == ErrorKind::StorageFull => {
+                        tracing::error!(path, %error, "cannot keep a changed copy");
+                    }
+                    result => result?,
+                }
                 continue;
             }
             (Endangered::Original(_), Some(target)) => Ok(Item::Link { target }),
@@ -192,19 +212,21 @@ fn copy(root: &Root, path: &str, link: Option<String>, mut to: &File) -> io::Res
     }
 }
 
-/// For when a journal is damaged: saves the originals in every pack that is not `needed`.
-pub(crate) fn set_aside_originals(
-    state: &State,
-    plugin: &PluginName,
-    needed: &[String],
-) -> io::Result<()> {
-    let names = state.root.list(&paths::folder(plugin))?;
-    for name in names.iter().filter(|it| it.ends_with(PACK_ENDING) && !needed.contains(it)) {
-        let pack = paths::file(plugin, name);
-        match Pack(state.root.open_file(&pack)?).index::<BTreeMap<String, Original>>() {
-            Ok(all) => all.iter().try_for_each(|(path, it)| it.set_aside(state, plugin, path))?,
-            Err(_) => state.set_aside(&pack)?,
+/// What a plugin with no record must hold: its revision's files, and the originals, oldest first.
+pub(crate) fn salvage_files(
+    root: &Root,
+    manifest: &Manifest,
+    originals: impl Iterator<Item = Pack>,
+) -> io::Result<Files> {
+    let mut held = Files::default();
+    for (typed, _) in manifest.layout.iter().filter(|it| *it.1 != Item::Folder) {
+        let (folder, name) = refit_archive::path::split(typed);
+        held.files.insert(format!("{}/{name}", root.resolve(folder)?), None);
+    }
+    for saved in originals.filter_map(|pack| pack.index::<BTreeMap<String, Box<Original>>>().ok()) {
+        for (path, original) in saved {
+            held.files.entry(path).and_modify(|it| *it = Some(original));
         }
     }
-    Ok(())
+    Ok(held)
 }

@@ -15,7 +15,7 @@ use crate::{
     Failure,
     resource::{Claim, Claims},
     root::Owner,
-    state::{Blob, Item},
+    state::Item,
 };
 
 /// Past this many files, the record says what the plugin has put only where there is an original.
@@ -43,8 +43,8 @@ pub(super) struct Situation<'a> {
     pub(super) wanted: BTreeMap<String, Wanted>,
     /// Those of the wanted files that Refit derives.
     pub(super) derived: BTreeSet<String>,
-    /// The contents that come from Secrets.
-    pub(super) secrets: Vec<Blob>,
+    /// The paths whose originals should return, and are damaged.
+    pub(super) lost_originals: BTreeSet<String>,
     /// See `Draft` for these two.
     pub(super) edited: BTreeSet<String>,
     pub(super) handovers: BTreeMap<String, Option<String>>,
@@ -58,14 +58,14 @@ pub(super) struct Situation<'a> {
 
 impl<'a> Situation<'a> {
     pub(super) fn new(own: &'a Files, others: &'a Claims) -> Self {
-        let (wanted, derived, secrets, edited, handovers, found, authors, folder_owners) =
+        let (wanted, derived, lost_originals, edited, handovers, found, authors, folder_owners) =
             Default::default();
         Self {
             own,
             others,
             wanted,
             derived,
-            secrets,
+            lost_originals,
             edited,
             handovers,
             found,
@@ -98,6 +98,8 @@ impl<'a> Situation<'a> {
         for (path, author) in &self.authors {
             let endangered = match author {
                 Author::Host => self.own.files[path].clone().map(Endangered::Outdated),
+                // No variation of a Secret may outlive the plugin.
+                _ if self.own.secrets.contains(path) => None,
                 _ => Some(Endangered::Changed),
             };
             held.endangered.extend(endangered.map(|it| (path.clone(), it)));
@@ -174,16 +176,16 @@ impl<'a> Situation<'a> {
         let (original, text) =
             (self.own.files.get(path).cloned().flatten(), self.handovers.get(path));
         let is_there = matches!(self.at(path), Found::Wanted | Found::File) && text != Some(&None);
-        let takes = is_there && self.is_the_hosts(path);
+        // Only Refit writes such a file, so one that is there was left by an earlier install.
+        let is_leftover = self.derived.contains(path) && self.at(path) == Found::Wanted;
+        let takes = is_there && self.is_the_hosts(path) && !is_leftover;
         if takes {
             held.endangered.push((path.clone(), Endangered::Original(text.cloned().flatten())));
         }
-        // Not a Secret's file, of which no variation may be kept, or be left as the host's own.
+        held.secrets.extend(wanted.is_secret.then(|| path.clone()));
         let item = match wanted.item.clone() {
             _ if !takes && original.is_none() && self.wanted.len() > MAX_REPLACEMENTS => None,
-            Item::File { content: Data::Packed(content), mode }
-                if !self.secrets.contains(&content) =>
-            {
+            Item::File { content: Data::Packed(content), mode } => {
                 Some(Item::File { content, mode })
             }
             Item::Link { target } => Some(Item::Link { target }),
@@ -200,8 +202,13 @@ impl<'a> Situation<'a> {
             Found::Nothing if self.at(path::parent(path)) == Found::Folder => false,
             _ => return None,
         };
+        // The host may need the file, so the plugin's stands in for a lost one, unless it is a Secret's.
+        let is_lost = self.lost_originals.contains(path);
+        if is_lost && self.own.replacements.contains_key(path) && !self.own.secrets.contains(path) {
+            return None;
+        }
         let path = path.into();
-        match original.map(|it| Source::Original(it.clone().into())) {
+        match original.filter(|_| !is_lost).map(|it| Source::Original(it.clone().into())) {
             Some(source) => Some(Step::Put { path, source, replaces }),
             None => replaces.then_some(Step::Remove { path }),
         }

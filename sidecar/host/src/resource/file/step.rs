@@ -20,6 +20,7 @@ use crate::{
     state::Item,
 };
 
+const ACL: &str = "system.posix_acl_access";
 const FOLDER_MODE: u32 = 0o755;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -162,7 +163,7 @@ impl Source {
     fn stage(&self, replaced: Option<&String>, at: &Workspace) -> io::Result<()> {
         let (root, path) = (&at.site.root, &at.spares.new);
         let (item, owner, mut attributes, originals) = match self.clone() {
-            Self::Revision(Wanted { item, owner }) => (item, owner, None, None),
+            Self::Revision(Wanted { item, owner, .. }) => (item, owner, None, None),
             Self::Original(it) => {
                 let pack = it.open_pack(&at.site.state, at.plugin)?;
                 (it.item.map(Data::Packed), Some(it.owner), it.attributes, Some(pack))
@@ -182,6 +183,10 @@ impl Source {
         };
         if let Some(replaced) = replaced.filter(|_| attributes.is_none()) {
             attributes = root.permissions(replaced)?.and_then(|it| it.attributes);
+        }
+        // Only its mode and owner say who may read a Secret.
+        if let Self::Revision(Wanted { is_secret: true, .. }) = self {
+            attributes.get_or_insert_default().remove(ACL);
         }
         let mut file = root.create(path)?;
         match (content, originals.as_ref().or(at.pack)) {

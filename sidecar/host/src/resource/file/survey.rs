@@ -29,7 +29,6 @@ pub(super) fn survey<'a>(draft: &mut Draft<'a>) -> Result<Situation<'a>, Failure
     let mut situation = Situation::new(own, draft.others);
     (situation.edited, situation.handovers) = (take(&mut draft.edited), take(&mut draft.handovers));
     if let Some(revision) = draft.revision {
-        situation.secrets = revision.manifest.secrets().collect();
         let shipped = situation.want(draft, wanted::shipped(site, &revision.manifest)?)?;
         // What the plugin holds was allowed when it took it, and must stay repairable.
         let is_held = |it: &String| {
@@ -54,7 +53,7 @@ pub(super) fn survey<'a>(draft: &mut Draft<'a>) -> Result<Situation<'a>, Failure
                 _ => (0o644, None),
             };
         let item = Item::File { content: Data::Text(text.clone().unwrap_or_default()), mode };
-        situation.wanted.insert(path.clone(), Wanted { item, owner });
+        situation.wanted.insert(path.clone(), Wanted { owner, ..item.into() });
     }
     situation.found = situation.look(site, draft.revision.map(|revision| &revision.pack))?;
     for path in own.replacements.keys() {
@@ -63,6 +62,10 @@ pub(super) fn survey<'a>(draft: &mut Draft<'a>) -> Result<Situation<'a>, Failure
         {
             situation.authors.insert(path.clone(), author);
         }
+    }
+    for (path, original) in own.files.iter().filter(|it| !situation.wanted.contains_key(it.0)) {
+        let is_lost = original.as_ref().is_some_and(|it| draft.own.has_lost(it));
+        situation.lost_originals.extend(is_lost.then(|| path.clone()));
     }
     // A service may give its own folder away, which a repair must not fight over.
     for path in own.folders.iter().filter(|_| draft.trigger != Trigger::Repair) {

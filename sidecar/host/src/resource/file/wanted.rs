@@ -19,6 +19,8 @@ pub(crate) struct Wanted {
     pub(super) item: Item<Data>,
     /// `None` is the sidecar's own user.
     pub(super) owner: Option<Owner>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_secret: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,7 +46,7 @@ impl Wanted {
 
 impl From<Item<Data>> for Wanted {
     fn from(item: Item<Data>) -> Self {
-        Self { item, owner: None }
+        Self { item, owner: None, is_secret: false }
     }
 }
 
@@ -64,13 +66,19 @@ pub(super) fn shipped(site: &Site, manifest: &Manifest) -> Result<Vec<(String, W
         let above = || path::ancestors(path).filter_map(|up| owners.get(up)).find(|it| it.1);
         owners.get(path).or_else(above)?.0
     };
+    let secrets = files.iter().filter(|file| matches!(file.body, Body::Secret(_)));
+    let secrets = Vec::from_iter(secrets.map(|file| &file.path));
     let wanted = |(path, item): (&String, &Item)| {
-        (path.clone(), Wanted { item: item.clone().map(Data::Packed), owner: owner_of(path) })
+        let is_secret = secrets.contains(&path);
+        (
+            path.clone(),
+            Wanted { item: item.clone().map(Data::Packed), owner: owner_of(path), is_secret },
+        )
     };
     // An archive need not list its folders.
     let folders = path::folders_above(manifest.layout.keys().filter(|_| accounts.is_some()));
     let owned = folders.into_iter().filter_map(|it| {
-        Some((it.into(), Wanted { item: Item::Folder, owner: Some(owner_of(it)?) }))
+        Some((it.into(), Wanted { owner: Some(owner_of(it)?), ..Item::Folder.into() }))
     });
     Ok(manifest.layout.iter().map(wanted).chain(owned).collect())
 }
