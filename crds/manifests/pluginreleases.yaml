@@ -736,7 +736,7 @@ spec:
                         description: Also evicts pods with an emptyDir, whose data is then lost.
                         type: boolean
                       force:
-                        description: Also evicts pods that have no controller, and so do not come back.
+                        description: Also evicts pods that have no controller, and those that are annotated not to be evicted.
                         type: boolean
                       podSelector:
                         description: Evicts only these pods, and leaves the others on the node.
@@ -2139,6 +2139,10 @@ spec:
                           description: When it was taken.
                           format: date-time
                           type: string
+                        changedAt:
+                          description: When the node began the change, which a download or a drain may have put off.
+                          format: date-time
+                          type: string
                         lastTask:
                           description: The node's last task for this plugin.
                           maxLength: 253
@@ -2171,13 +2175,13 @@ spec:
                           maxItems: 7
                           type: array
                         stage:
-                          description: Unchanged; Changed, and being checked; Passed; Closing, at the bake's end; or Closed.
+                          description: Unchanged; Changed, until the first check has Passed; Rechecking, at the bake's end; or Done.
                           enum:
                           - Unchanged
                           - Changed
                           - Passed
-                          - Closing
-                          - Closed
+                          - Rechecking
+                          - Done
                           type: string
                         unwellPods:
                           description: The start of the UID of each pod that was not well.

@@ -183,6 +183,7 @@ system:serviceaccount:{{ (first .).Release.Namespace }}:refit-{{ last . }}
         object.spec.?securityContext.?runAsNonRoot.orValue(false) &&
         object.spec.containers.all(it,
           !it.?securityContext.?allowPrivilegeEscalation.orValue(true) &&
+          !has(it.ports) &&
           !it.?securityContext.?capabilities.?add.hasValue() &&
           it.?securityContext.?runAsNonRoot.orValue(true))
       message: a probe has no volume, no privilege and nothing of its host's

@@ -50,7 +50,7 @@ rules:
   # Its own replicas, and the workload check's pods. Admission allows it no other kind of pod.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create, watch, delete]
+    verbs: [watch, delete{{ if .Values.workloadCheck.enabled }}, create{{ end }}]
   - apiGroups: [""]
     resources: [events]
     verbs: [list]

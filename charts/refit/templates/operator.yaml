@@ -6,6 +6,14 @@
 {{- range $key, $value := $.Values.operator.nodeSelector }}
 {{- $fits = and $fits (eq (get ($node.metadata.labels | default dict) $key) $value) }}
 {{- end }}
+{{- range $taint := dig "spec" "taints" list $node }}
+{{- $isPassing := or (eq $taint.key $.Values.startupTaint) (hasPrefix "node.kubernetes.io/" $taint.key) }}
+{{- $isTolerated := or $isPassing (eq $taint.effect "PreferNoSchedule") }}
+{{- range $.Values.operator.tolerations }}
+{{- $isTolerated = or $isTolerated (eq (.key | default $taint.key) $taint.key) }}
+{{- end }}
+{{- $fits = and $fits $isTolerated }}
+{{- end }}
 {{- if $fits }}{{ $nodes = add1 $nodes }}{{ end }}
 {{- end }}
 apiVersion: apps/v1

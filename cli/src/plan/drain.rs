@@ -44,35 +44,45 @@ pub(super) async fn preview(
     let all = ListParams::default();
     let (pods, budgets) =
         tokio::try_join!(cluster.list(&pods, &running), cluster.list(&budgets, &all))?;
-    let spent: Vec<_> = (budgets.iter())
-        .filter(|it| it.status.as_ref().is_some_and(|it| it.disruptions_allowed == 0))
+    let budgets: Vec<_> = (budgets.iter())
         .filter_map(|it| Some((it, Selector::try_from(it.spec.as_ref()?.selector.clone()?).ok()?)))
         .collect();
-    let mut drains = Drains::default();
+    let (mut going, mut blocked) = (Vec::new(), Vec::new());
     for pod in &pods {
         let node = pod.spec.as_ref().and_then(|it| it.node_name.as_deref());
         let Some(node) = node.filter(|it| nodes.contains(it)) else { continue };
-        let budget = spent.iter().find(|(it, selector)| {
-            it.metadata.namespace == pod.metadata.namespace && selector.matches(pod.labels())
-        });
-        let reason = match (fate(pod, rules), budget) {
-            (Fate::Stays, _) => continue,
-            (Fate::Goes, None) => {
-                drains.evicted.push(full_name(pod));
-                continue;
-            }
-            (Fate::Goes, Some((budget, _))) => {
-                format!(
-                    "{} has the disruption budget {}, which allows none now",
-                    full_name(pod),
-                    budget.name_any()
-                )
-            }
-            (Fate::Blocks(reason), _) => reason,
+        let reason = match fate(pod, rules) {
+            Fate::Stays => continue,
+            Fate::Goes => refusal(pod, &budgets),
+            Fate::Blocks(reason) => Some(reason),
         };
-        drains.blocked.push(Obstacle { node: node.into(), reason });
+        match reason {
+            Some(reason) => blocked.push(Obstacle { node: node.into(), reason }),
+            None => going.push((node, pod)),
+        }
     }
-    Ok(drains)
+    let stuck = BTreeSet::from_iter(blocked.iter().map(|it| &*it.node));
+    let evicted =
+        going.iter().filter(|it| !stuck.contains(it.0)).map(|it| full_name(it.1)).collect();
+    Ok(Drains { evicted, blocked })
+}
+
+/// What the Eviction API would say. To ask it takes the right to evict, which a preview must not need.
+fn refusal(pod: &Pod, budgets: &[(&PodDisruptionBudget, Selector)]) -> Option<String> {
+    let is_pending = pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Pending");
+    let mut own = budgets.iter().filter(|(it, selector)| {
+        !is_pending
+            && it.metadata.namespace == pod.metadata.namespace
+            && selector.matches(pod.labels())
+    });
+    let (pod, (budget, _)) = (full_name(pod), own.next()?);
+    if own.next().is_some() {
+        return Some(format!("{pod} has more than one disruption budget, so it cannot be evicted"));
+    }
+    let is_spent = budget.status.as_ref().is_some_and(|it| it.disruptions_allowed == 0);
+    is_spent.then(|| {
+        format!("{pod} has the disruption budget {}, which allows none now", budget.name_any())
+    })
 }
 
 impl Drains {

@@ -149,7 +149,7 @@ impl Default for BreakerSpec {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DrainRules {
-    /// Also evicts pods that have no controller, and so do not come back.
+    /// Also evicts pods that have no controller, and those that are annotated not to be evicted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
     /// Also evicts pods with an emptyDir, whose data is then lost.

@@ -67,6 +67,9 @@ pub struct Baseline {
     pub node: NodeName,
     /// When it was taken.
     pub at: Timestamp,
+    /// When the node began the change, which a download or a drain may have put off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_at: Option<Timestamp>,
     /// A hash of the other plugins that the node had.
     #[schemars(length(max = 16))]
     pub other_plugins: String,
@@ -83,7 +86,7 @@ pub struct Baseline {
     pub unwell_pods: Vec<String>,
     /// How many pods the node had room for.
     pub pod_capacity: u32,
-    /// Unchanged; Changed, and being checked; Passed; Closing, at the bake's end; or Closed.
+    /// Unchanged; Changed, until the first check has Passed; Rechecking, at the bake's end; or Done.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stage: CheckStage,
 }
@@ -94,12 +97,12 @@ pub enum CheckStage {
     Unchanged,
     Changed,
     Passed,
-    Closing,
-    Closed,
+    Rechecking,
+    Done,
 }
 
 impl CheckStage {
     pub fn is_being_checked(self) -> bool {
-        matches!(self, Self::Changed | Self::Closing)
+        matches!(self, Self::Changed | Self::Rechecking)
     }
 }

@@ -69,7 +69,8 @@ pub struct Probe {
     pub runtime_class: Option<String>,
     /// How long the new pod waits before its connections are tried.
     pub delay: Duration,
-    /// It accuses nobody, and a rollout waits for it, so it gives up sooner.
+    /// A look before the change. Its failure blames nothing, and the rollout waits for it, so it
+    /// gives up sooner.
     pub is_baseline: bool,
 }
 

@@ -23,7 +23,7 @@ pub(crate) fn plan(round: &Round, output: &mut Output) {
 }
 
 fn protect(view: &NodeView, is_needed: bool) -> Option<Value> {
-    let (ours, missing) = &view.node.protections;
+    let (ours, missing) = (&view.node.own_protections, &view.node.missing_protections);
     let (changed, value) = if is_needed { (missing, Some("true")) } else { (ours, None) };
     let owned = value.map(|_| ours.iter().chain(missing).unique().join(","));
     let mut annotations = json!({OWNED_PROTECTIONS: owned});

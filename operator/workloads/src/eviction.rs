@@ -9,6 +9,7 @@ use crate::pod::{controller, full_name, is_refits, is_terminating, phase};
 /// The cluster autoscaler's annotations, by which a pod's owner consents to the loss.
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 const STATIC_POD: &str = "kubernetes.io/config.mirror";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +23,7 @@ pub enum Fate {
 /// Refit's own pods stay, since an operator that evicted itself might find no node to return to.
 pub fn fate(pod: &Pod, rules: &DrainRules) -> Fate {
     let blocks = |why: &str| Fate::Blocks(format!("{} {why}", full_name(pod)));
-    let has_consent = pod.annotations().get(SAFE_TO_EVICT).is_some_and(|it| it == "true");
+    let says = |key, word| pod.annotations().get(key).is_some_and(|it| it == word);
     if matches!(phase(pod), "Succeeded" | "Failed")
         || controller(pod).is_some_and(|it| it.kind == "DaemonSet")
         || pod.annotations().contains_key(STATIC_POD)
@@ -33,8 +34,10 @@ pub fn fate(pod: &Pod, rules: &DrainRules) -> Fate {
         blocks("has yet to end, and rollout.drain.waitFor selects it")
     } else if rules.pod_selector.as_ref().is_some_and(|it| !it.matches(pod.labels())) {
         Fate::Stays
-    } else if has_consent || is_terminating(pod) {
+    } else if says(SAFE_TO_EVICT, "true") || is_terminating(pod) {
         Fate::Goes
+    } else if (says(SAFE_TO_EVICT, "false") || says(DO_NOT_DISRUPT, "true")) && !rules.force {
+        blocks("is annotated not to be evicted (allow that with rollout.drain.force)")
     } else if controller(pod).is_none() && !rules.force {
         blocks("has no controller to replace it (allow that with rollout.drain.force)")
     } else if has_local_data(pod) && !rules.delete_empty_dir_data {
@@ -73,6 +76,17 @@ mod tests {
     }
 
     #[test]
+    fn a_pod_that_objects_goes_only_by_force() {
+        for objection in [json!({SAFE_TO_EVICT: "false"}), json!({DO_NOT_DISRUPT: "true"})] {
+            let mut pod = owned_by("ReplicaSet");
+            pod["annotations"] = objection;
+            let fates =
+                [false, true].map(|force| fate_of(pod.clone(), &[], json!({"force": force})));
+            assert_eq!(fates, ["blocks", "goes"]);
+        }
+    }
+
+    #[test]
     fn each_consent_covers_only_its_own_loss() {
         assert_eq!(fate_of(json!({}), &["a"], json!({"force": true})), "blocks");
         assert_eq!(fate_of(json!({}), &["a"], json!({"deleteEmptyDirData": true})), "blocks");
@@ -86,7 +100,7 @@ mod tests {
     fn pods_that_stay_need_no_consent() {
         assert_eq!(fate_of(owned_by("DaemonSet"), &["a"], json!({})), "stays");
         assert_eq!(fate_of(json!({"annotations": {STATIC_POD: ""}}), &["a"], json!({})), "stays");
-        let own = json!({"labels": {"app.kubernetes.io/name": "refit"}});
+        let own = json!({"labels": {"app.kubernetes.io/name": "refit", "app.kubernetes.io/component": "operator"}});
         assert_eq!(fate_of(own, &[], json!({})), "stays");
         let only = |app| json!({"podSelector": {"matchLabels": {"app": app}}});
         assert_eq!(fate_of(owned_by("Job"), &["a"], only("b")), "stays");

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod};
+use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod, PodCondition};
 use kube::ResourceExt;
 
 use crate::{
@@ -59,6 +59,9 @@ pub fn unwell(pod: &Pod, now: Timestamp) -> Option<UnwellPod> {
     (is_meant_to_run(pod) && (trouble.is_some() || has_restarted)).then(|| UnwellPod {
         id: pod.uid().unwrap_or_default().chars().take(8).collect(),
         created_at: pod.creation_timestamp().map_or(now, |it| it.0),
+        unready_since: readiness(pod)
+            .filter(|it| it.status != "True")
+            .and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
         trouble,
         siblings: Vec::new(),
     })
@@ -96,9 +99,12 @@ fn is_meant_to_run(pod: &Pod) -> bool {
         && !is_refits(pod)
 }
 
+fn readiness(pod: &Pod) -> Option<&PodCondition> {
+    pod.status.iter().flat_map(|status| &status.conditions).flatten().find(|it| it.type_ == "Ready")
+}
+
 fn trouble(pod: &Pod, now: Timestamp) -> Option<String> {
-    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
-    let ready = conditions.find(|it| it.type_ == "Ready");
+    let ready = readiness(pod);
     if ready.is_some_and(|it| it.status == "True") {
         let restarted = containers(pod).find(|it| has_restarted(it, now, RECOVERY))?;
         return Some(format!("keeps restarting: {}", last_end(restarted)?));

@@ -9,7 +9,7 @@ mod probe;
 pub use crate::{
     eviction::{Fate, fate},
     health::{conditions, pod_capacity, sibling_selector, unwell},
-    observation::{Answer, Observation, Regression, UnwellPod},
+    observation::{Answer, Observation, Regression, UnwellPod, Witness},
     pod::full_name,
     probe::{DIALLER, Dialled, ProbeState, probe_state},
 };

@@ -7,6 +7,8 @@ use refit_api::{Baseline, MAX_UNWELL, NodeName, WorkloadCheck};
 
 /// A pod with no siblings says something about its node only if it had been well for this long.
 const SETTLED: Duration = Duration::from_secs(60);
+/// Kubernetes drops the fractions of a second, and clocks differ a little.
+const CLOCK_ERROR: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
@@ -32,10 +34,28 @@ pub struct Observation {
 pub struct UnwellPod {
     pub id: String,
     pub created_at: Timestamp,
+    /// By its node's clock.
+    pub unready_since: Option<Timestamp>,
     /// `None` if it has had trouble lately, and has none now.
     pub trouble: Option<String>,
     /// The node of each other pod of its controller, and whether that pod is well.
     pub siblings: Vec<(NodeName, bool)>,
+}
+
+/// A node that a changed one is compared with, the better kind first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Witness {
+    Untouched,
+    OfAnEarlierStep,
+}
+
+impl Witness {
+    /// Those of the best kind that there is.
+    pub fn best<T>(all: impl Iterator<Item = T>, kind: impl Fn(&T) -> Option<Self>) -> Vec<T> {
+        let all = Vec::from_iter(all.filter_map(|it| Some((kind(&it)?, it))));
+        let best = all.iter().map(|it| it.0).min();
+        all.into_iter().filter(|it| Some(it.0) == best).map(|it| it.1).collect()
+    }
 }
 
 /// Something that worked before the change, and does not now.
@@ -78,7 +98,7 @@ impl Observation {
     pub fn regressions(
         &self,
         before: &Baseline,
-        is_untouched: impl Fn(&NodeName) -> bool,
+        witness: impl Fn(&NodeName) -> Option<Witness>,
     ) -> Vec<Regression<'_>> {
         let failed = self.answers.iter().filter_map(|(check, answer)| match answer {
             Answer::Fails(why) => Some((*check, None, why)),
@@ -87,7 +107,7 @@ impl Observation {
             }
             _ => None,
         });
-        let harmed = (self.unwell_pods.iter().filter(|pod| pod.is_harmed(before, &is_untouched)))
+        let harmed = (self.unwell_pods.iter().filter(|pod| pod.is_harmed(before, &witness)))
             .filter_map(|pod| Some((WorkloadCheck::Pods, Some(&*pod.id), pod.trouble.as_ref()?)));
         let all = failed.chain(harmed).filter(|(check, ..)| !before.skipped.contains(check));
         all.map(|(check, pod, message)| Regression { check, pod, message }).collect()
@@ -95,12 +115,16 @@ impl Observation {
 }
 
 impl UnwellPod {
-    fn is_harmed(&self, before: &Baseline, is_untouched: impl Fn(&NodeName) -> bool) -> bool {
-        let mut elsewhere = self.siblings.iter().filter(|(node, _)| is_untouched(node)).peekable();
-        let age = if elsewhere.peek().is_some() { Duration::ZERO } else { SETTLED };
+    fn is_harmed(&self, before: &Baseline, witness: impl Fn(&NodeName) -> Option<Witness>) -> bool {
+        let elsewhere = Witness::best(self.siblings.iter(), |(node, _)| witness(node));
+        let age = if elsewhere.is_empty() { SETTLED } else { Duration::ZERO };
+        // Bounded on both sides, so that a node whose clock is far off excuses nothing.
+        let broke_first = (self.unready_since.zip(before.changed_at))
+            .is_some_and(|(since, changed)| before.at <= since && since + CLOCK_ERROR < changed);
         self.created_at + age < before.at
             && !before.unwell_pods.contains(&self.id)
-            && elsewhere.all(|(_, is_well)| *is_well)
+            && !broke_first
+            && elsewhere.iter().all(|(_, is_well)| *is_well)
     }
 }
 
@@ -114,6 +138,7 @@ mod tests {
         Baseline {
             node: "changed".into(),
             at: AT,
+            changed_at: Some(AT + Duration::from_secs(100)),
             other_plugins: String::new(),
             last_task: None,
             skipped: vec![WorkloadCheck::Dns],
@@ -124,7 +149,12 @@ mod tests {
     }
 
     fn is_blamed(observation: Observation) -> bool {
-        !observation.regressions(&baseline(), |node| node.starts_with("untouched")).is_empty()
+        let witness = |node: &NodeName| match &**node {
+            "touched" => None,
+            "canary" => Some(Witness::OfAnEarlierStep),
+            _ => Some(Witness::Untouched),
+        };
+        !observation.regressions(&baseline(), witness).is_empty()
     }
 
     #[test]
@@ -136,10 +166,16 @@ mod tests {
             ("ailing", 500, &[("untouched", true)], false),
             ("a", 500, &[], true),
             ("a", 5, &[("touched", true)], false),
+            ("a", 500, &[("canary", false)], false),
+            ("a", 500, &[("canary", false), ("untouched", true)], true),
+            ("before the change", 500, &[], false),
         ] {
             let pod = UnwellPod {
                 id: id.into(),
                 created_at: AT - jiff::SignedDuration::from_secs(age),
+                unready_since: Some(
+                    AT + Duration::from_secs(if id == "before the change" { 50 } else { 99 }),
+                ),
                 trouble: Some("it crashes".into()),
                 siblings: siblings.iter().map(|&(node, is_well)| (node.into(), is_well)).collect(),
             };

@@ -25,7 +25,9 @@ pub(crate) fn is_terminating(pod: &Pod) -> bool {
 
 /// The operator, a sidecar or a probe.
 pub(crate) fn is_refits(pod: &Pod) -> bool {
-    pod.labels().get("app.kubernetes.io/name").is_some_and(|name| name == "refit")
+    let label = |key| pod.labels().get(&format!("app.kubernetes.io/{key}")).map(String::as_str);
+    label("name") == Some("refit")
+        && matches!(label("component"), Some("operator" | "sidecar" | "probe"))
 }
 
 pub(crate) fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {

@@ -99,10 +99,13 @@ fn undo(state_dir: &Path, plugin: &PluginName) -> io::Result<()> {
     [&*folder, state_dir].into_iter().try_for_each(|it| File::open(it)?.sync_all())?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let began = Instant::now();
+    let (began, mut has_told) = (Instant::now(), false);
     while if_present(fs::metadata(state_dir.join("plugins").join(&**plugin)))?.is_some() {
         if runtime.block_on(undo_alone(state_dir, plugin))? {
             break;
+        }
+        if !std::mem::replace(&mut has_told, true) {
+            eprintln!("Waiting up to {PATIENCE:?} for the sidecar, which is running, to do it.");
         }
         if began.elapsed() > PATIENCE {
             let advice =

@@ -208,6 +208,6 @@ async fn trouble_that_begins_everywhere_during_a_bake_is_not_the_canarys() -> Re
     let unchecked = settles(&cluster).await?.unchecked;
     ensure!(unchecked.iter().all(|it| it.check != WorkloadCheck::NewPod), "{unchecked:?}");
     let dns = unchecked.iter().find(|it| it.check == WorkloadCheck::Dns);
-    ensure!(dns.is_some_and(|it| it.message.contains("on untouched nodes too")), "{unchecked:?}");
+    ensure!(dns.is_some_and(|it| it.message.contains("on other nodes too")), "{unchecked:?}");
     no_probe_is_left(&cluster).await
 }

@@ -67,8 +67,9 @@ pub struct Node {
     pub(crate) is_cordoned: bool,
     pub(crate) is_our_cordon: bool,
     pub(crate) owned_labels: Vec<String>,
-    /// Those of [`PROTECTIONS`] that are Refit's, and those that it lacks.
-    pub(crate) protections: (Vec<&'static str>, Vec<&'static str>),
+    /// Those of [`PROTECTIONS`] that are Refit's.
+    pub(crate) own_protections: Vec<&'static str>,
+    pub(crate) missing_protections: Vec<&'static str>,
     /// Its kubelet is there, and says that it is not Ready.
     pub(crate) reports_unready: bool,
     /// The reason that it gives is that no CNI plugin is set up.
@@ -98,10 +99,8 @@ impl From<NodeSummary> for Node {
             ready: is_ready("True"),
             reports_unready: is_ready("False"),
             lacks_network: is_ready("False") && status.conditions.iter().any(names_the_network),
-            protections: (
-                protections(&is_ours),
-                protections(&|key| !annotations.contains_key(key)),
-            ),
+            own_protections: protections(&is_ours),
+            missing_protections: protections(&|key| !annotations.contains_key(key)),
             class: named.or(roles.clone().any(|role| role == "edge").then_some(NodeClass::Edge)),
             roles: roles.take(MAX_ROLES).map(String::from).collect(),
             runtime: (!runtime.ends_with("://Unknown"))

@@ -124,7 +124,13 @@ fn judge(
             judge_wait(cx, report, member, step)
         }
         _ if let Some(why) = &member.unsupported => {
-            say(Unsupported, why, "change the release or the node, or deselect the node")
+            let kept_off =
+                member.node.status().is_some_and(|it| it.kept_off.contains(&cx.release.name));
+            let advice = match kept_off {
+                true => "run that command on the node",
+                false => "change the release or the node, or deselect the node",
+            };
+            say(Unsupported, why, advice)
         }
         (_, Some(Due::Later), Some(why)) => {
             say(Failed, why, "fix the cause; it is tried again by itself")

@@ -1,5 +1,7 @@
 //! The workload check, the choice of a canary, and autoscalers.
 
+use std::time::Duration;
+
 use refit_api::{BreakerReason, HoldReason, NodeName, Phase, WorkloadCheck};
 use refit_planner::Report;
 use serde_json::json;
@@ -77,6 +79,42 @@ fn what_was_broken_before_or_is_broken_everywhere_or_recovers_is_no_evidence() {
         assert_eq!(world.phase(), Phase::Healthy, "{before} {everywhere} {lasts:?}");
         let unchecked = world.status().unchecked.first().map(|it| it.check);
         assert!(lasts < HOUR || unchecked == Some(WorkloadCheck::NewPod));
+    }
+}
+
+#[test]
+fn a_probe_that_cannot_be_made_excuses_no_failure_and_hangs_no_good_rollout() {
+    for (version, after, lasts, phase) in [
+        ("breaking", Duration::ZERO, 5 * SECOND, Phase::RolledBack),
+        ("breaking", 8 * SECOND, 5 * MINUTE, Phase::RolledBack),
+        ("2", Duration::ZERO, HOUR, Phase::Healthy),
+    ] {
+        let mut world = checked(5);
+        world.apply(spec(version));
+        world.wait_for(|it| it.count_on(version) == 1);
+        world.run(after);
+        world.refuses_probes = true;
+        world.run(lasts);
+        world.refuses_probes = phase == Phase::Healthy;
+        world.run(HOUR);
+        let reached = if phase == Phase::Healthy { 5 } else { 1 };
+        assert_eq!((world.phase(), world.touched_by(version).len()), (phase, reached), "{lasts:?}");
+    }
+}
+
+#[test]
+fn with_no_untouched_node_left_those_of_earlier_steps_are_compared() {
+    for (breaks_canary, phase) in [(true, Phase::Healthy), (false, Phase::RolledBack)] {
+        let mut world = checked(3);
+        let steps = json!([{"nodes": 1, "bake": "10s"}, {"nodes": "100%", "bake": "5m"}]);
+        world.apply(with(spec("2"), json!({"rollout": {"steps": steps, "maxUnavailable": 3}})));
+        let canary = world.first_to_claim("2");
+        world.run(2 * MINUTE);
+        for node in world.names() {
+            world.change(&node, |host| host.runs_no_pods = breaks_canary || node != canary);
+        }
+        world.run(HOUR);
+        assert_eq!(world.phase(), phase);
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) fn hold<'a>(
     if length > 2 * PROBE_TIME && cx.timers.passed(began, length - PROBE_TIME) {
         let passed =
             state.ledger.steps.baselines.iter_mut().filter(|it| it.stage == CheckStage::Passed);
-        passed.for_each(|it| it.stage = CheckStage::Closing);
+        passed.for_each(|it| it.stage = CheckStage::Rechecking);
     }
     let doubts = (step.analysis.iter())
         .filter_map(|it| analysis::watch(cx, state, it, members, (began, ends), output));

@@ -25,6 +25,8 @@ pub(super) fn update(cx: Context, Progress { state, members, .. }: &mut Progress
             && last_task(member) != baseline.last_task
         {
             baseline.stage = CheckStage::Changed;
+            let task = member.node.tasks.iter().rfind(|it| it.changes() == Some(&cx.release.name));
+            baseline.changed_at = task.and_then(|it| it.claimed_at());
         }
         let is_sent = member.taken.is_some()
             || member.unclaimed.iter().any(|it| it.phase() == TaskPhase::Pending);
@@ -51,6 +53,7 @@ pub(super) fn update(cx: Context, Progress { state, members, .. }: &mut Progress
         baselines.push(Baseline {
             node,
             at: found.began,
+            changed_at: None,
             other_plugins: workloads::other_plugins(cx, member.node),
             last_task: last_task(member),
             skipped: faults.into_iter().map(|(check, _)| check).collect(),

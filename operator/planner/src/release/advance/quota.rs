@@ -81,7 +81,7 @@ impl Quota {
             *done += usize::from(candidate.is_done);
         }
         let left = |(size, done)| step.nodes.map_or(size, |it| it.of(size)).saturating_sub(done);
-        // A step that is larger than the others, and has been through them all, takes those too.
+        // The spared nodes get their turn only if the step needs more nodes than all the others.
         let others = || {
             candidates.iter().filter(|it| quota.allows(it.member) && !it.member.node.is_spared())
         };

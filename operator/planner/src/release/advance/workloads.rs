@@ -3,8 +3,10 @@
 
 use std::time::Duration;
 
-use refit_api::{Baseline, CheckStage, Evidence, Hold, HoldReason, Reason, WorkloadCheck};
-use refit_workloads::{Answer, Observation};
+use refit_api::{
+    Baseline, CheckStage, Evidence, Hold, HoldReason, NodeName, Reason, WorkloadCheck,
+};
+use refit_workloads::{Answer, Observation, Witness};
 
 use super::{evidence::Finding, progress::Progress};
 use crate::release::{context::Context, member::Member, state::State, workloads};
@@ -53,7 +55,7 @@ pub(super) fn review(cx: Context, progress: &mut Progress, output: &mut Output) 
             Verdict::Passed if baseline.stage == CheckStage::Changed => {
                 baseline.stage = CheckStage::Passed
             }
-            Verdict::Passed => baseline.stage = CheckStage::Closed,
+            Verdict::Passed => baseline.stage = CheckStage::Done,
         }
     }
     state.ledger.steps.baselines = baselines;
@@ -108,12 +110,23 @@ fn weigh(
     now: &Observation,
     output: &mut Output,
 ) -> Verdict {
-    let is_untouched =
-        |name: &_| cx.round.nodes.get(name as &str).is_some_and(|it| is_untouched(cx, state, it));
-    let regressions = now.regressions(before, |name| is_untouched(name));
+    let witness = |name: &NodeName| witness(cx, state, cx.round.nodes.get(&**name)?, before);
+    let situation = |check, pod| ("failing", cx.release.uid(), &before.node, check, pod);
+    let regressions = now.regressions(before, witness);
     let Some(gravest) = regressions.first() else {
         let unknown = now.unknowns(before).find(|(check, _)| !before.skipped.contains(check));
-        return unknown.map_or(Verdict::Passed, |(check, why)| Verdict::Excused(check, why.into()));
+        let Some((check, why)) = unknown else { return Verdict::Passed };
+        // A look that says nothing is repeated. It never ends a failure that an earlier look found,
+        // or a check that the release has asked for.
+        let failing = WorkloadCheck::ALL.map(|it| situation(it, None)).into_iter();
+        let failing = failing.filter(|it| cx.timers.is_running(it)).map(|it| cx.timers.since(it));
+        let is_needed = failing.count() > 0
+            || matches!(now.answers.get(&WorkloadCheck::RuntimeClass), Some(Answer::Unknown(_)));
+        let since = cx.timers.since(("unknown", cx.release.uid(), &before.node, check));
+        return match is_needed || now.ended < since + PATIENCE {
+            true => Verdict::Failing(why.into()),
+            false => Verdict::Excused(check, why.into()),
+        };
     };
     if before.other_plugins != workloads::other_plugins(cx, member.node) {
         let why = format!("another release has changed the node since: {}", gravest.message);
@@ -126,19 +139,22 @@ fn weigh(
     } else {
         PATIENCE
     };
-    let situation = |check, pod| ("failing", cx.release.uid(), &before.node, check, pod);
+    // A new pod has failed throughout the look. The rest is read only at its end.
     let took = now.ended.duration_since(now.began).unsigned_abs();
-    // Each is asked about, so that each has a timer.
-    let lasting: Vec<_> = (regressions.iter())
-        .filter(|it| now.ended >= cx.timers.resume(situation(it.check, it.pod), took) + patience)
-        .collect();
+    let since = |check: WorkloadCheck, pod| {
+        cx.timers.resume(situation(check, pod), took * u32::from(check.needs_new_pod()))
+    };
+    // Collected, since a timer runs only while every round asks about it.
+    let lasting = Vec::from_iter(
+        regressions.iter().filter(|it| now.ended >= since(it.check, it.pod) + patience),
+    );
     let Some(regression) = lasting.first() else { return Verdict::Failing(gravest.message.into()) };
     let (check, message) = (regression.check, regression.message.to_owned());
     if matches!(check, WorkloadCheck::Pods | WorkloadCheck::RuntimeClass) {
         return Verdict::Broken(message);
     }
     let occasion = memory_hash((situation(check, None), cx.timers.since(situation(check, None))));
-    let elsewhere = compare(cx, state, member.node, (check, occasion), output);
+    let elsewhere = compare(cx, state, (member.node, before), (check, occasion), output);
     let answers = || elsewhere.iter().flatten();
     let fails = |it: &&Observation| matches!(it.answers.get(&check), Some(Answer::Fails(_)));
     match answers().filter(|it| it.works(check)).map(|it| it.ended).min() {
@@ -147,26 +163,37 @@ fn weigh(
         Some(_) => Verdict::Failing(message),
         None if elsewhere.contains(&None) => Verdict::Failing(message),
         None if answers().any(fails) => {
-            Verdict::Excused(check, format!("it fails on untouched nodes too: {message}"))
+            Verdict::Excused(check, format!("it fails on other nodes too: {message}"))
         }
         None => Verdict::Broken(message),
     }
 }
 
-fn is_untouched(cx: Context, state: &State, node: &NodeView) -> bool {
-    let has_it = state.is_current(node.plugin(&cx.release.name).map(|it| &it.revision));
-    !has_it && node.active_task().is_none_or(|task| task.changes().is_none())
+fn witness(cx: Context, state: &State, node: &NodeView, before: &Baseline) -> Option<Witness> {
+    if node.active_task().is_some_and(|task| task.changes().is_some()) {
+        return None;
+    }
+    if !state.is_current(node.plugin(&cx.release.name).map(|it| &it.revision)) {
+        return Some(Witness::Untouched);
+    }
+    // The first nodes of this step have baselines, and the others were changed after them.
+    let changed_at = before.changed_at.unwrap_or(before.at);
+    let is_earlier = state.ledger.steps.passed > 0
+        && workloads::baseline(state, node).is_none()
+        && node.outcome(&cx.release.name).is_some_and(|it| it.finished_at < changed_at);
+    is_earlier.then_some(Witness::OfAnEarlierStep)
 }
 
-/// Makes the check on some untouched nodes, of the same platform if there are any.
+/// Makes the check on some of the best witnesses, of the same platform if there are any.
 fn compare<'a>(
     cx: Context<'a>,
     state: &State,
-    changed: &NodeView,
+    (changed, before): (&NodeView, &Baseline),
     (check, occasion): (WorkloadCheck, u64),
     output: &mut Output,
 ) -> Vec<Option<&'a Observation>> {
-    let others = cx.round.nodes.values().filter(|it| it.is_online() && is_untouched(cx, state, it));
+    let online = cx.round.nodes.values().filter(|it| it.is_online() && it.name != changed.name);
+    let others = Witness::best(online, |it| witness(cx, state, it, before)).into_iter();
     let rank = |it: &&NodeView| (it.platform() != changed.platform(), it.is_spared(), it.node.seed);
     let look = |node: &NodeView| {
         let checks = [WorkloadCheck::NewPod, check]

@@ -1,6 +1,6 @@
 //! Why nothing is being dispatched.
 
-use refit_api::{Control, Hold, HoldReason};
+use refit_api::{Control, Hold, HoldReason, Reason};
 
 use crate::release::schedule::{Schedule, Wait, is_unavailable};
 use crate::release::{advance::Progress, context::Context, member::names};
@@ -18,6 +18,15 @@ pub(super) fn gravest(cx: Context, progress: &Progress, schedule: &Schedule) -> 
         true => (Control::Abort, "nodes are going back; where that failed or a node is dead, run"),
         false => (Control::Retry, "apply a fixed revision, or try this one again with"),
     };
+    let undrained = members.iter().filter(|it| it.must_go_back).find_map(|it| {
+        let failure = it.outcome.as_ref().filter(|it| it.reason == Some(Reason::DrainTimeout))?;
+        Some(format!(
+            "{} was {}; once its pods can go, run",
+            it.node.name,
+            failure.message.as_ref()?
+        ))
+    });
+    let advice = undrained.as_deref().filter(|_| control == Control::Abort).unwrap_or(advice);
     let hold = cx.hold_until(control, state.revision()?, HoldReason::BreakerOpen, advice);
     refusal.or(waiting).filter(|_| is_any_left).or(Some(hold))
 }

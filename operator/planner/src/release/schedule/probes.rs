@@ -70,7 +70,8 @@ impl<'a> Probes<'a> {
     ) {
         let Progress { state, members, .. } = progress;
         let stages = || state.ledger.steps.baselines.iter().map(|it| it.stage);
-        let room = match stages().any(|it| matches!(it, CheckStage::Closing | CheckStage::Closed)) {
+        let room = match stages().any(|it| matches!(it, CheckStage::Rechecking | CheckStage::Done))
+        {
             true if stages().any(CheckStage::is_being_checked) => MAX_CHECKED,
             _ if is_moving || !self.waiting.is_empty() => self.room,
             _ => 0,

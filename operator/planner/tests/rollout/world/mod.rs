@@ -43,6 +43,7 @@ pub(crate) struct World {
     pub(crate) settings: Settings,
     /// The round that each probe is at, and when it began unless it has been answered.
     probes: BTreeMap<u64, (u32, Option<Timestamp>)>,
+    pub(crate) refuses_probes: bool,
     /// The node of each look.
     pub(crate) probed: Vec<NodeName>,
     releases: BTreeMap<String, DynamicObject>,
@@ -94,6 +95,7 @@ impl World {
             planner: planner(&Settings::default(), &leader, now),
             settings: Settings::default(),
             probes: BTreeMap::new(),
+            refuses_probes: false,
             probed: Vec::new(),
             leader,
         };

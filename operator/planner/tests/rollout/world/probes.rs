@@ -31,7 +31,11 @@ impl World {
             let plugins = &self.fleet.node_capabilities[node].status.as_ref().unwrap().plugins;
             let is_broken = self.hosts[node].runs_no_pods
                 || plugins.iter().any(|it| it.version.starts_with("breaking"));
-            let answer = if is_broken { Answer::Fails("no sandbox".into()) } else { Answer::Works };
+            let answer = match is_broken {
+                _ if self.refuses_probes => Answer::Unknown("cannot create a pod".into()),
+                true => Answer::Fails("no sandbox".into()),
+                false => Answer::Works,
+            };
             let answers =
                 checks.get(&WorkloadCheck::NewPod).map(|it| (*it, answer)).into_iter().collect();
             let observation =

@@ -19,16 +19,15 @@ use tracing::warn;
 
 use crate::{lease::Fence, options::Options, probe};
 
-/// Its value tells one stretch of leading from another.
+/// Its value tells one leader's term from another.
 const LABEL: &str = "refit.dev/probe";
 /// How long a pod may take to start with no word from its kubelet: before a change, and after it.
 const START_BEFORE: Duration = Duration::from_secs(20);
 const START_AFTER: Duration = Duration::from_secs(60);
 /// How often its Events are read meanwhile. A complaint ends the wait.
 const LISTEN_EVERY: Duration = Duration::from_secs(3);
-/// How long its connections may take to work, likewise.
-const CONNECT_BEFORE: Duration = Duration::from_secs(1);
-const CONNECT_AFTER: Duration = Duration::from_secs(3);
+/// How long its connections may take to work.
+const CONNECT: Duration = Duration::from_secs(3);
 const FORCE_AFTER: Duration = Duration::from_secs(5);
 const DELETION_TRIES: usize = 8;
 
@@ -38,7 +37,7 @@ pub(super) struct Launcher {
     events: Api<Event>,
     template: Pod,
     own_node: Option<String>,
-    stretch: String,
+    term: String,
     fence: Fence,
 }
 
@@ -49,14 +48,14 @@ impl Launcher {
             events: Api::namespaced(client.clone(), &options.namespace),
             template: options.probe_pod.clone().unwrap_or_default(),
             own_node: options.node_name.clone(),
-            stretch: format!("{:016x}", fastrand::u64(..)),
+            term: format!("{:016x}", fastrand::u64(..)),
             fence: fence.clone(),
         }
     }
 
     /// Deletes the pods that an earlier leader left.
     pub(super) async fn sweep(self) {
-        let earlier = ListParams::default().labels(&format!("{LABEL},{LABEL}!={}", self.stretch));
+        let earlier = ListParams::default().labels(&format!("{LABEL},{LABEL}!={}", self.term));
         for delay in backoff() {
             match self.pods.list_metadata(&earlier).await {
                 Ok(pods) => return pods.into_iter().for_each(|pod| self.delete(pod.name_any())),
@@ -116,12 +115,8 @@ impl Launcher {
         if cancel.is_cancelled() || !self.fence.is_open() {
             return Err(cancelled());
         }
-        let (start, connect) = if probe.is_baseline {
-            (START_BEFORE, CONNECT_BEFORE)
-        } else {
-            (START_AFTER, CONNECT_AFTER)
-        };
-        let pod = self.manifest(probe, runtime_class, connect);
+        let start = if probe.is_baseline { START_BEFORE } else { START_AFTER };
+        let pod = self.manifest(probe, runtime_class);
         let look = async {
             // A create is never cut short, since the pod could then come after its deletion.
             let created =
@@ -138,7 +133,7 @@ impl Launcher {
             let (ip, dialled) = started.ok_or_else(cancelled)??;
             let is_wanted = probe.checks.contains(&Reach) && runtime_class.is_none();
             let reach =
-                if is_wanted { probe::connect((ip, probe::PORT), connect).await } else { None };
+                if is_wanted { probe::connect((ip, probe::PORT), CONNECT).await } else { None };
             Ok((ip, dialled, reach))
         };
         let found = look.await;
@@ -146,10 +141,10 @@ impl Launcher {
         found
     }
 
-    fn manifest(&self, probe: &Probe, runtime_class: Option<&String>, patience: Duration) -> Pod {
+    fn manifest(&self, probe: &Probe, runtime_class: Option<&String>) -> Pod {
         let mut pod = self.template.clone();
         pod.metadata.name = Some(format!("refit-probe-{:010x}", fastrand::u64(..1 << 40)));
-        pod.labels_mut().insert(LABEL.into(), self.stretch.clone());
+        pod.labels_mut().insert(LABEL.into(), self.term.clone());
         let spec = pod.spec.get_or_insert_default();
         (spec.node_name, spec.runtime_class_name) =
             (Some(probe.node.to_string()), runtime_class.cloned());
@@ -160,7 +155,7 @@ impl Launcher {
                 true => [
                     "dial".into(),
                     probe.delay.as_secs().to_string(),
-                    patience.as_secs().to_string(),
+                    CONNECT.as_secs().to_string(),
                 ]
                 .into_iter()
                 .chain(checks)
