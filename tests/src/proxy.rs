@@ -113,7 +113,7 @@ impl Proxy {
 
 async fn handle(State(upstream): State<Arc<Upstream>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
-    let answer = upstream.judge(head, body).await.and_then(|answer| upstream.date(answer));
+    let answer = upstream.clone().judge(head, body).await.and_then(|answer| upstream.date(answer));
     answer.unwrap_or_else(|error| refusal(StatusCode::BAD_GATEWAY, &format!("{error:#}")))
 }
 
@@ -127,7 +127,7 @@ impl Upstream {
         Ok(answer)
     }
 
-    async fn judge(&self, head: Parts, body: Body) -> Result<Response> {
+    async fn judge(self: Arc<Self>, head: Parts, body: Body) -> Result<Response> {
         let url = reqwest::Url::parse(&format!("{}{}", self.url, head.uri))?;
         let query = url.query_pairs().into_owned().collect();
         let mut call = Call { method: head.method, path: url.path().to_owned(), query };
@@ -145,8 +145,11 @@ impl Upstream {
             Verdict::Refuse(status) => Ok(refusal(status, "refused by the test's proxy")),
             Verdict::Swallow => future::pending().await,
             Verdict::LoseAnswer => {
-                request.send().await?;
-                self.lost_answers.lock().push(call);
+                // A task of its own, since this one ends with a client that is killed meanwhile.
+                tokio::spawn(async move {
+                    request.send().await.map(|_| self.lost_answers.lock().push(call))
+                })
+                .await??;
                 future::pending().await
             }
         }

@@ -47,7 +47,7 @@ pub(super) async fn preview(
     let budgets: Vec<_> = (budgets.iter())
         .filter_map(|it| Some((it, Selector::try_from(it.spec.as_ref()?.selector.clone()?).ok()?)))
         .collect();
-    let (mut going, mut blocked) = (Vec::new(), Vec::new());
+    let (mut evicted, mut blocked) = (Vec::new(), Vec::new());
     for pod in &pods {
         let node = pod.spec.as_ref().and_then(|it| it.node_name.as_deref());
         let Some(node) = node.filter(|it| nodes.contains(it)) else { continue };
@@ -58,12 +58,9 @@ pub(super) async fn preview(
         };
         match reason {
             Some(reason) => blocked.push(Obstacle { node: node.into(), reason }),
-            None => going.push((node, pod)),
+            None => evicted.push(full_name(pod)),
         }
     }
-    let stuck = BTreeSet::from_iter(blocked.iter().map(|it| &*it.node));
-    let evicted =
-        going.iter().filter(|it| !stuck.contains(it.0)).map(|it| full_name(it.1)).collect();
     Ok(Drains { evicted, blocked })
 }
 
@@ -88,7 +85,11 @@ fn refusal(pod: &Pod, budgets: &[(&PodDisruptionBudget, Selector)]) -> Option<St
 impl Drains {
     pub(super) fn render(&self, page: &mut Page) {
         page.heading("Drains");
-        page.paragraph(Tone::Strong.on(count(self.evicted.len(), "pod")) + " ", "would be evicted");
+        let when = if self.blocked.is_empty() { "" } else { ", once nothing blocks their nodes" };
+        page.paragraph(
+            Tone::Strong.on(count(self.evicted.len(), "pod")) + " ",
+            &format!("would be evicted{when}"),
+        );
         if !self.evicted.is_empty() {
             page.paragraph("  ", &some_of(&self.evicted, SHOWN));
         }

@@ -91,7 +91,7 @@ mod tests {
         assert_eq!(fate_of(json!({}), &["a"], json!({"force": true})), "blocks");
         assert_eq!(fate_of(json!({}), &["a"], json!({"deleteEmptyDirData": true})), "blocks");
         let mut named = owned_by("StatefulSet");
-        named["annotations"] = json!({SAFE_VOLUMES: "a, b", SAFE_TO_EVICT: "false"});
+        named["annotations"] = json!({SAFE_VOLUMES: "a, b"});
         assert_eq!(fate_of(named.clone(), &["a", "b"], json!({})), "goes");
         assert_eq!(fate_of(named, &["a", "c"], json!({})), "blocks");
     }

@@ -13,7 +13,7 @@ use super::held::{Endangered, Files, Original};
 use crate::{
     root::{Owner, Root},
     site::Site,
-    state::{Item, Manifest, Pack, PackWriter, State, is_damage, paths},
+    state::{Blob, Item, Manifest, Pack, PackWriter, State, is_damage, paths},
 };
 
 /// How much of each version of a file is compared.
@@ -77,9 +77,11 @@ impl Comparison<'_> {
         let manifest = |name: String| {
             Pack(state.open_file(&paths::file(self.plugin, &name)).ok()?).index::<Manifest>().ok()
         };
-        names.filter_map(manifest).flat_map(|it| it.layout.into_values()).any(|item| {
-            matches!(item, Item::File { content, .. } if root.open_file(path).and_then(|it| content.describes(it)).is_ok_and(|it| it))
-        })
+        let is_there = |content: Blob| {
+            root.open_file(path).and_then(|file| content.describes(file)).unwrap_or(false)
+        };
+        let mut items = names.filter_map(manifest).flat_map(|it| it.layout.into_values());
+        items.any(|item| matches!(item, Item::File { content, .. } if is_there(content)))
     }
 
     /// Whether the disk has destroyed the original of a path.
