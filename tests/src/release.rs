@@ -1,11 +1,14 @@
 //! What a user does with a PluginRelease and waits for, on either kind of cluster.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use futures::TryStreamExt;
 use kube::api::{DeleteParams, Patch, PatchParams};
-use kube::{Api, Client, ResourceExt};
-use refit_api::{HoldReason, NodeCapability, Phase, PluginRelease, PluginReleaseStatus};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client};
+use refit_api::{HoldReason, Phase, PluginRelease, PluginReleaseStatus, SyncTask};
 use serde_json::{Value, json};
 
 use crate::eventually::{Diagnose, eventually};
@@ -45,12 +48,23 @@ impl<'a, C: Diagnose> Release<'a, C> {
         self.reaches(Phase::Healthy).await
     }
 
-    /// The nodes that have answered a task of it. Tasks themselves are soon deleted.
-    pub async fn nodes_reached(&self) -> Result<Vec<String>> {
-        let nodes = Api::<NodeCapability>::all(self.api.clone().into_client());
-        let mut nodes = nodes.list(&Default::default()).await?.items;
-        nodes.retain(|it| it.status.as_ref().is_some_and(|it| it.outcome(&self.name).is_some()));
-        Ok(nodes.iter().map(ResourceExt::name_any).collect())
+    /// Also gives the nodes that get a task of it meanwhile. It watches, since tasks are soon deleted.
+    pub async fn noting_nodes<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<(T, Vec<String>)> {
+        let tasks = Api::<SyncTask>::all(self.api.clone().into_client());
+        let ours = watcher::Config::default().fields(&format!("spec.plugin={}", self.name));
+        let mut nodes = BTreeSet::new();
+        let note = watcher(tasks, ours).applied_objects().try_for_each(|task| {
+            nodes.insert(task.spec.node_name.to_string());
+            std::future::ready(Ok(()))
+        });
+        let result = tokio::select! {
+            ending = note => bail!("the watch of tasks ended with {ending:?}"),
+            result = work => result?,
+        };
+        Ok((result, nodes.into_iter().collect()))
     }
 
     /// Deletes the release, and waits until it is gone.

@@ -27,8 +27,8 @@ pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
     let is_undone = |it: &PluginReleaseStatus| {
         it.breaker.is_open() && it.nodes.updated + it.nodes.in_flight == 0
     };
-    cluster.watch_release(&release, "is undone", is_undone).await?;
-    let reached = release.nodes_reached().await?;
+    let (_, reached) =
+        release.noting_nodes(cluster.watch_release(&release, "is undone", is_undone)).await?;
     for node in nodes.iter().filter(|node| reached.iter().any(|it| it == node.name())) {
         cluster.wait_until_pods_work(node).await?;
     }

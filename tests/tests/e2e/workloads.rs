@@ -45,7 +45,8 @@ async fn is_undone(cluster: &Cluster, name: &str, mut spec: Value, words: &str) 
         it.breaker.is_open()
             && (it.nodes.updated, it.nodes.in_flight, it.nodes.rolling_back) == (0, 0, 0)
     };
-    let status = release.shows(&format!("{name} is undone"), is_over).await?;
+    let (status, reached) =
+        release.noting_nodes(release.shows(&format!("{name} is undone"), is_over)).await?;
     ensure!(
         status.breaker.reason == Some(BreakerReason::WorkloadsBroken),
         "{name}: {:?}",
@@ -59,7 +60,7 @@ async fn is_undone(cluster: &Cluster, name: &str, mut spec: Value, words: &str) 
     let screen = cluster.kubectl().refit(["status", name])?.run()?;
     ensure!(screen.contains("WorkloadsBroken"), "{screen}");
     println!("{screen}");
-    assert_eq!(release.nodes_reached().await?, [&*failure.node], "{name}");
+    assert_eq!(reached, [&*failure.node], "{name}");
 
     let own = cluster.kubectl().list::<Pod>()?;
     let mut operators = own.iter().filter(|it| it.name_any().starts_with("refit-operator"));
