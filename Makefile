@@ -21,13 +21,13 @@ INSTALLED := .tools/installed-$(firstword $(shell echo $(PACKAGES) $(HELM3) $(CO
 
 PROFILE ?= $(USUAL_PROFILE)
 up demo image dist upgrade bench simulate: USUAL_PROFILE := release
-test e2e chaos mutants generate samples: USUAL_PROFILE := dev
+test e2e vm chaos mutants generate samples: USUAL_PROFILE := dev
 
 # Always the whole workspace: every target then shares one set of features and artifacts.
 FLAGS = --workspace --locked --profile $(PROFILE)
 REFIT_DEV = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)/$(PROFILE:dev=debug)/refit-dev
 
-.PHONY: help demo test simulate mutants up down e2e chaos upgrade bench image dist lint generate samples tools
+.PHONY: help demo test simulate mutants up down e2e vm chaos upgrade bench image dist lint generate samples tools
 
 help:
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
@@ -54,8 +54,12 @@ down: ## Stop the local cluster and delete its files
 
 e2e: tools ## Run the tests on real kubelets, as root; ALL=1 adds the slow ones
 	$(CARGO) build $(FLAGS) --bins --test e2e
-	$(CARGO) test $(FLAGS) --test e2e $(if $(ALL),-- --include-ignored)
+	$(CARGO) test $(FLAGS) --test e2e -- --skip vm:: $(if $(ALL),--include-ignored)
 	$(if $(ALL),$(CARGO) test $(FLAGS) --test cluster --test simulation -- --ignored)
+
+vm: tools ## Run the tests on virtual machines, as root; ALL=1 adds the slow ones
+	$(CARGO) build $(FLAGS) --bins --test e2e
+	$(CARGO) test $(FLAGS) --test e2e -- vm:: $(if $(ALL),--include-ignored)
 
 chaos: tools ## Kill and pause processes FAULTS=200 times during rollouts, from SEED=1
 	$(CARGO) build $(FLAGS)

@@ -69,21 +69,11 @@ impl Disk {
             symlink(format!("usr/{folder}"), root.join(folder))?;
         }
         symlink("../run", root.join("var/run"))?;
-        for plugin in ["bridge", "host-local", "loopback"] {
-            symlink(format!("/usr/lib/cni/{plugin}"), root.join("opt/cni/bin").join(plugin))?;
-        }
         for (path, content) in FILES {
             fs::write(root.join(path), content)?;
         }
         fs::copy("/etc/os-release", root.join("etc/os-release"))?;
-        fs::copy(kubeconfig, root.join("etc/kubeconfig"))?;
-        fs::write(root.join("etc/machine-id"), format!("{}\n", Uuid::new_v4().simple()))?;
-
-        let ipam =
-            json!({"type": "host-local", "subnet": pod_range, "routes": [{"dst": "0.0.0.0/0"}]});
-        let bridge = json!({"type": "bridge", "isGateway": true, "ipam": ipam});
-        let pods = json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]});
-        Ok(fs::write(root.join("etc/cni/net.d/pods.conflist"), pods.to_string())?)
+        join_cluster(&root, kubeconfig, pod_range)
     }
 
     pub(super) fn root(&self) -> PathBuf {
@@ -106,4 +96,17 @@ impl Disk {
             None => self.root().join(path.trim_start_matches('/')),
         }
     }
+}
+
+/// Gives a root folder its identity, its way to the API server and its pod network.
+pub(super) fn join_cluster(root: &Path, kubeconfig: &Path, pod_range: &str) -> Result<()> {
+    fs::copy(kubeconfig, root.join("etc/kubeconfig"))?;
+    fs::write(root.join("etc/machine-id"), format!("{}\n", Uuid::new_v4().simple()))?;
+    for plugin in ["bridge", "host-local", "loopback"] {
+        symlink(format!("/usr/lib/cni/{plugin}"), root.join("opt/cni/bin").join(plugin))?;
+    }
+    let ipam = json!({"type": "host-local", "subnet": pod_range, "routes": [{"dst": "0.0.0.0/0"}]});
+    let bridge = json!({"type": "bridge", "isGateway": true, "ipam": ipam});
+    let pods = json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]});
+    Ok(fs::write(root.join("etc/cni/net.d/pods.conflist"), pods.to_string())?)
 }

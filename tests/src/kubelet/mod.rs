@@ -1,15 +1,18 @@
 //! A Kubernetes cluster with real kubelets on one machine. It needs root, and no registry.
 //!
 //! Each node has its own network, root filesystem and systemd, so a plugin can break it freely.
+//! It is a container, or a virtual machine with a kernel and a boot loader too.
 
 mod boot;
 mod cgroup;
+mod container;
 mod disk;
 mod network;
 mod node;
 mod refit;
 mod site;
 mod tree;
+mod vm;
 mod workloads;
 
 use std::fmt::Debug;
@@ -35,6 +38,7 @@ pub use self::refit::{OPERATOR_ON_FIRST_NODE, workers};
 use self::site::Site;
 pub use self::site::clear;
 pub use self::tree::Tree;
+pub use self::vm::Debian;
 pub use self::workloads::BROKEN_BRIDGE;
 use crate::audit::AuditLog;
 use crate::control_plane::{ControlPlane, Network, log};
@@ -49,6 +53,8 @@ pub const BUSYBOX: &str = "testbed.invalid/busybox:1";
 
 /// Long enough for anything that is going to happen, also on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(240);
+/// The same with an emulated processor, and a boot that has to run out of time.
+const PATIENCE_WITH_MACHINES: Duration = Duration::from_mins(15);
 
 /// A file that nodes need from this machine, and the Debian package that has it.
 const REQUIREMENTS: [(&str, &str); 8] = [
@@ -78,7 +84,18 @@ pub struct Cluster {
 impl Cluster {
     /// Starts `node-1` and so on, each with Refit's image, and waits until all are Ready.
     pub async fn start(size: u8) -> Result<Self> {
-        check_machine(size)?;
+        Self::of(&vec![None; size.into()]).await
+    }
+
+    /// `node-1` is a container, for the operator, and `node-2` a virtual machine.
+    pub async fn with_virtual_machine(system: Debian) -> Result<Self> {
+        Self::of(&[None, Some(system)]).await
+    }
+
+    async fn of(systems: &[Option<Debian>]) -> Result<Self> {
+        check_machine(systems.len())?;
+        // While this thread can still reach Debian's mirror.
+        systems.iter().flatten().try_for_each(|system| system.root().map(drop))?;
         let site = Site::claim()?;
         let hub = Namespace::with_bridge(site.name()?)?;
         let entered = hub.enter()?;
@@ -91,8 +108,8 @@ impl Cluster {
         fs::write(site.images().join("busybox.tar"), busybox_image()?)?;
         let kubeconfig = control_plane.kubeconfig();
         let mut nodes = Vec::new();
-        for number in 1..=size {
-            let mut node = Node::new(&site, &hub, number, &kubeconfig)?;
+        for (number, system) in (1..).zip(systems) {
+            let mut node = Node::new((&site, &hub), number, *system, &kubeconfig)?;
             node.power_on()?;
             nodes.push(node);
         }
@@ -146,9 +163,13 @@ impl Cluster {
         cmd.spawn(&log(self.dir(), name))
     }
 
-    /// Calls `probe` until it succeeds, with all [`PATIENCE`].
+    pub fn patience(&self) -> Duration {
+        if self.nodes.iter().any(Node::is_virtual) { PATIENCE_WITH_MACHINES } else { PATIENCE }
+    }
+
+    /// Calls `probe` until it succeeds, with all [`Self::patience`].
     pub async fn until<T>(&self, what: &str, probe: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-        eventually(self, what, PATIENCE, probe).await
+        eventually(self, what, self.patience(), probe).await
     }
 
     /// Watches one object, and returns it the moment that it meets a condition.
@@ -163,10 +184,10 @@ impl Cluster {
         K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
     {
         let met = await_condition(api.clone(), name, |k: Option<&K>| k.is_some_and(&condition));
-        match tokio::time::timeout(PATIENCE, met).await {
+        match tokio::time::timeout(self.patience(), met).await {
             Ok(object) => object?.with_context(|| format!("{name} is gone")),
             Err(_) => {
-                bail!("waited {PATIENCE:?} in vain until {name} {what}\n\n{}", self.diagnose())
+                bail!("waited in vain until {name} {what}\n\n{}", self.diagnose())
             }
         }
     }
@@ -223,7 +244,7 @@ pub fn require<'a>(path: &'a str, package: &str) -> Result<&'a str> {
     Ok(path)
 }
 
-fn check_machine(size: u8) -> Result<()> {
+fn check_machine(size: usize) -> Result<()> {
     ensure!((1..=200).contains(&size), "a cluster has 1 to 200 nodes, not {size}");
     ensure!(rustix::process::geteuid().is_root(), "real kubelets need root; use sudo");
     ensure!(

@@ -155,31 +155,44 @@ impl Link {
 
     /// Gives the node a new namespace, as a boot does: no rule or socket is left from before.
     pub(super) fn plug(&self) -> Result<()> {
-        let (ip, port, pods, number) = (self.ip(), self.port(), self.pod_range(), self.number);
+        let (ip, port, pods) = (self.ip(), self.port(), self.pod_range());
         let Namespace(own) = Namespace::create(&self.own.0)?;
         self.hub.ip(&format!(
             "link add {port} master bridge0 up type veth peer name eth0 netns {own}
              route replace {pods} via {ip}"
         ))?;
-        self.own.ip(&format!(
-            "link set eth0 address 02:00:00:00:00:{number:02x} up
-             address add {ip}/24 dev eth0
-             route add default via {GATEWAY}"
+        self.own.ip(&self.addresses())?;
+        self.own.nft(&rules())
+    }
+
+    /// Makes the port that a virtual machine plugs into, and gives its name and the hub's.
+    pub(super) fn add_tap(&self) -> Result<(String, &str)> {
+        let (ip, port, pods) = (self.ip(), self.port(), self.pod_range());
+        self.hub.ip(&format!(
+            "tuntap add {port} mode tap
+             link set {port} master bridge0 up
+             route replace {pods} via {ip}"
         ))?;
-        // In place of kube-proxy: the two Services that pods need.
-        let services = format!(
-            "ip daddr {SERVICE_IP} tcp dport 443 dnat to {GATEWAY}:6443; ip daddr {DNS_IP} dnat to {GATEWAY}"
-        );
-        self.own.nft(&format!(
-            "table ip services {{
-                chain pods {{ type nat hook prerouting priority -100; {services}; }}
-                chain host {{ type nat hook output priority -100; {services}; }}
-            }}
-            table inet faults {{
-                chain input {{ type filter hook input priority 0; }}
-                chain forward {{ type filter hook forward priority 0; }}
-            }}"
-        ))
+        Ok((port, &self.hub.0))
+    }
+
+    pub(super) fn namespace(&self) -> &str {
+        &self.own.0
+    }
+
+    pub(super) fn hardware_address(&self) -> String {
+        format!("02:00:00:00:00:{:02x}", self.number)
+    }
+
+    /// What the node runs through `ip -batch`.
+    pub(super) fn addresses(&self) -> String {
+        format!(
+            "link set eth0 address {} up
+             address add {}/24 dev eth0
+             route add default via {GATEWAY}",
+            self.hardware_address(),
+            self.ip()
+        )
     }
 
     pub(super) fn unplug(&self) -> Result<()> {
@@ -196,4 +209,21 @@ impl Link {
         self.hub.cmd("bridge").args(["link", "set", "dev", &self.port(), "state", state]).run()?;
         Ok(())
     }
+}
+
+/// A node's nftables: in place of kube-proxy the two Services that pods need, and room for faults.
+pub(super) fn rules() -> String {
+    let services = format!(
+        "ip daddr {SERVICE_IP} tcp dport 443 dnat to {GATEWAY}:6443; ip daddr {DNS_IP} dnat to {GATEWAY}"
+    );
+    format!(
+        "table ip services {{
+            chain pods {{ type nat hook prerouting priority -100; {services}; }}
+            chain host {{ type nat hook output priority -100; {services}; }}
+        }}
+        table inet faults {{
+            chain input {{ type filter hook input priority 0; }}
+            chain forward {{ type filter hook forward priority 0; }}
+        }}"
+    )
 }

@@ -1,51 +1,52 @@
 //! One node: its power switch, its files, and commands on it.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::cgroup::Cgroups;
-use super::disk::Disk;
+use super::container::Container;
 use super::network::{Link, Namespace};
 use super::site::Site;
 use super::tree::Tree;
+use super::vm::{Debian, VirtualMachine};
 use crate::control_plane::log;
 use crate::eventually::Diagnose;
-use crate::paths::product;
-use crate::process::{Cmd, Process, tail};
+use crate::paths::text;
+use crate::process::{Process, tail};
 
 /// A machine with its own network, root filesystem, systemd, containerd and kubelet.
 #[derive(Debug)]
 pub struct Node {
     name: String,
-    /// Names its cgroups and its network namespace on this machine.
-    global_name: String,
-    disk: Disk,
     link: Link,
-    boot: Cmd,
+    hardware: Hardware,
     boot_log: PathBuf,
-    /// The parent of the node's PID 1, from power on until power off.
+    /// The process that is the node, from power on until power off.
     power: Option<Process>,
 }
 
+#[derive(Debug)]
+enum Hardware {
+    Container(Container),
+    Virtual(VirtualMachine),
+}
+
 impl Node {
-    pub(super) fn new(site: &Site, hub: &Namespace, number: u8, kubeconfig: &Path) -> Result<Self> {
+    /// With a `system`, it is a virtual machine.
+    pub(super) fn new(
+        (site, hub): (&Site, &Namespace),
+        number: u8,
+        system: Option<Debian>,
+        kubeconfig: &Path,
+    ) -> Result<Self> {
         let name = format!("node-{number}");
-        let global_name = format!("{}.{name}", site.name()?);
-        let link = Link::new(hub, &global_name, number);
-        let disk = Disk(site.dir.join(&name));
-        disk.format(kubeconfig, &link.pod_range())?;
-        let boot = Cmd::new(product("refit-dev")?)
-            .netns(Some(&global_name))
-            .arg("boot-node")
-            .flag("hostname", &name)
-            .flag("disk", &disk.0)
-            .flag("images", site.images())
-            .flag("cgroup", &global_name);
-        let boot_log = log(&site.dir, &name);
-        Ok(Self { name, global_name, disk, link, boot, boot_log, power: None })
+        let link = Link::new(hub, &format!("{}.{name}", site.name()?), number);
+        let hardware = match system {
+            None => Hardware::Container(Container::new(site, &name, &link, kubeconfig)?),
+            Some(it) => Hardware::Virtual(VirtualMachine::new(site, &name, &link, kubeconfig, it)?),
+        };
+        Ok(Self { boot_log: log(&site.dir, &name), name, link, hardware, power: None })
     }
 
     pub fn name(&self) -> &str {
@@ -61,12 +62,17 @@ impl Node {
         self.power.as_ref().is_some_and(Process::is_running)
     }
 
+    /// A virtual machine has its own kernel, and boots again by itself.
+    pub fn is_virtual(&self) -> bool {
+        matches!(self.hardware, Hardware::Virtual(_))
+    }
+
     /// Pulls the plug: nothing on the node gets a chance to stop cleanly.
     pub fn power_off(&mut self) -> Result<()> {
-        if let Some(power) = self.power.take() {
+        if let (Some(power), Hardware::Container(it)) = (self.power.take(), &self.hardware) {
             self.link.unplug()?;
             drop(power);
-            Cgroups::detect()?.remove(|name| name == self.global_name)?;
+            it.kill_what_is_left()?;
         }
         Ok(())
     }
@@ -74,20 +80,23 @@ impl Node {
     /// Boots the node from its disk with a new boot id, resetting it if it is on.
     pub fn power_on(&mut self) -> Result<()> {
         self.power_off()?;
-        self.link.plug()?;
-        self.power = Some(self.boot.spawn(&self.boot_log)?);
+        let boot = match &self.hardware {
+            Hardware::Container(it) => self.link.plug().map(|()| &it.boot)?,
+            Hardware::Virtual(it) => &it.boot,
+        };
+        self.power = Some(boot.spawn(&self.boot_log)?);
         Ok(())
     }
 
     /// Runs a command on the node, as root, and returns what it printed.
     pub fn run(&self, argv: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<String> {
-        self.enter()?.args(argv).run()
+        self.run_with_input(argv, Vec::new())
     }
 
     /// Writes a file on the running node, and the folders above it.
     pub fn write(&self, path: &str, mode: u32, content: impl Into<Vec<u8>>) -> Result<()> {
         let install = ["install", "-D", &format!("--mode={mode:o}"), "/proc/self/fd/0", path];
-        self.enter()?.args(install).stdin(content).run().map(drop)
+        self.run_with_input(install, content.into()).map(drop)
     }
 
     /// Writes a systemd unit or drop-in, by its path among the units, and has systemd read it.
@@ -115,45 +124,53 @@ impl Node {
 
     /// The files on the node's disk, to compare with those at another time.
     pub fn tree(&self) -> Result<Tree> {
-        Tree::of(&self.disk)
+        match &self.hardware {
+            Hardware::Container(it) => Tree::of(&it.disk),
+            Hardware::Virtual(it) => Tree::of_virtual(it),
+        }
     }
 
-    /// The start of a command on the node.
-    fn enter(&self) -> Result<Cmd> {
-        let pid = self.power.as_ref().with_context(|| format!("{} is off", self.name))?.pid();
-        // Early in a boot, the process still has this machine's root.
-        let machine_id = fs::read(format!("/proc/{pid}/root/etc/machine-id")).ok();
-        let booted = machine_id == Some(fs::read(self.disk.locate("/etc/machine-id"))?);
-        ensure!(booted, "{} is off or has not booted yet", self.name);
-        Ok(Cmd::new("nsenter")
-            .flag("target", pid.to_string())
-            .flag("pid", format!("/proc/{pid}/ns/pid_for_children"))
-            .args(["--mount", "--uts", "--ipc", "--net", "--cgroup"])
-            .args(["/usr/bin/env", "--ignore-environment", "PATH=/usr/sbin:/usr/bin"]))
-    }
-
-    /// A file on the node's disk, whether it is on or off. Beneath `/usr`, only what it wrote.
+    /// A file on a container's disk, whether it is on or off. Beneath `/usr`, only what it wrote.
     pub fn file(&self, path: &str) -> PathBuf {
-        self.disk.locate(path)
+        match &self.hardware {
+            Hardware::Container(it) => it.disk.locate(path),
+            Hardware::Virtual(_) => panic!("only {} itself can read its disk", self.name),
+        }
     }
 
-    /// The text of a [`Self::file`], if it exists.
+    /// The text of a file, if it exists.
     pub fn read(&self, path: &str) -> Option<String> {
-        fs::read_to_string(self.file(path)).ok()
+        match &self.hardware {
+            Hardware::Container(_) => std::fs::read_to_string(self.file(path)).ok(),
+            Hardware::Virtual(_) => self.run(["cat", path]).ok(),
+        }
     }
 
-    /// The logs of every container that the node has run, which lie at POD/CONTAINER/RUN.log.
-    fn container_logs(&self) -> Vec<PathBuf> {
-        let list = |folder| fs::read_dir(folder).into_iter().flatten().flatten().map(|e| e.path());
-        list(self.file("/var/log/pods")).flat_map(list).flat_map(list).collect()
+    /// All that a virtual machine's console has shown, over all its boots.
+    pub fn console(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&std::fs::read(&self.boot_log)?).into())
+    }
+
+    fn run_with_input(
+        &self,
+        argv: impl IntoIterator<Item: AsRef<OsStr>>,
+        input: Vec<u8>,
+    ) -> Result<String> {
+        let power = self.power.as_ref().with_context(|| format!("{} is off", self.name))?;
+        match &self.hardware {
+            Hardware::Container(it) => it.enter(power)?.args(argv).stdin(input).run(),
+            Hardware::Virtual(it) => {
+                it.run(&Vec::from_iter(argv.into_iter().map(|word| text(word.as_ref()))), &input)
+            }
+        }
     }
 }
 
 impl Diagnose for Node {
     fn diagnose(&self) -> String {
-        let system = ["systemd", "containerd", "kubelet"]
-            .map(|name| tail(&self.file(&format!("/var/log/{name}.log")), 5));
-        let containers = self.container_logs().into_iter().map(|log| tail(&log, 40));
-        [tail(&self.boot_log, 5)].into_iter().chain(system).chain(containers).collect()
+        match &self.hardware {
+            Hardware::Container(it) => tail(&self.boot_log, 5) + &it.logs(),
+            Hardware::Virtual(it) => tail(&self.boot_log, 40) + &it.logs(),
+        }
     }
 }

@@ -8,7 +8,7 @@ use refit_api::{
 };
 use serde_json::{Value, json};
 
-use super::{Cluster, Node, PATIENCE};
+use super::{Cluster, Node};
 use crate::eventually::Diagnose;
 use crate::kubectl::NAMESPACE;
 use crate::release::{Release, current_status};
@@ -31,7 +31,7 @@ impl Cluster {
     pub async fn install_refit(&self, values: &[&str]) -> Result<()> {
         let kubectl = self.kubectl();
         kubectl.install_chart(values)?;
-        let timeout = format!("--timeout={}s", PATIENCE.as_secs());
+        let timeout = format!("--timeout={}s", self.patience().as_secs());
         for workload in [
             "deployment/refit-operator",
             "daemonset/refit-sidecar",
@@ -90,7 +90,7 @@ impl Cluster {
 
     /// The release of that name, which need not exist yet.
     pub fn release(&self, name: &str) -> Release<'_, Self> {
-        Release::new(name, self.client(), self, PATIENCE)
+        Release::new(name, self.client(), self, self.patience())
     }
 
     /// Returns the moment that a status of the release's current spec meets a condition.

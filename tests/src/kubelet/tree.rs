@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::disk::Disk;
+use super::vm::VirtualMachine;
 use crate::origin::sha256;
 use crate::paths::text;
 
@@ -35,6 +36,26 @@ impl Tree {
         tree.add(Path::new("/usr"), &disk.usr_changes())?;
         if disk.locate(SECCOMP_PROFILES).exists() {
             tree.add(Path::new(SECCOMP_PROFILES), &disk.locate(SECCOMP_PROFILES))?;
+        }
+        Ok(tree)
+    }
+
+    /// An emulated processor is slow, so it looks only where plugins and packages write, and reads
+    /// only the configuration.
+    pub(super) fn of_virtual(machine: &VirtualMachine) -> Result<Self> {
+        let find = |arguments: String| {
+            machine.run(&["sh".into(), "-c".into(), format!("find {arguments}")], &[])
+        };
+        let places = "/boot/grub/*.cfg /etc /opt /usr/local /usr/bin /usr/sbin /usr/lib/systemd";
+        let paths = find(format!(
+            r"{places} /var/lib/kubelet -path '/var/lib/kubelet/*' ! -path '{SECCOMP_PROFILES}*' -prune \
+              -o -type f -printf '%p\t%M %U:%G %s\n' -o -printf '%p\t%M %U:%G %l\n'"
+        ))?;
+        let paths = paths.lines().filter_map(|line| line.split_once('\t'));
+        let mut tree = Self(paths.map(|(path, about)| (path.into(), about.into())).collect());
+        let sums = find("/boot/grub/*.cfg /etc -type f -exec md5sum {} +".into())?;
+        for (sum, path) in sums.lines().filter_map(|line| line.split_once("  ")) {
+            tree.0.entry(path.into()).or_default().push_str(&format!(" {sum}"));
         }
         Ok(tree)
     }

@@ -1,4 +1,5 @@
-//! Refit on real kubelets, through the chart's own pods. `make e2e` runs these tests, as root.
+//! Refit on real kubelets, through the chart's own pods. `make e2e` runs these tests, as root,
+//! and `make vm` those in `vm`.
 //!
 //! Each test has a cluster of its own. The ignored ones are slow, and `ALL=1` adds them.
 
@@ -22,5 +23,6 @@ mod registry;
 mod rescue;
 mod rollout;
 mod testbed;
+mod vm;
 mod way_out;
 mod workloads;

@@ -1,0 +1,58 @@
+//! Tests on virtual machines, where kernels, boots and package managers are real.
+
+mod boots;
+
+use anyhow::Result;
+use refit_api::{Phase, PluginReleaseStatus};
+use refit_testbed::kubelet::{Cluster, Debian, Node, OPERATOR_ON_FIRST_NODE, workers};
+use refit_testbed::local::Spec;
+use serde_json::{Value, json};
+
+/// Refit on `node-1`, and a virtual machine.
+async fn cluster(system: Debian) -> Result<Cluster> {
+    let cluster = Cluster::with_virtual_machine(system).await?;
+    cluster.install_refit(&[OPERATOR_ON_FIRST_NODE, "operator.replicas=1"]).await?;
+    Ok(cluster)
+}
+
+fn machine(cluster: &Cluster) -> &Node {
+    &cluster.nodes()[1]
+}
+
+fn sh(node: &Node, script: &str) -> Result<String> {
+    Ok(node.run(["sh", "-c", script])?.trim().into())
+}
+
+fn boots(node: &Node) -> Result<usize> {
+    Ok(node.console()?.matches("] Linux version ").count())
+}
+
+/// A version for the virtual machine alone, with no steps.
+fn spec(version: &str, content: Value) -> Spec {
+    Spec::version(version).all_at_once().with(json!({"nodeSelector": workers()})).with(content)
+}
+
+/// Applies a spec, and waits until it is Healthy or has failed.
+async fn outcome(cluster: &Cluster, name: &str, spec: Spec) -> Result<PluginReleaseStatus> {
+    let release = cluster.release(name);
+    let earlier = release.status().await.ok().and_then(|status| status.revision);
+    release.apply(spec).await?;
+    let has_ended = |status: &PluginReleaseStatus| {
+        let is_over = status.phase == Some(Phase::Healthy) || !status.failures.is_empty();
+        status.revision != earlier && is_over
+    };
+    release.shows("it is Healthy or has failed", has_ended).await
+}
+
+async fn install(cluster: &Cluster, name: &str, spec: Spec) -> Result<()> {
+    let failures = outcome(cluster, name, spec).await?.failures;
+    anyhow::ensure!(failures.is_empty(), "{name} failed: {failures:#?}");
+    Ok(())
+}
+
+/// The node's message, once the spec has failed.
+async fn failure(cluster: &Cluster, name: &str, spec: Spec) -> Result<String> {
+    let failures = outcome(cluster, name, spec).await?.failures;
+    anyhow::ensure!(!failures.is_empty(), "{name} is Healthy");
+    Ok(format!("{}: {}", failures[0].reason, failures[0].message))
+}
