@@ -11,7 +11,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::State;
-use axum::http::{StatusCode, Uri, header};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -124,15 +124,29 @@ pub fn sha256(content: &[u8]) -> String {
     format!("sha256:{}", hex::encode(digest(&SHA256, content)))
 }
 
-async fn answer(State((paths, uplink)): State<(Paths, Uplink)>, uri: Uri) -> Response {
+async fn answer(
+    State((paths, uplink)): State<(Paths, Uplink)>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
     let mut paths = paths.lock();
     let entry = paths.entry(uri.path().to_owned()).or_default();
     entry.requests += 1;
-    match entry.content.clone() {
-        None => StatusCode::NOT_FOUND.into_response(),
-        Some(content) if entry.truncated => first_half(&content),
-        Some(content) if uplink.get().is_some() => paced(content, uplink),
-        Some(content) => content.into_response(),
+    let Some(content) = entry.content.clone() else { return StatusCode::NOT_FOUND.into_response() };
+    let body = |content: Bytes| match uplink.get() {
+        Some(_) => paced(content, uplink.clone()),
+        None => content.into_response(),
+    };
+    let range = headers.get(header::RANGE).and_then(|range| range.to_str().ok());
+    let from = range.and_then(|it| it.strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok());
+    match from.filter(|from| (1..content.len()).contains(from)) {
+        _ if entry.truncated => first_half(&content),
+        None => body(content),
+        Some(from) => {
+            let range = format!("bytes {from}-{}/{}", content.len() - 1, content.len());
+            let headers = [(header::CONTENT_RANGE, range)];
+            (StatusCode::PARTIAL_CONTENT, headers, body(content.slice(from..))).into_response()
+        }
     }
 }
 
