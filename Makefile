@@ -92,7 +92,8 @@ dist: tools ## Put the programs, the image, the packaged chart and their checksu
 
 lint: tools ## Check formatting, and run clippy, cargo-deny, shellcheck, selene and helm lint
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --workspace --locked --all-targets --test e2e -- -D warnings
+	$(CARGO) clippy --workspace --locked --all-targets -- -D warnings
+	$(CARGO) clippy --workspace --locked --test e2e -- -D warnings
 	$(TOOLS)/cargo-deny --locked check licenses bans sources
 	$(TOOLS)/shellcheck .ci/run $(shell git ls-files '*.sh')
 	$(TOOLS)/selene $(shell git ls-files '*.lua')

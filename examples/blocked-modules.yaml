@@ -5,12 +5,8 @@ metadata:
   name: blocked-modules
 spec:
   version: "1"
-  files:
-    - path: /etc/modprobe.d/blocked-modules.conf
-      content: |
-        install dccp /bin/false
-        install rds /bin/false
-        install tipc /bin/false
+  modules:
+    block: [dccp, rds, tipc]
   disruption: Reboot
   rollout:
     maxUnavailable: 1

@@ -652,6 +652,7 @@ spec:
                           - Forbidden
                           - Denied
                           - EditFailed
+                          - PackageFailed
                           - HookFailed
                           - DrainTimeout
                           - Drifted
@@ -733,6 +734,7 @@ spec:
                       - Forbidden
                       - Denied
                       - EditFailed
+                      - PackageFailed
                       - HookFailed
                       - DrainTimeout
                       - Drifted

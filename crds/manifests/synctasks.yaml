@@ -67,6 +67,7 @@ spec:
                     - Forbidden
                     - Denied
                     - EditFailed
+                    - PackageFailed
                     - HookFailed
                     - DrainTimeout
                     - Drifted
@@ -279,6 +280,7 @@ spec:
                 - Forbidden
                 - Denied
                 - EditFailed
+                - PackageFailed
                 - HookFailed
                 - DrainTimeout
                 - Drifted

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Content, Mirrors, NodeClass, PluginName};
+use crate::{Content, Mirrors, NodeClass, PluginName, module_name, sysctl_path, sysfs_path};
 
 /// The chart's `guardrails`, as JSON. An empty list sets no limit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,17 +52,26 @@ fn forbid(what: impl Into<String>, setting: &'static str) -> Result<(), Forbidde
     Err(Forbidden { what: what.into(), setting })
 }
 
+/// What a revision writes. A package can write anywhere.
+fn paths(content: &Content) -> impl Iterator<Item = String> {
+    let files = content.files.iter().map(|file| file.path.clone());
+    (files.chain(content.edits.iter().map(|edit| edit.path.clone())))
+        .chain(content.sysctls.keys().map(|name| sysctl_path(name)))
+        .chain(content.sysfs.keys().map(|name| sysfs_path(name)))
+        .chain(content.modules.all().map(|name| format!("/sys/module/{}", module_name(name))))
+        .chain(content.units.iter().map(|it| format!("/etc/systemd/system/{}", it.full_name())))
+        .chain(content.kernel_args.first().map(|_| "/boot".into()))
+        .chain(content.packages.first().map(|_| "/".into()))
+}
+
 impl Guardrails {
     /// Checks what a revision says of itself, in every variant. Only a node can check where links
     /// lead, what an archive's folder holds, and what the variables in a URL stand for.
     pub fn check(&self, content: &Content, mirrors: &[Mirrors]) -> Result<(), Forbidden> {
         for content in content.with_variants() {
-            let sysctls = content.sysctls.keys().map(|name| crate::sysctl_path(name));
-            let files = content.files.iter().map(|file| file.path.clone());
-            let edits = content.edits.iter().map(|edit| edit.path.clone());
-            files.chain(edits).chain(sysctls).try_for_each(|path| self.check_path(&path))?;
+            paths(content).try_for_each(|path| self.check_path(&path))?;
             if !self.allow_commands
-                && (content.runs_commands() || content.needs_systemd() || content.reboots())
+                && (content.runs_commands() || content.uses_host_tools() || content.reboots())
             {
                 return forbid("it runs or restarts programs", "allowCommands");
             }
@@ -140,6 +149,26 @@ mod tests {
             "http://example.com/tools/a",
         ] {
             assert!(guardrails.check_url(url).is_err(), "{url}");
+        }
+    }
+
+    #[test]
+    fn every_kind_of_change_counts_as_a_path_and_as_a_command() {
+        use serde_json::{from_value, json};
+        for (content, path) in [
+            (json!({"sysfs": {"kernel/mm/a": 1}}), "/sys/kernel/mm"),
+            (json!({"modules": {"block": ["a-b"]}}), "/sys/module/a_b"),
+            (json!({"units": [{"name": "a", "state": "Masked"}]}), "/etc/systemd/system/a.service"),
+            (json!({"kernelArgs": ["a"], "disruption": "Reboot"}), "/boot"),
+            (json!({"packages": [{"name": "ab"}]}), "/"),
+        ] {
+            let allows = |limits| {
+                let guardrails: Guardrails = from_value(limits).unwrap();
+                guardrails.check(&from_value(content.clone()).unwrap(), &[]).is_ok()
+            };
+            assert!(allows(json!({"allowedPaths": [path]})), "{content}");
+            assert!(!allows(json!({"allowedPaths": ["/opt"]})), "{content}");
+            assert!(!allows(json!({"allowCommands": false})), "{content}");
         }
     }
 

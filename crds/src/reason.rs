@@ -21,8 +21,10 @@ pub enum Reason {
     Forbidden,
     /// The host would not execute a command. The change is undone, and the task is Skipped.
     Denied,
-    /// A file to edit is missing, cannot be parsed or does not fit the edit, or the kernel refuses a sysctl.
+    /// A file to edit is missing, cannot be parsed or does not fit the edit, or the kernel refuses a setting.
     EditFailed,
+    /// The package manager could not install or remove a package.
+    PackageFailed,
     /// A hook failed.
     HookFailed,
     /// The node's pods did not leave it in time.
@@ -81,6 +83,7 @@ impl Reason {
     pub fn fault(self) -> Fault {
         match self {
             Self::EditFailed
+            | Self::PackageFailed
             | Self::HookFailed
             | Self::StartFailed
             | Self::Unhealthy

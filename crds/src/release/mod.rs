@@ -12,6 +12,7 @@ mod migration;
 mod portable;
 mod rollout;
 mod status;
+mod system;
 mod validate;
 mod variant;
 mod workloads;
@@ -20,11 +21,11 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::content::UnitName;
 pub use self::{
     calendar::Calendar, content::*, controls::*, gates::*, health::*, history::*, host::*,
-    ledger::*, rollout::*, status::*, validate::InvalidSpec, variant::*, workloads::*,
+    ledger::*, rollout::*, status::*, system::*, validate::InvalidSpec, variant::*, workloads::*,
 };
+use self::{content::UnitName, system::KernelArg};
 use crate::{Capability, Labels, Selector, VersionRange, is_default};
 
 /// The plugin, the nodes that get it, and the rollout.
@@ -51,8 +52,12 @@ use crate::{Capability, Labels, Selector, VersionRange, is_default};
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "has(self.files) && size(self.files) > 0 || has(self.services) && size(self.services) > 0 || has(self.edits) && size(self.edits) > 0 || has(self.sysctls) && size(self.sysctls) > 0 || has(self.variants) && size(self.variants) > 0 || has(self.hooks) || has(self.collector)",
-        "message": "a release needs at least one file, service, edit, sysctl, hook, collector or variant",
+        "rule": "has(self.files) && size(self.files) > 0 || has(self.services) && size(self.services) > 0 || has(self.edits) && size(self.edits) > 0 || has(self.sysctls) && size(self.sysctls) > 0 || has(self.packages) && size(self.packages) > 0 || has(self.units) && size(self.units) > 0 || has(self.sysfs) && size(self.sysfs) > 0 || has(self.kernelArgs) && size(self.kernelArgs) > 0 || has(self.modules) || has(self.variants) && size(self.variants) > 0 || has(self.hooks) || has(self.collector)",
+        "message": "a release needs at least one file, service, edit, package, module, unit, kernel setting, hook, collector or variant",
+    },
+    {
+        "rule": "!has(self.kernelArgs) || size(self.kernelArgs) == 0 || has(self.disruption) && self.disruption == 'Reboot'",
+        "message": "kernelArgs needs disruption: Reboot",
     },
     {
         "rule": "!has(self.files) || self.files.all(f, !has(f.from) || !has(f.from.artifact) || has(self.artifacts) && self.artifacts.exists(a, a.name == f.from.artifact))",
@@ -85,6 +90,27 @@ pub struct PluginReleaseSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("maxProperties" = 128))]
     pub sysctls: Sysctls,
+    /// Values beneath /sys, set now and at boot. The old values return on removal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("maxProperties" = 128))]
+    pub sysfs: Sysfs,
+    /// Arguments for the kernel, which need disruption: Reboot. They are tried for one boot, and
+    /// become the default only once that boot is healthy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<KernelArg>", length(max = 32))]
+    pub kernel_args: Vec<String>,
+    /// Kernel modules to load or to block.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub modules: Modules,
+    /// Packages, installed with apt, dnf or zypper. On removal, what Refit added goes and what it
+    /// upgraded returns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub packages: Vec<Package>,
+    /// Other people's systemd units to enable, disable or mask. Their old states return on removal.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub units: Vec<HostUnit>,
     /// Commands to run around a change. What a hook does is the hook's to undo.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hooks: Hooks,

@@ -5,7 +5,10 @@ use std::{
     path::{Component, Path},
 };
 
-use super::{EditFormat, Format, Hooks, PluginReleaseSpec, portable};
+use super::{
+    Disruption, EditFormat, Format, Hooks, PluginReleaseSpec, UnitState, module_name, portable,
+    sysfs_path,
+};
 use crate::Span;
 
 /// A spec that cannot be rolled out, and the field to blame.
@@ -51,6 +54,9 @@ impl PluginReleaseSpec {
         self.check_files()?;
         self.check_edits()?;
         self.check_sysctls()?;
+        self.check_kernel()?;
+        self.check_packages()?;
+        self.check_units()?;
         self.check_commands()?;
         self.check_health()
     }
@@ -165,6 +171,72 @@ impl PluginReleaseSpec {
                 let cause = "must be a name such as net.core.somaxconn, with a value on one line";
                 return Err(InvalidSpec::new(format!("sysctls.{name}"), cause));
             }
+        }
+        Ok(())
+    }
+
+    fn check_kernel(&self) -> Result<(), InvalidSpec> {
+        let mut paths = BTreeSet::new();
+        for (name, value) in &self.sysfs {
+            let path = sysfs_path(name);
+            let is_path = path.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@+".contains(c))
+                && path[1..].split('/').all(|part| !["", ".", ".."].contains(&part));
+            if !is_path || value.trim().is_empty() || value.contains(char::is_control) {
+                let cause = "must be a path such as kernel/mm/ksm/run, with a value on one line";
+                return Err(InvalidSpec::new(format!("sysfs.{name}"), cause));
+            }
+            if !paths.insert(path) {
+                return Err(InvalidSpec::new(format!("sysfs.{name}"), "is given twice"));
+            }
+        }
+        if !self.kernel_args.is_empty() && self.disruption != Disruption::Reboot {
+            return Err(InvalidSpec::new("kernelArgs", "needs disruption: Reboot"));
+        }
+        let mut modules = BTreeSet::new();
+        match self.modules.all().find(|name| !modules.insert(module_name(name))) {
+            Some(name) => Err(InvalidSpec::new("modules", format!("{name} is named twice"))),
+            None => Ok(()),
+        }
+    }
+
+    fn check_packages(&self) -> Result<(), InvalidSpec> {
+        for (i, package) in self.packages.iter().enumerate() {
+            let artifact =
+                self.artifacts.iter().find(|it| Some(&it.name) == package.artifact.as_ref());
+            let mut earlier = self.packages[..i].iter();
+            let cause = if earlier
+                .any(|it| (&it.name, &it.artifact) == (&package.name, &package.artifact))
+            {
+                "is named twice"
+            } else if package.artifact.is_some() && artifact.is_none() {
+                "its artifact must name one of artifacts[]"
+            } else if artifact
+                .is_some_and(|it| it.format == Some(Format::Archive) || self.reaches_into(it))
+            {
+                "its artifact must be the .deb or .rpm itself, and no archive"
+            } else {
+                continue;
+            };
+            return Err(InvalidSpec::new(format!("packages[{i}]"), cause));
+        }
+        Ok(())
+    }
+
+    fn check_units(&self) -> Result<(), InvalidSpec> {
+        for (i, unit) in self.units.iter().enumerate() {
+            let name = unit.full_name();
+            let cause = if self.units[..i].iter().any(|other| other.full_name() == name) {
+                "is named twice"
+            } else if name.starts_with("refit-") {
+                "is one of Refit's own; change the release that has that service"
+            } else if unit.state != UnitState::Enabled
+                && self.restart.iter().any(|it| *it == name || *it == unit.name)
+            {
+                "is also in restart, and cannot both stop and run"
+            } else {
+                continue;
+            };
+            return Err(InvalidSpec::new(format!("units[{i}]"), cause));
         }
         Ok(())
     }
@@ -300,6 +372,18 @@ mod tests {
                 "spec.nodeLabels.refit.dev/class: is Refit's own",
             ),
             (json!({"sysctls": {"a.b": "1\nc.d = 2"}}), "spec.sysctls.a.b: must be a name"),
+            (json!({"sysfs": {"a/../../etc": 1}}), "spec.sysfs.a/../../etc: must be a path"),
+            (json!({"sysfs": {"/sys/a": 1, "a": 2}}), "spec.sysfs.a: is given twice"),
+            (
+                json!({"variants": [{"when": {"os": ["debian"]}, "kernelArgs": ["a"]}]}),
+                "spec.variants[0].kernelArgs: needs disruption: Reboot",
+            ),
+            (json!({"modules": {"load": ["a-b"], "block": ["a_b"]}}), "spec.modules: a_b is named"),
+            (json!({"packages": [{"artifact": "a"}]}), "spec.packages[0]: its artifact must name"),
+            (
+                json!({"units": [{"name": "a", "state": "Masked"}], "restart": ["a.service"]}),
+                "spec.units[0]: is also in restart",
+            ),
             (json!({"nodeLabels": {"a b": "c"}}), "spec.nodeLabels.a b: is not a valid label"),
             (
                 json!({"rollout": {"windows": [{"start": "22:00", "end": "04:00", "timeZone": "Berlin"}]}}),

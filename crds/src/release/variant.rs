@@ -4,12 +4,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Artifact, Disruption, Edit, Exec, File, HealthSpec, Hooks, PluginReleaseSpec, Service, Sysctls,
-    content::UnitName,
+    Artifact, Disruption, Edit, Exec, File, HealthSpec, Hooks, HostUnit, Modules, Package,
+    PluginReleaseSpec, Service, Sysctls, Sysfs, content::UnitName, system::KernelArg,
 };
 use crate::{System, VersionRange};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Variant {
     /// The nodes that it is for. Every condition that is given must hold.
     pub when: When,
@@ -37,6 +38,25 @@ pub struct Variant {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("maxProperties" = 128))]
     pub sysctls: Option<Sysctls>,
+    /// In place of spec.sysfs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("maxProperties" = 128))]
+    pub sysfs: Option<Sysfs>,
+    /// In place of spec.kernelArgs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Vec<KernelArg>>", length(max = 32))]
+    pub kernel_args: Option<Vec<String>>,
+    /// In place of spec.modules.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modules: Option<Modules>,
+    /// In place of spec.packages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub packages: Option<Vec<Package>>,
+    /// In place of spec.units.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16))]
+    pub units: Option<Vec<HostUnit>>,
     /// In place of spec.hooks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hooks: Option<Hooks>,
@@ -104,6 +124,11 @@ impl PluginReleaseSpec {
             edits: variant.edits.unwrap_or(base.edits),
             restart: variant.restart.unwrap_or(base.restart),
             sysctls: variant.sysctls.unwrap_or(base.sysctls),
+            sysfs: variant.sysfs.unwrap_or(base.sysfs),
+            kernel_args: variant.kernel_args.unwrap_or(base.kernel_args),
+            modules: variant.modules.unwrap_or(base.modules),
+            packages: variant.packages.unwrap_or(base.packages),
+            units: variant.units.unwrap_or(base.units),
             hooks: variant.hooks.unwrap_or(base.hooks),
             collector: variant.collector.or(base.collector),
             health: variant.health.unwrap_or(base.health),

@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{download::*, resolve::*, secrets::*, stored::*};
 use crate::{
-    Arch, Check, Digest, Disruption, Edit, Exec, Format, Hooks, Labels, Mode, PluginName,
-    RevisionName, Service, Span, Sysctls, When, is_default,
+    Arch, Check, Digest, Disruption, Edit, Exec, Format, Hooks, HostUnit, Labels, Mode, Modules,
+    Package, PluginName, RevisionName, Service, Span, Sysctls, Sysfs, When, is_default,
 };
 
 /// The `data` of a ControllerRevision. Paths are absolute and members relative, both normalized.
@@ -33,6 +33,16 @@ pub struct Content {
     pub edits: Vec<Edit>,
     #[serde(skip_serializing_if = "is_default")]
     pub sysctls: Sysctls,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sysfs: Sysfs,
+    #[serde(skip_serializing_if = "is_default")]
+    pub kernel_args: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub modules: Modules,
+    #[serde(skip_serializing_if = "is_default")]
+    pub packages: Vec<Package>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub units: Vec<HostUnit>,
     #[serde(skip_serializing_if = "is_default")]
     pub hooks: Hooks,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -126,6 +136,8 @@ pub struct RevisionRef {
 pub const REBOOT_ALLOWANCE: Duration = Duration::from_mins(15);
 /// How long the restart of one unit may take.
 pub const RESTART_ALLOWANCE: Duration = Duration::from_secs(90);
+/// How long a package manager may take, with the wait for its lock.
+pub const PACKAGE_ALLOWANCE: Duration = Duration::from_mins(15);
 
 impl Content {
     pub fn hash(&self) -> Digest {
@@ -151,7 +163,9 @@ impl Content {
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
             && self.edits.is_empty()
-            && self.sysctls.is_empty()
+            && !self.changes_kernel()
+            && self.packages.is_empty()
+            && self.units.is_empty()
             && self.services.is_empty()
             && self.hooks.all().next().is_none()
             && self.collector.is_none()
@@ -164,8 +178,23 @@ impl Content {
             || self.health.checks.iter().any(|check| check.exec.is_some())
     }
 
+    pub fn changes_kernel(&self) -> bool {
+        !self.sysctls.is_empty()
+            || !self.sysfs.is_empty()
+            || !self.kernel_args.is_empty()
+            || self.modules.all().next().is_some()
+    }
+
+    /// Whether it needs one of the host's own programs, and so the host's root.
+    pub fn uses_host_tools(&self) -> bool {
+        !self.packages.is_empty() || self.modules.all().next().is_some() || self.needs_systemd()
+    }
+
     pub fn needs_systemd(&self) -> bool {
-        !self.restart.is_empty() || self.health.checks.iter().any(|check| check.unit.is_some())
+        !self.restart.is_empty()
+            || !self.units.is_empty()
+            || !self.sysfs.is_empty()
+            || self.health.checks.iter().any(|check| check.unit.is_some())
     }
 
     pub fn reboots(&self) -> bool {
@@ -176,8 +205,9 @@ impl Content {
     pub fn allowance(&self) -> Duration {
         let hooks: Duration = self.hooks.all().map(|hook| hook.timeout.duration()).sum();
         let reboot = if self.reboots() { REBOOT_ALLOWANCE } else { Duration::ZERO };
-        let restarts = RESTART_ALLOWANCE * self.restart.len() as u32;
+        let restarts = RESTART_ALLOWANCE * (self.restart.len() + self.units.len()) as u32;
         hooks
+            + PACKAGE_ALLOWANCE * (!self.packages.is_empty()).into()
             + restarts
             + reboot
             + self.health.timeout.duration()

@@ -114,8 +114,10 @@ impl Resolver<'_> {
         }
         files.sort_by(|a, b| a.path.cmp(&b.path));
 
-        let is_passive =
-            spec.services.is_empty() && spec.restart.is_empty() && spec.health.checks.is_empty();
+        let is_passive = spec.services.is_empty()
+            && spec.restart.is_empty()
+            && spec.units.is_empty()
+            && spec.health.checks.is_empty();
         let default_stable_for = if is_passive { Span::ZERO } else { Span::seconds(5) };
         Ok(Content {
             version: spec.version.clone(),
@@ -127,6 +129,11 @@ impl Resolver<'_> {
                 .map(|edit| Edit { path: absolute(&edit.path), ..edit.clone() })
                 .collect(),
             sysctls: spec.sysctls.clone(),
+            sysfs: spec.sysfs.clone(),
+            kernel_args: spec.kernel_args.clone(),
+            modules: spec.modules.clone(),
+            packages: spec.packages.clone(),
+            units: spec.units.clone(),
             hooks: spec.hooks.clone(),
             services: spec.services.clone(),
             restart: spec.restart.clone(),

@@ -55,21 +55,23 @@ impl Supervisor {
             change.commit().await?;
             self.forget_drift(plugin, &change);
             self.monitors.lock().get(plugin).inspect(|monitor| monitor.forget_lapse());
-            return Ok(change.changes());
+            return Ok(change.changes().await);
         }
         self.unless_called_off(cancel, async {}).await?;
         let effects = &change.journal.effects;
         let is_repair = change.journal.trigger == Trigger::Repair;
         if is_repair && !effects.restarts_own && !effects.runs_hooks && self.ask(plugin).is_some() {
             change.apply().await?;
+            change.apply_after_hooks().await?;
             change.commit().await?;
-            return Ok(change.changes());
+            return Ok(change.changes().await);
         }
         let was_healthy =
             self.statuses.monitored(plugin).is_none_or(|it| it.health != Health::Unhealthy);
         self.stop(plugin).await;
         change.apply().await?;
         self.unless_called_off(cancel, change.run_hooks()).await??;
+        change.apply_after_hooks().await?;
         change.schedule(!was_healthy && !is_repair).await?;
         self.finish(plugin, &change, cancel).await
     }
@@ -101,6 +103,7 @@ impl Supervisor {
             if is_on_trial {
                 self.unless_called_off(cancel, verdict).await?.map_err(|_| interrupted())??;
             }
+            change.check_effect().await?;
             change.commit().await
         };
         if let Err(failure) = outcome.await {
@@ -113,7 +116,7 @@ impl Supervisor {
         } else {
             self.statuses.show(plugin, None);
         }
-        Ok(change.changes())
+        Ok(change.changes().await)
     }
 
     /// It runs before the change is planned, since it may change the files itself.
@@ -155,7 +158,9 @@ impl Supervisor {
             let mut schedules = self.schedules.lock();
             schedules.remove(plugin);
             schedules.extend(change.record().map(|record| (plugin.clone(), Schedule::new(record))));
-            let _harmless = self.site.state.root.remove_file(&paths::file(plugin, paths::BACKOFF));
+            for name in [paths::BACKOFF, paths::LOST_AT_BOOT] {
+                let _harmless = self.site.state.root.remove_file(&paths::file(plugin, name));
+            }
             self.statuses.forget_drift(plugin);
         }
     }

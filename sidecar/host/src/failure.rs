@@ -46,6 +46,12 @@ impl From<io::Error> for Failure {
     }
 }
 
+impl From<Failure> for io::Error {
+    fn from(failure: Failure) -> Self {
+        Self::other(failure)
+    }
+}
+
 impl From<refit_archive::Error> for Failure {
     fn from(error: refit_archive::Error) -> Self {
         Self::bad_artifact(error.to_string())

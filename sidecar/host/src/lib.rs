@@ -16,6 +16,8 @@ mod health;
 mod host;
 mod inventory;
 mod kept_off;
+mod package;
+mod package_manager;
 mod prepare;
 mod probe;
 mod process;

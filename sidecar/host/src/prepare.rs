@@ -44,7 +44,12 @@ impl Request {
         let has_limits = content.services.iter().any(|it| it.limits != Default::default());
         if (content.needs_systemd() || content.reboots() || has_limits) && !site.has_systemd() {
             return Err(Failure::unsupported(
-                "restarts, unit checks, limits and reboots need the host's systemd; exclude this node",
+                "units, sysfs, restarts, unit checks, limits and reboots need the host's systemd; exclude this node",
+            ));
+        }
+        if content.uses_host_tools() && site.executor.is_confined() {
+            return Err(Failure::unsupported(
+                "packages and modules need the host's root; exclude this node",
             ));
         }
         Ok(())
@@ -63,17 +68,23 @@ pub(crate) async fn prepare(
         let (name, variant) = (request.revision.name.clone(), request.variant);
         blocking(move || site.state.kept(&plugin, &name, variant)).await
     };
-    let revision =
-        Box::new(match kept.filter(|kept| kept.manifest.reference == request.revision) {
-            Some(kept) => kept,
-            None => artifact::build(&site, request, progress).await?,
-        });
-    blocking(move || {
-        revision.pack.teach(&revision.manifest, &site.redactor)?;
-        let disruption = transaction::rehearse(&site, &plugin, &revision, granted)?;
-        Ok(Prepared { plugin, revision, granted, disruption })
-    })
-    .await
+    let rehearse = async |revision: Revision| {
+        let (site, plugin, revision) = (site.clone(), plugin.clone(), Box::new(revision));
+        blocking(move || {
+            revision.pack.teach(&revision.manifest, &site.redactor)?;
+            let disruption = transaction::rehearse(&site, &plugin, &revision, granted)?;
+            Ok::<_, Failure>(Prepared { plugin, revision, granted, disruption })
+        })
+        .await
+    };
+    if let Some(kept) = kept.filter(|kept| kept.manifest.reference == request.revision) {
+        match rehearse(kept).await {
+            // The host has since lost a package that it had then, and so is not in the copy.
+            Err(failure) if failure.reason == Reason::FetchFailed => {}
+            result => return result,
+        }
+    }
+    rehearse(artifact::build(&site, request, progress).await?).await
 }
 
 pub(crate) fn check_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<(), Failure> {

@@ -80,7 +80,7 @@ impl State {
         let path = |name: &str| paths::file(plugin, name);
         if let Some(record) = record {
             let mut needed = record.holdings.state_files();
-            needed.extend([INSTALLED, BACKUP, BACKOFF].map(String::from));
+            needed.extend([INSTALLED, BACKUP, BACKOFF, paths::LOST_AT_BOOT].map(String::from));
             let revisions = || record.fallbacks().chain([&record.current.name]);
             (self.root.list(&paths::folder(plugin))?.iter())
                 .filter(|it| {

@@ -5,19 +5,31 @@ use std::io;
 use refit_api::{Health, PluginName};
 
 use crate::{
-    Installed, activation::Activation, drift::Depth, rescue::timer, supervisor::Supervisor,
+    Installed, activation::Activation, drift::Depth, package_manager::Workbench, rescue::timer,
+    site::Site, supervisor::Supervisor,
 };
+
+/// In the state folder: the boot in which a sidecar last started.
+const LAST_BOOT: &str = "/boot.json";
+
+fn depth_at_start(site: &Site) -> Depth {
+    let (last, boot) = (site.state.read::<String>(LAST_BOOT).ok().flatten(), site.boot_id().ok());
+    if last != boot {
+        let _only_a_help = site.state.write(LAST_BOOT, &boot);
+    }
+    if last.is_some() && last != boot { Depth::AfterBoot } else { Depth::EveryByte }
+}
 
 impl Supervisor {
     /// Ends what an earlier sidecar left unfinished, repairs drift, and runs every plugin.
     /// One that cannot be put in order is shown as unhealthy, and stops no other.
     pub(crate) async fn recover(&self, plugins: Vec<PluginName>) {
-        let mut resumable = Vec::new();
+        let (mut resumable, depth) = (Vec::new(), self.on_disk(depth_at_start).await);
         for plugin in plugins {
             match Activation::pending(&self.site, &plugin).await {
                 // Last, since it waits for health, which may depend on the others.
                 Ok(Some(change)) if change.can_resume() => resumable.push((plugin, change)),
-                _ => self.restore(&plugin).await,
+                _ => self.restore(&plugin, depth).await,
             }
         }
         for (plugin, change) in resumable {
@@ -27,7 +39,7 @@ impl Supervisor {
                 Err(failure) => drop(self.give_up(&plugin, failure).await),
             }
             if !self.closing.is_cancelled() {
-                self.restore(&plugin).await;
+                self.restore(&plugin, depth).await;
             }
         }
         if self.site.has_systemd() {
@@ -35,15 +47,16 @@ impl Supervisor {
         }
     }
 
-    async fn restore(&self, plugin: &PluginName) {
+    async fn restore(&self, plugin: &PluginName, depth: Depth) {
         if self.undo(plugin).await.is_ok() {
-            let _shown_in_plugins = self.verify(plugin, Depth::EveryByte).await;
+            let _shown_in_plugins = self.verify(plugin, depth).await;
             self.run(plugin).await;
         }
     }
 
     /// Shows every installed plugin as of unknown health, and gives all that have a folder.
     pub(crate) async fn load(&self) -> io::Result<Vec<PluginName>> {
+        let _harmless = self.on_disk(|site| Workbench::clear_all(&site.root)).await;
         self.on_disk(|site| site.state.teach(&site.redactor)).await?;
         for (plugin, record) in self.on_disk(|site| site.state.records(None)).await? {
             self.statuses.show(&plugin, Some(Installed::new(&record, Health::Unknown)));

@@ -88,6 +88,11 @@ impl Root {
         Ok(bytes)
     }
 
+    /// The same, for one that may be missing.
+    pub(crate) fn read_text(&self, path: &str) -> io::Result<Option<String>> {
+        Ok(if_present(self.read(path))?.map(|bytes| String::from_utf8_lossy(&bytes).into()))
+    }
+
     /// Follows links.
     pub(crate) fn leads_to(&self, path: &str) -> Option<FileType> {
         self.stat(&self.resolve(path).ok()?).ok()?.as_ref().map(file_type)
@@ -233,6 +238,19 @@ impl Root {
     pub(crate) fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         let (folder, old) = path::split(from);
         self.change(to, |at, new| fs::renameat(self.walk(folder)?, old, at, new))
+    }
+
+    /// Has `make` create what then takes the place of `path`, atomically and durably.
+    pub(crate) fn replace(
+        &self,
+        path: &str,
+        make: impl FnOnce(&str) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let fresh = format!("{}/.refit.new", path::parent(path));
+        self.remove_file(&fresh)?;
+        make(&fresh).inspect_err(|_| drop(self.remove_file(&fresh)))?;
+        self.rename(&fresh, path)?;
+        self.sync(path::parent(path))
     }
 
     /// Removes whatever is at `path`, unless that is a folder.

@@ -35,7 +35,10 @@ impl Supervisor {
                 return Err(Failure::new(Reason::WriteFailed, message));
             }
         }
-        let left = change.map(|it| it.journal.leftovers(&self.site.root, true)).unwrap_or_default();
+        let left = match change {
+            Some(change) => change.leftovers().await,
+            None => Vec::new(),
+        };
         Err(if left.is_empty() {
             failure
         } else {

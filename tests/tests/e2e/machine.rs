@@ -15,7 +15,8 @@ pub(crate) async fn cluster(size: u8) -> Result<Cluster> {
 
 /// How often containerd has been started since the node was made.
 pub(crate) fn containerd_starts(node: &Node) -> usize {
-    let log = node.read("/var/log/containerd.log").unwrap_or_default();
+    let journal = || node.run(["journalctl", "--unit=containerd", "--output=cat"]).ok();
+    let log = node.read("/var/log/containerd.log").or_else(journal).unwrap_or_default();
     log.matches(r#"msg="starting containerd""#).count()
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1 as core;
 use refit_api::{HoldReason, Liveness, Phase};
-use refit_testbed::kubelet::{BUSYBOX, Cluster, workers};
+use refit_testbed::kubelet::{BUSYBOX, Cluster};
 use refit_testbed::process::Cmd;
 use serde_json::json;
 
@@ -13,7 +13,7 @@ use crate::recipe::{self, Recipe};
 use crate::{machine, plugin};
 
 const RECIPE: &str = "blocked-modules";
-const BLOCKED: &str = "/etc/modprobe.d/blocked-modules.conf";
+const BLOCKED: &str = "/etc/modprobe.d/refit-blocked-modules.conf";
 const SERVICE: &str = "refit-plugin-plugin.service";
 
 #[tokio::test]
@@ -56,7 +56,7 @@ async fn a_reboot_waits_for_the_disruption_budget(cluster: &mut Cluster) -> Resu
     kubectl.run("create pdb tenant --selector=run=tenant --min-available=1".split(' '))?;
     kubectl.run("wait pod/tenant --for=condition=Ready --timeout=4m".split(' '))?;
 
-    let mut recipe = blocked_modules(cluster)?;
+    let mut recipe = Recipe::load(cluster, RECIPE)?;
     recipe.patch(json!({"rollout": {"drain": {"force": true}}}));
     recipe::apply(cluster, &[], &[recipe])?;
     let release = cluster.release(RECIPE);
@@ -93,7 +93,7 @@ async fn a_reboot_for_one_release_is_no_evidence_against_another() -> Result<()>
     other.apply(plugin::healthy("1").bake("1h")).await?;
     other.holds_for(HoldReason::Baking).await?;
 
-    recipe::apply(&cluster, &[], &[blocked_modules(&cluster)?])?;
+    recipe::apply(&cluster, &[], &[Recipe::load(&cluster, RECIPE)?])?;
     cluster.wait_until_off(&cluster.nodes()[1]).await?;
     let is_offline = async || {
         let liveness = cluster.report(&cluster.nodes()[1]).await?.liveness;
@@ -111,23 +111,18 @@ async fn a_reboot_for_one_release_is_no_evidence_against_another() -> Result<()>
     Ok(())
 }
 
-fn blocked_modules(cluster: &Cluster) -> Result<Recipe> {
-    let mut recipe = Recipe::load(cluster, RECIPE)?;
-    recipe.patch(json!({"nodeSelector": workers()}));
-    Ok(recipe)
-}
-
 #[tokio::test]
 #[ignore = "slow: a node boots four times"]
 async fn an_upgrade_and_a_removal_each_reboot_the_node_too() -> Result<()> {
     let mut cluster = machine::cluster(2).await?;
-    let (tree, mut recipe) = (cluster.nodes()[1].tree()?, blocked_modules(&cluster)?);
-    for content in ["install dccp /bin/false\n", "install sctp /bin/false\n"] {
-        recipe.spec()["files"][0]["content"] = json!(content);
+    let (tree, mut recipe) = (cluster.nodes()[1].tree()?, Recipe::load(&cluster, RECIPE)?);
+    for module in ["dccp", "tipc"] {
+        recipe.patch(json!({"modules": {"block": [module]}}));
         recipe::apply(&cluster, &[], std::slice::from_ref(&recipe))?;
         cluster.complete_reboot(1).await?;
         cluster.release(RECIPE).reaches(Phase::Healthy).await?;
-        assert_eq!(cluster.nodes()[1].read(BLOCKED).as_deref(), Some(content));
+        let content = format!("blacklist {module}\ninstall {module} /bin/false\n");
+        assert_eq!(cluster.nodes()[1].read(BLOCKED), Some(content));
     }
 
     cluster.kubectl().run(["delete", "pluginrelease", RECIPE, "--wait=false"])?;

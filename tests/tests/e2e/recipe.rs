@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest::digest;
 use refit_api::{Algorithm, Digest, Phase, PluginReleaseStatus};
 use refit_testbed::image::ARCH;
-use refit_testbed::kubelet::Cluster;
+use refit_testbed::kubelet::{Cluster, Node};
 use refit_testbed::origin::Origin;
 use refit_testbed::paths::{repo, text};
 use serde_json::{Value, json};
@@ -16,6 +16,11 @@ pub(crate) struct Recipe {
     /// Of its file, and of its release.
     pub(crate) name: &'static str,
     objects: Vec<Value>,
+}
+
+/// The one that gets the recipes.
+pub(crate) fn node(cluster: &Cluster) -> &Node {
+    &cluster.nodes()[cluster.nodes().len() - 1]
 }
 
 pub(crate) fn folder() -> PathBuf {
@@ -33,7 +38,8 @@ pub(crate) fn read(cluster: &Cluster, name: &str) -> Result<Vec<Value>> {
 impl Recipe {
     pub(crate) fn load(cluster: &Cluster, name: &'static str) -> Result<Self> {
         let mut recipe = Self { name, objects: read(cluster, name)? };
-        recipe.patch(json!({"rollout": {"steps": []}, "health": {"stableFor": "0s"}}));
+        let selector = json!({"matchLabels": {"kubernetes.io/hostname": node(cluster).name()}});
+        recipe.patch(json!({"nodeSelector": selector, "rollout": {"steps": []}, "health": {"stableFor": "0s"}}));
         Ok(recipe)
     }
 

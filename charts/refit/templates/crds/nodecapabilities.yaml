@@ -654,6 +654,7 @@ spec:
                           - Forbidden
                           - Denied
                           - EditFailed
+                          - PackageFailed
                           - HookFailed
                           - DrainTimeout
                           - Drifted
@@ -735,6 +736,7 @@ spec:
                       - Forbidden
                       - Denied
                       - EditFailed
+                      - PackageFailed
                       - HookFailed
                       - DrainTimeout
                       - Drifted

@@ -596,6 +596,34 @@ spec:
                     - command
                     type: object
                 type: object
+              kernelArgs:
+                description: "Arguments for the kernel, which need disruption: Reboot. They are tried for one boot, and become the default only once that boot is healthy."
+                items:
+                  maxLength: 256
+                  pattern: ^[A-Za-z0-9_][A-Za-z0-9_.,:=/@+!^-]*$
+                  type: string
+                maxItems: 32
+                type: array
+              modules:
+                description: Kernel modules to load or to block.
+                properties:
+                  block:
+                    description: "Unloaded, and kept from loading. One that is in use needs disruption: Reboot."
+                    items:
+                      maxLength: 64
+                      pattern: ^[A-Za-z0-9_][A-Za-z0-9_-]*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  load:
+                    description: Loaded now and at each boot.
+                    items:
+                      maxLength: 64
+                      pattern: ^[A-Za-z0-9_][A-Za-z0-9_-]*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
               nodeLabels:
                 additionalProperties:
                   maxLength: 63
@@ -650,6 +678,41 @@ spec:
                 x-kubernetes-validations:
                 - message: needs matchLabels or matchExpressions; to select all, leave the selector out
                   rule: has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0
+              packages:
+                description: Packages, installed with apt, dnf or zypper. On removal, what Refit added goes and what it upgraded returns.
+                items:
+                  properties:
+                    allowIrreversible:
+                      description: Accepts that it, or what it needs, replaces a version that can no longer be downloaded. No undo then brings that version back.
+                      type: boolean
+                    artifact:
+                      description: "In place of a name: one of the release's artifacts, which is a .deb or an .rpm."
+                      maxLength: 63
+                      type: string
+                    name:
+                      description: Its name in the host's own repositories.
+                      maxLength: 128
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9_.+-]*[A-Za-z0-9+]$
+                      type: string
+                    names:
+                      additionalProperties:
+                        maxLength: 128
+                        pattern: ^[A-Za-z0-9][A-Za-z0-9_.+-]*[A-Za-z0-9+]$
+                        type: string
+                      description: Its name on other distributions, by the ID or ID_LIKE in their os-release.
+                      maxProperties: 16
+                      type: object
+                    version:
+                      description: The version, as the package manager prints it. Without one, any that is installed will do.
+                      maxLength: 128
+                      pattern: ^[0-9][A-Za-z0-9_.+:~^-]*$
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a package needs either a name or an artifact, and only a name takes names and version
+                    rule: "has(self.artifact) ? !has(self.name) && !has(self.names) && !has(self.version) : has(self.name)"
+                maxItems: 64
+                type: array
               requiredAtStartup:
                 description: A new node keeps its startup taint until this plugin is healthy on it.
                 type: boolean
@@ -1170,6 +1233,38 @@ spec:
                 description: Kernel parameters, set now and at boot. The old values return on removal.
                 maxProperties: 128
                 type: object
+              sysfs:
+                additionalProperties:
+                  maxLength: 1024
+                  x-kubernetes-int-or-string: true
+                description: Values beneath /sys, set now and at boot. The old values return on removal.
+                maxProperties: 128
+                type: object
+              units:
+                description: Other people's systemd units to enable, disable or mask. Their old states return on removal.
+                items:
+                  properties:
+                    name:
+                      description: The unit's name, such as iscsid.service.
+                      maxLength: 255
+                      pattern: ^[A-Za-z0-9_][A-Za-z0-9:_.@\\-]*$
+                      type: string
+                    state:
+                      description: Enabled also starts it. Disabled and Masked also stop it.
+                      enum:
+                      - Enabled
+                      - Disabled
+                      - Masked
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               variants:
                 description: What differs by OS or runtime. The first match applies, and its fields replace the base's whole.
                 items:
@@ -1678,6 +1773,69 @@ spec:
                           - command
                           type: object
                       type: object
+                    kernelArgs:
+                      description: In place of spec.kernelArgs.
+                      items:
+                        maxLength: 256
+                        pattern: ^[A-Za-z0-9_][A-Za-z0-9_.,:=/@+!^-]*$
+                        type: string
+                      maxItems: 32
+                      type: array
+                    modules:
+                      description: In place of spec.modules.
+                      properties:
+                        block:
+                          description: "Unloaded, and kept from loading. One that is in use needs disruption: Reboot."
+                          items:
+                            maxLength: 64
+                            pattern: ^[A-Za-z0-9_][A-Za-z0-9_-]*$
+                            type: string
+                          maxItems: 64
+                          type: array
+                        load:
+                          description: Loaded now and at each boot.
+                          items:
+                            maxLength: 64
+                            pattern: ^[A-Za-z0-9_][A-Za-z0-9_-]*$
+                            type: string
+                          maxItems: 64
+                          type: array
+                      type: object
+                    packages:
+                      description: In place of spec.packages.
+                      items:
+                        properties:
+                          allowIrreversible:
+                            description: Accepts that it, or what it needs, replaces a version that can no longer be downloaded. No undo then brings that version back.
+                            type: boolean
+                          artifact:
+                            description: "In place of a name: one of the release's artifacts, which is a .deb or an .rpm."
+                            maxLength: 63
+                            type: string
+                          name:
+                            description: Its name in the host's own repositories.
+                            maxLength: 128
+                            pattern: ^[A-Za-z0-9][A-Za-z0-9_.+-]*[A-Za-z0-9+]$
+                            type: string
+                          names:
+                            additionalProperties:
+                              maxLength: 128
+                              pattern: ^[A-Za-z0-9][A-Za-z0-9_.+-]*[A-Za-z0-9+]$
+                              type: string
+                            description: Its name on other distributions, by the ID or ID_LIKE in their os-release.
+                            maxProperties: 16
+                            type: object
+                          version:
+                            description: The version, as the package manager prints it. Without one, any that is installed will do.
+                            maxLength: 128
+                            pattern: ^[0-9][A-Za-z0-9_.+:~^-]*$
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a package needs either a name or an artifact, and only a name takes names and version
+                          rule: "has(self.artifact) ? !has(self.name) && !has(self.names) && !has(self.version) : has(self.name)"
+                      maxItems: 64
+                      type: array
                     restart:
                       description: In place of spec.restart.
                       items:
@@ -1767,6 +1925,35 @@ spec:
                       description: In place of spec.sysctls.
                       maxProperties: 128
                       type: object
+                    sysfs:
+                      additionalProperties:
+                        maxLength: 1024
+                        x-kubernetes-int-or-string: true
+                      description: In place of spec.sysfs.
+                      maxProperties: 128
+                      type: object
+                    units:
+                      description: In place of spec.units.
+                      items:
+                        properties:
+                          name:
+                            description: The unit's name, such as iscsid.service.
+                            maxLength: 255
+                            pattern: ^[A-Za-z0-9_][A-Za-z0-9:_.@\\-]*$
+                            type: string
+                          state:
+                            description: Enabled also starts it. Disabled and Masked also stop it.
+                            enum:
+                            - Enabled
+                            - Disabled
+                            - Masked
+                            type: string
+                        required:
+                        - name
+                        - state
+                        type: object
+                      maxItems: 16
+                      type: array
                     when:
                       description: The nodes that it is for. Every condition that is given must hold.
                       properties:
@@ -1822,8 +2009,10 @@ spec:
             - version
             type: object
             x-kubernetes-validations:
-            - message: a release needs at least one file, service, edit, sysctl, hook, collector or variant
-              rule: has(self.files) && size(self.files) > 0 || has(self.services) && size(self.services) > 0 || has(self.edits) && size(self.edits) > 0 || has(self.sysctls) && size(self.sysctls) > 0 || has(self.variants) && size(self.variants) > 0 || has(self.hooks) || has(self.collector)
+            - message: a release needs at least one file, service, edit, package, module, unit, kernel setting, hook, collector or variant
+              rule: has(self.files) && size(self.files) > 0 || has(self.services) && size(self.services) > 0 || has(self.edits) && size(self.edits) > 0 || has(self.sysctls) && size(self.sysctls) > 0 || has(self.packages) && size(self.packages) > 0 || has(self.units) && size(self.units) > 0 || has(self.sysfs) && size(self.sysfs) > 0 || has(self.kernelArgs) && size(self.kernelArgs) > 0 || has(self.modules) || has(self.variants) && size(self.variants) > 0 || has(self.hooks) || has(self.collector)
+            - message: "kernelArgs needs disruption: Reboot"
+              rule: "!has(self.kernelArgs) || size(self.kernelArgs) == 0 || has(self.disruption) && self.disruption == 'Reboot'"
             - message: every files[].from.artifact must name one of artifacts[]
               rule: "!has(self.files) || self.files.all(f, !has(f.from) || !has(f.from.artifact) || has(self.artifacts) && self.artifacts.exists(a, a.name == f.from.artifact))"
           status:
@@ -1970,6 +2159,7 @@ spec:
                       - Forbidden
                       - Denied
                       - EditFailed
+                      - PackageFailed
                       - HookFailed
                       - DrainTimeout
                       - Drifted
@@ -2300,6 +2490,7 @@ spec:
                           - Forbidden
                           - Denied
                           - EditFailed
+                          - PackageFailed
                           - HookFailed
                           - DrainTimeout
                           - Drifted

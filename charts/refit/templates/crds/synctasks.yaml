@@ -69,6 +69,7 @@ spec:
                     - Forbidden
                     - Denied
                     - EditFailed
+                    - PackageFailed
                     - HookFailed
                     - DrainTimeout
                     - Drifted
@@ -281,6 +282,7 @@ spec:
                 - Forbidden
                 - Denied
                 - EditFailed
+                - PackageFailed
                 - HookFailed
                 - DrainTimeout
                 - Drifted

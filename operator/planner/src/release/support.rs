@@ -71,18 +71,22 @@ pub(super) fn unfit(target: &Target, node: &NodeView) -> Option<String> {
     {
         return Some(format!("artifact {} has no source for {}", artifact.name, system.arch));
     }
-    let needs_kernel = !content.sysctls.is_empty() || content.reboots();
+    let needs_kernel = content.changes_kernel() || content.reboots();
     if needs_kernel && node.class() == Some(NodeClass::Container) {
-        return Some("it is a container, and sysctls and reboots need a kernel of its own".into());
+        return Some(
+            "it is a container, and kernel settings and reboots need a kernel of its own".into(),
+        );
     }
     let has_limits = content.services.iter().any(|service| service.limits != Default::default());
     let needs = [
         (Capability::Exec, content.runs_commands(), "services, hooks and other commands"),
-        (Capability::Root, needs_kernel, "sysctls and reboots"),
+        (Capability::Root, needs_kernel, "kernel settings and reboots"),
+        (Capability::Root, !content.packages.is_empty(), "packages"),
+        (Capability::KernelModules, !content.modules.load.is_empty(), "modules"),
         (
             Capability::Systemd,
             content.needs_systemd() || has_limits || content.reboots(),
-            "restarts, unit checks, limits and reboots",
+            "units, sysfs, restarts, unit checks, limits and reboots",
         ),
     ];
     let (missing, _, users) =

@@ -6,7 +6,7 @@ use refit_api::Reason;
 
 use crate::{
     Failure,
-    process::{Command, PATH},
+    process::{Command, Tools},
     site::Site,
     transaction::Journal,
 };
@@ -18,8 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The host's own tool knows its policy, and does nothing where SELinux is off.
 pub(super) async fn label_new_paths(site: &Site, journal: &Journal) -> Result<(), Failure> {
-    let has_it = |folder| site.root.leads_to(&format!("{folder}/{PROGRAM}")).is_some();
-    if site.executor.is_confined() || !PATH.split(':').any(has_it) {
+    if site.executor.is_confined() || !Tools::of(site).has(PROGRAM) {
         return Ok(());
     }
     let paths = Vec::from_iter(journal.footprints().filter(|it| it.is_new).map(|it| it.path));

@@ -17,6 +17,10 @@ pub(super) enum Mark {
     Hooked,
     /// All is in place, and the restarts or the reboot are due. The change can be resumed.
     Started,
+    /// A boot has begun with the change in place. It gets no second one.
+    Tried,
+    /// The node has booted once more, since the boot that undid the change had read its files.
+    Rebooted,
     /// `Started` under another name, which takes no space: it must be undone.
     Condemned,
     /// All is back, and the restarts or the reboot are due again.

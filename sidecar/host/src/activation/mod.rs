@@ -1,6 +1,7 @@
 //! Takes a journaled change forwards or back, with all that has to run for it: hooks, units,
 //! restarts and the reboot. A live sidecar, its successor and the rescue all go through here.
 
+mod boot;
 mod hook;
 mod label;
 mod mark;
@@ -46,7 +47,12 @@ impl Activation {
             (None, Some(old)) => HookKind::AfterApply.run_regardless(site, plugin, old).await,
             (None, None) => {}
         }
-        Ok(self.journal.take(Phase::AfterHooks, site, plugin)?)
+        Ok(())
+    }
+
+    /// It must not be dropped before its end either.
+    pub(crate) async fn apply_after_hooks(&self) -> Result<(), Failure> {
+        Ok(self.on_disk(|it| it.journal.take(Phase::AfterHooks, &it.site, &it.plugin)).await?)
     }
 
     /// Makes the restarts due. From here on the change outlives the sidecar.
@@ -85,28 +91,9 @@ impl Activation {
     /// Puts the old state back, which is all that can fail. [`Self::settle_undo`] must follow.
     pub(crate) async fn undo(&self) -> io::Result<()> {
         tracing::info!(plugin = %self.plugin, "undoing a change");
-        if self.can_resume() {
-            let root = &self.site.state.root;
-            root.rename(&self.path(Mark::Started), &self.path(Mark::Condemned))?;
-            root.sync(&paths::folder(&self.plugin))?;
-        }
+        self.condemn()?;
         self.warn(self.retire(self.record(), self.old.as_deref()).await);
         self.on_disk(|it| it.journal.take(Phase::Undo, &it.site, &it.plugin)).await
-    }
-
-    /// Whether a boot that is under way would start a change that did not ask for one.
-    pub(crate) fn is_cut_off_by_boot(&self) -> io::Result<bool> {
-        let boot = self.site.boot_id()?;
-        let is_of_this_boot = matches!(self.read(Mark::Started), Ok(Some(it)) if it.boot == boot);
-        Ok(!self.reboots() && !is_of_this_boot)
-    }
-
-    /// Has the boot go on with the old state. It starts nothing, since every unit waits for it:
-    /// [`Self::settle_undo`] is left to the sidecar or the timer.
-    pub(crate) async fn undo_at_boot(&self) -> io::Result<()> {
-        let undone = self.undo().await;
-        self.warn(self.reload().await);
-        undone
     }
 
     /// Gets the old state running, and forgets the change. After a reboot, that takes another.
@@ -124,6 +111,16 @@ impl Activation {
             let kept = Outcome { revision, result }.keep(&self.site.state, &self.plugin);
             self.warn(kept.map_err(Into::into));
         }
+    }
+
+    /// Nobody resumes the change after this.
+    fn condemn(&self) -> io::Result<()> {
+        let root = &self.site.state.root;
+        if self.can_resume() {
+            root.rename(&self.path(Mark::Started), &self.path(Mark::Condemned))?;
+            root.sync(&paths::folder(&self.plugin))?;
+        }
+        Ok(())
     }
 
     /// Repeats for the old state whatever had been run for the new.

@@ -48,8 +48,13 @@ impl Activation {
         self.journal.record.as_ref()
     }
 
-    pub(crate) fn changes(&self) -> Changes {
-        self.journal.changes(&self.site.root)
+    pub(crate) async fn changes(&self) -> Changes {
+        self.on_disk(|it| it.journal.changes(&it.site)).await
+    }
+
+    /// What the host would not take back in the undo.
+    pub(crate) async fn leftovers(&self) -> Vec<String> {
+        self.on_disk(|it| it.journal.leftovers(&it.site, true)).await
     }
 
     /// The units of a revision's own services.
@@ -69,7 +74,7 @@ impl Activation {
             || self.reboots()
     }
 
-    pub(super) fn reboots(&self) -> bool {
+    pub(crate) fn reboots(&self) -> bool {
         self.journal.effects.disruption == Disruption::Reboot && self.site.has_systemd()
     }
 

@@ -7,7 +7,11 @@ use refit_api::Reason;
 use tokio::time::sleep;
 
 use super::{Activation, mark::Before};
-use crate::{Failure, record::Record, systemd::unit};
+use crate::{
+    Failure,
+    record::Record,
+    systemd::{Boot, unit},
+};
 
 /// Time for the sidecar to tell its peers.
 const REBOOT_NOTICE: Duration = Duration::from_secs(2);
@@ -138,8 +142,10 @@ impl Activation {
         tracing::info!(plugin = %self.plugin, "rebooting the host");
         let _announced = Announcement::make(self);
         sleep(REBOOT_NOTICE).await;
+        // What has kept a boot from ending may keep a shutdown from it too.
+        let by_force = !self.can_resume() && self.systemd().boot().await != Boot::Finished;
         // The shutdown may kill systemctl itself, so an error is not yet the answer.
-        let refusal = self.systemd().reboot().await.err();
+        let refusal = self.systemd().reboot(by_force).await.err();
         sleep(if refusal.is_some() { REBOOT_PATIENCE / 10 } else { REBOOT_PATIENCE }).await;
         start_failed(refusal.unwrap_or_else(|| "the host was told to reboot, and did not".into()))
     }

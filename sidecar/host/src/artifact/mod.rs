@@ -51,7 +51,7 @@ pub(crate) async fn build(
     }
     let (site, cancel) = (site.clone(), CancellationToken::new());
     let _cancel_on_drop = cancel.clone().drop_guard();
-    blocking(move || unpack::unpack(&site.state, request, &downloads, &cancel)).await
+    blocking(move || unpack::unpack(&site, request, &downloads, &cancel)).await
 }
 
 async fn fetch(

@@ -11,26 +11,28 @@ use refit_archive::{DEFAULT_MODE, Data, Entry, Listing, Selection, Tally, Wish, 
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Failure, Request,
-    state::{Blob, CopyError, Item, Layout, Manifest, PackWriter, Revision, State},
+    Failure, Request, package_manager,
+    site::Site,
+    state::{Blob, CopyError, Item, Layout, Manifest, PackWriter, Revision},
 };
 
 const SECRET_MODE: u32 = 0o600;
 
 /// `downloads` has a verified file for each of the chosen content's artifacts, in their order.
 pub(super) fn unpack(
-    state: &State,
+    site: &Site,
     request: Request,
     downloads: &[File],
     cancel: &CancellationToken,
 ) -> Result<Revision, Failure> {
-    let (scratch, content) = (state.scratch()?, request.chosen());
+    let (scratch, content) = (site.state.scratch()?, request.chosen());
     let mut packer =
         Packer { pack: PackWriter::new(scratch.as_file()), cancel, placed: Tally::default() };
     let mut layout = Layout::new();
     for (artifact, download) in content.artifacts.iter().zip(downloads) {
         let selection = selection(content, artifact);
         let items = match artifact.format {
+            Format::Raw if selection.wishes.is_empty() => continue,
             Format::Raw => packer.raw(download, &selection),
             Format::Archive => packer.archive(download, &selection),
         };
@@ -42,8 +44,9 @@ pub(super) fn unpack(
     for file in &content.files {
         layout.extend(packer.inline(file, &request.secrets)?.map(|item| (file.path.clone(), item)));
     }
+    let packages = package_manager::gather(site, content, downloads, &mut packer.pack, cancel)?;
     let Request { revision: reference, content, variant, .. } = request;
-    let manifest = Manifest { reference, content, variant, layout };
+    let manifest = Manifest { reference, content, variant, layout, packages };
     packer.seal(&manifest)?;
     Ok(Revision::new(manifest, scratch))
 }

@@ -34,6 +34,8 @@ pub(crate) enum Depth {
     /// Reads contents only if the metadata has changed.
     Metadata,
     EveryByte,
+    /// The same, for the first time since the host has booted.
+    AfterBoot,
 }
 
 /// Looks at each plugin when it is due, until the host is dropped or closed.
@@ -82,7 +84,7 @@ impl Supervisor {
             return Ok(Changes::new());
         };
         let mut schedule = last.unwrap_or_else(|| Schedule::new(&record));
-        let is_thorough = depth == Depth::EveryByte || schedule.retry.is_some_and(|at| at <= began);
+        let is_thorough = depth != Depth::Metadata || schedule.retry.is_some_and(|at| at <= began);
         let (name, seen) = (plugin.clone(), schedule.seen.filter(|_| !is_thorough));
         let look = move |site: &Site| {
             // First, so that a write during the comparison is noticed at the next look.
@@ -99,7 +101,7 @@ impl Supervisor {
             None => Ok(Changes::new()),
             Some(comparison) => {
                 schedule.retry = None;
-                let result = self.answer(plugin, comparison, &mut schedule).await;
+                let result = self.answer(plugin, comparison, depth, &mut schedule).await;
                 result.inspect_err(|failure| {
                     tracing::warn!(%plugin, %failure, "drift is not repaired");
                     schedule.retry.get_or_insert(Instant::now() + RETRY);
@@ -116,9 +118,13 @@ impl Supervisor {
         &self,
         plugin: &PluginName,
         comparison: Result<(Revision, Differences), Failure>,
+        depth: Depth,
         schedule: &mut Schedule,
     ) -> Result<Changes, Failure> {
-        let (revision, Differences { drifted, disturbs, obstacle }) = comparison?;
+        let (revision, Differences { drifted, disturbs, needs_disruption, obstacle, .. }) =
+            comparison?;
+        let (name, is_lost) = (plugin.clone(), needs_disruption && depth == Depth::AfterBoot);
+        let is_lost = self.on_disk(move |site| is_lost_at_boot(site, &name, is_lost)).await;
         let mut is_contested = false;
         if !drifted.is_empty() {
             let (name, list) = (plugin.clone(), drifted.join(", "));
@@ -137,11 +143,25 @@ impl Supervisor {
             self.statuses.note_repair(plugin, format!("repaired: {done}").into());
         }
         obstacle.map_or(Ok(()), Err)?;
+        if is_lost {
+            let message = "the boot lost or replaced its files; they are back, but not in effect";
+            return Err(Failure::new(Reason::Drifted, message));
+        }
         if !is_contested {
             self.statuses.clear_problem(plugin);
         }
         Ok(drifted)
     }
+}
+
+/// Remembers it for the rest of the boot.
+fn is_lost_at_boot(site: &Site, plugin: &PluginName, is_news: bool) -> bool {
+    let (path, boot) =
+        (paths::file(plugin, paths::LOST_AT_BOOT), site.boot_id().unwrap_or_default());
+    if is_news && let Err(error) = site.state.write(&path, &boot) {
+        tracing::warn!(%error, "cannot note what a boot has lost");
+    }
+    is_news || site.state.read::<String>(&path).is_ok_and(|it| it == Some(boot))
 }
 
 /// Whether the repair is a contested one, or else how long it has to wait.

@@ -2,7 +2,7 @@
 
 use std::{net::Ipv6Addr, path::PathBuf, sync::Arc, time::Duration};
 
-use refit_api::Reason;
+use refit_api::{Reason, UnitState};
 use reqwest::{Client, redirect};
 use tokio::net::TcpStream;
 
@@ -62,6 +62,10 @@ impl Check {
             checks.extend(check.unit.as_ref().map(|unit| {
                 Self::Unit(UnitCheck::new(Unit::new(site, &unit.name), Expectation::Active))
             }));
+        }
+        for unit in record.content.units.iter().filter(|it| it.state == UnitState::Enabled) {
+            let unit = Unit::new(site, &unit.full_name());
+            checks.push(Self::Unit(UnitCheck::new(unit, Expectation::DoesNotFail)));
         }
         checks.extend(Self::of_restarted(site, &record.content.restart, Expectation::StaysActive));
         checks

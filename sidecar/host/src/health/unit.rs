@@ -98,6 +98,8 @@ pub(super) enum Expectation {
     StaysActive,
     /// The same after a removal, which may have taken the unit's file along.
     StaysActiveOrGoes,
+    /// It may do its job and end. If someone stops it, that is drift.
+    DoesNotFail,
 }
 
 impl UnitCheck {
@@ -113,6 +115,7 @@ impl UnitCheck {
         }
         let cause = match last {
             None if self.expectation != Expectation::Active && status.is_idle() => return Ok(()),
+            _ if self.expectation == Expectation::DoesNotFail && status.is_idle() => return Ok(()),
             _ if self.expectation == Expectation::StaysActiveOrGoes && !status.exists() => {
                 return Ok(());
             }

@@ -65,6 +65,11 @@ impl Command {
         command
     }
 
+    pub(super) fn with_env(mut self, env: &[(&str, &str)]) -> Self {
+        self.order.env.extend(env.iter().map(|(name, value)| ((*name).into(), (*value).into())));
+        self
+    }
+
     pub(crate) fn run_as(mut self, user: Option<String>) -> Self {
         self.order.user = user;
         self
@@ -91,21 +96,29 @@ impl Command {
         limit: usize,
         patience: Duration,
     ) -> Result<Vec<u8>, String> {
-        let read = async {
+        let output = self.output(limit, patience).await;
+        let (bytes, ending) = output.map_err(|error| format!("cannot run: {error}"))?;
+        ending.map(|()| bytes)
+    }
+
+    /// Its standard output and how it ended, unless it could not be run.
+    pub(super) async fn output(
+        &self,
+        limit: usize,
+        patience: Duration,
+    ) -> io::Result<(Vec<u8>, Result<(), String>)> {
+        let mut bytes = Vec::new();
+        let run = async {
             let (output, printed) = io::pipe()?;
             let process = self.spawn(Some(printed), None).await?;
-            let (output, mut bytes) = (pipe::Receiver::from_owned_fd(output.into())?, Vec::new());
-            output.take(limit as u64 + 1).read_to_end(&mut bytes).await?;
-            io::Result::Ok((process, bytes))
+            let output = pipe::Receiver::from_owned_fd(output.into())?;
+            io::Result::Ok(match output.take(limit as u64 + 1).read_to_end(&mut bytes).await? {
+                len if len > limit => Err(format!("printed more than {limit} bytes")),
+                _ => process.succeeded().await,
+            })
         };
-        let run = async {
-            let (process, bytes) = read.await.map_err(|error| format!("cannot run: {error}"))?;
-            if bytes.len() > limit {
-                return Err(format!("printed more than {limit} bytes"));
-            }
-            process.succeeded().await.map(|()| bytes)
-        };
-        timeout(patience, run).await.unwrap_or_else(|_| Err(format!("took over {patience:?}")))
+        let ending = timeout(patience, run).await;
+        Ok((bytes, ending.unwrap_or_else(|_| Ok(Err(format!("took over {patience:?}"))))?))
     }
 
     /// Why systemd, which tells no cause, could not execute it.

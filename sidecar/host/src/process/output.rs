@@ -31,7 +31,7 @@ impl Tail {
     /// `message` and the output's last line, which most often is the error, make the first line.
     /// The whole of the output follows, if it has more.
     pub(crate) fn after(&self, message: &str) -> String {
-        match String::from_utf8_lossy(self.0.lock().make_contiguous()).trim() {
+        match &*self.text() {
             "" => message.into(),
             output => match output.rsplit_once('\n') {
                 None => format!("{message}; its output ends: {output}"),
@@ -41,6 +41,10 @@ impl Tail {
                 }
             },
         }
+    }
+
+    pub(super) fn text(&self) -> String {
+        String::from_utf8_lossy(self.0.lock().make_contiguous()).trim().into()
     }
 
     fn push(&self, bytes: &[u8]) {

@@ -1,8 +1,9 @@
 //! Self-rescue: a systemd timer that runs a copy of the sidecar, which undoes an uncommitted change.
-//! A boot runs the copy too, before any service.
+//! A boot runs the copy too: first of all, and again before the services.
 //!
 //! The state folder's lock keeps the two apart. While a sidecar lives, the change is its to end.
 
 mod location;
 pub(crate) mod program;
 pub(crate) mod timer;
+mod units;

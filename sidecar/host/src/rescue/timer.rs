@@ -8,28 +8,31 @@ use std::{
 };
 
 use refit_api::{HealthRules, Reason};
+use refit_archive::path;
 use rustix::fs::StatVfsMountFlags;
 
-use super::location;
+use super::{
+    location,
+    units::{self, AT_BOOT, Entry, Rescue, SERVICE, TIMER},
+};
+
 use crate::{
     Failure,
     root::{Permissions, Root},
     site::{Site, blocking},
     state::paths,
-    systemd::{
-        Systemd,
-        unit::{self, BOOT_RESCUE, RESCUE_SERVICE, RESCUE_TIMER},
-    },
+    systemd::{Systemd, unit},
 };
 
 /// The name of the copy, which makes it the rescue.
 pub(crate) const NAME: &str = "refit-rescue";
-/// The copy's last argument when a boot runs it.
-pub(super) const AT_BOOT: &str = "--at-boot";
 /// Where the copy goes, while it is armed, if the state folder is mounted noexec.
 const SPARE_PATH: &str = "/etc/refit-rescue";
-/// In the state folder: Refit made the folder of links for the boot, and so may remove it.
-const MADE_FOLDER: &str = "/rescue-made-folder";
+/// In the state folder: the folders that Refit made for the rescue, and so may remove. 0.1.0 has
+/// `null` there for the only one that it made.
+const MADE_FOLDERS: &str = "/rescue-made-folder";
+const FIRST_FOLDER: &str = "/etc/systemd/system/basic.target.wants";
+const WATCHDOG: &str = "/sys/class/watchdog/watchdog0";
 const MARGIN: Duration = Duration::from_secs(5);
 /// What a sidecar gets on top, to be running again after a boot.
 const BOOT_MARGIN: Duration = Duration::from_mins(5);
@@ -44,10 +47,17 @@ pub(crate) async fn arm(
     let patience = rules.timeout.duration() + rules.stable_for.duration() + margin;
     let (systemd, site) = (Systemd(site.clone()), site.clone());
     let armed = async {
-        blocking(move || install(&site, patience)).await.map_err(|error| error.to_string())?;
+        blocking(move || install(&site, patience, reboots))
+            .await
+            .map_err(|error| error.to_string())?;
         systemd.reload().await?;
-        systemd.order("stop", &[RESCUE_SERVICE]).await?;
-        systemd.order("restart", &[RESCUE_TIMER]).await
+        // It finds this sidecar alive, and ends. So it shows that the host's policy lets it run.
+        if let Err(cause) = systemd.order("start", &[AT_BOOT]).await {
+            let account = systemd.status(AT_BOOT).await.map_or(cause, |it| it.account());
+            return Err(systemd.with_output(AT_BOOT, &format!("{AT_BOOT} {account}")).await);
+        }
+        systemd.order("stop", &[SERVICE]).await?;
+        systemd.order("restart", &[TIMER]).await
     };
     let unarmed =
         |cause| Failure::new(Reason::WriteFailed, format!("cannot arm the rescue: {cause}"));
@@ -68,29 +78,46 @@ async fn try_to_disarm(site: &Arc<Site>) -> io::Result<()> {
             return Ok(());
         }
     }
-    let [folder, at_boot] = [root.resolve(unit::FOLDER)?, root.resolve(unit::EARLY_IN_BOOT)?];
-    let timer = format!("{folder}/{RESCUE_TIMER}");
-    if root.stat(&timer)?.is_none() {
+    if !is_armed(root)? {
         return Ok(());
     }
     // The service is left to end by itself, since this may be it.
-    let stopped = Systemd(site.clone()).order("stop", &[RESCUE_TIMER]).await;
-    root.remove_file(&root.resolve(SPARE_PATH)?)?;
-    root.remove_file(&format!("{at_boot}/{BOOT_RESCUE}"))?;
-    root.remove_file(&format!("{at_boot}/{RESCUE_TIMER}"))?;
-    root.remove_file(&format!("{folder}/{BOOT_RESCUE}"))?;
-    root.remove_file(&format!("{folder}/{RESCUE_SERVICE}"))?;
-    root.remove_file(&timer)?;
-    if state.root.stat(MADE_FOLDER)?.is_some() {
-        root.remove_folder_if_empty(&at_boot)?;
-        if root.stat(&at_boot)?.is_none() {
-            state.root.remove_file(MADE_FOLDER)?;
-        }
+    let systemd = Systemd(site.clone());
+    let stopped = systemd.order("stop", &[TIMER]).await;
+    let had_watchdog = root.leads_to(units::WATCHDOG).is_some();
+    for path in [SPARE_PATH.into()].into_iter().chain(Rescue::paths().into_iter().rev()) {
+        root.remove_file(&place(root, &path)?)?;
+    }
+    let mut made = made_folders(site);
+    made.iter().try_for_each(|folder| root.remove_folder_if_empty(&root.resolve(folder)?))?;
+    made.retain(|folder| root.leads_to(folder).is_some());
+    if made.is_empty() {
+        state.root.remove_file(MADE_FOLDERS)?
+    } else {
+        state.write(MADE_FOLDERS, &made)?
+    }
+    if had_watchdog {
+        systemd.reload().await.map_err(io::Error::other)?;
     }
     stopped.map_err(io::Error::other)
 }
 
-fn install(site: &Site, patience: Duration) -> io::Result<()> {
+pub(super) fn is_armed(root: &Root) -> io::Result<bool> {
+    Ok(root.stat(&place(root, &format!("{}/{TIMER}", unit::FOLDER))?)?.is_some())
+}
+
+/// With its folder resolved, since it may be a link itself.
+fn place(root: &Root, path: &str) -> io::Result<String> {
+    let (folder, name) = path::split(path);
+    Ok(format!("{}/{name}", root.resolve(folder)?))
+}
+
+fn made_folders(site: &Site) -> Vec<String> {
+    let noted = site.state.read::<Option<_>>(MADE_FOLDERS).ok().flatten();
+    noted.map_or(Vec::new(), |folders| folders.unwrap_or(vec![FIRST_FOLDER.into()]))
+}
+
+fn install(site: &Site, patience: Duration, reboots: bool) -> io::Result<()> {
     let (root, state_folder) = (&site.root, location::state_folder_on_host(site)?);
     let is_noexec = root.filesystem(&state_folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC);
     let program =
@@ -102,43 +129,45 @@ fn install(site: &Site, patience: Duration) -> io::Result<()> {
     {
         copy_program(site, root, &program)?;
     }
-    let argv = [program, state_folder, site.node_name.clone(), site.node_ip.to_string()];
-    let [folder, at_boot] = [root.resolve(unit::FOLDER)?, root.resolve(unit::EARLY_IN_BOOT)?];
-    if root.stat(&at_boot)?.is_none() {
-        site.state.write(MADE_FOLDER, &())?;
-        root.make_folder(&at_boot, 0o755)?;
+    let device = |path| Ok::<_, io::Error>(root.stat(path)?.map(|it| it.st_dev));
+    // One that is in use is someone else's, and one that cannot be stopped would outlast the trial.
+    let says = |name, text| {
+        root.read_text(&format!("{WATCHDOG}/{name}"))
+            .is_ok_and(|it| it.is_some_and(|it| it.trim() == text))
+    };
+    let rescue = Rescue {
+        is_on_root: device(&state_folder)? == device("")?,
+        uses_watchdog: reboots && says("state", "inactive") && says("nowayout", "0"),
+        argv: vec![program, state_folder.clone(), site.node_name.clone(), site.node_ip.to_string()],
+        patience,
+    };
+    for (typed, entry) in rescue.entries() {
+        let path = place(root, &typed)?;
+        if root.stat(path::parent(&path))?.is_none() {
+            site.state.write(
+                MADE_FOLDERS,
+                &[made_folders(site), vec![path::parent(&typed).into()]].concat(),
+            )?;
+            root.make_folder(path::parent(&path), 0o755)?;
+        }
+        root.replace(&path, |fresh| match &entry {
+            Entry::File(text) => root.write(fresh, text.as_bytes(), &Permissions::of_mode(0o644)),
+            Entry::Link(target) => root.symlink(fresh, target),
+        })?;
     }
-    for (name, text) in [
-        (RESCUE_TIMER, unit::rescue_timer(patience)),
-        (RESCUE_SERVICE, unit::rescue_service(&argv)),
-        (BOOT_RESCUE, unit::boot_rescue(&[&argv[..], &[AT_BOOT.into()]].concat())),
-    ] {
-        let write = |fresh: &str| root.write(fresh, text.as_bytes(), &Permissions::of_mode(0o644));
-        replace(root, &format!("{folder}/{name}"), write)?;
-    }
-    [RESCUE_TIMER, BOOT_RESCUE].into_iter().try_for_each(|name| {
-        let link = |fresh: &str| root.symlink(fresh, &format!("../{name}"));
-        replace(root, &format!("{at_boot}/{name}"), link)
-    })
-}
-
-pub(crate) fn copy_program(site: &Site, root: &Root, path: &str) -> io::Result<()> {
-    replace(root, path, |fresh| {
-        let mut copy = root.create(fresh)?;
-        io::copy(&mut File::open(&site.shim)?, &mut copy)?;
-        root.set_permissions(fresh, Some(&copy), &Permissions::of_mode(0o700))
-            .and_then(|()| copy.sync_all())
-    })?;
-    site.has_copied_itself.store(true, Ordering::Relaxed);
     Ok(())
 }
 
-/// Atomic and durable.
-fn replace(root: &Root, path: &str, make: impl FnOnce(&str) -> io::Result<()>) -> io::Result<()> {
-    let folder = refit_archive::path::parent(path);
-    let fresh = format!("{folder}/.{NAME}.new");
-    root.remove_file(&fresh)?;
-    make(&fresh).inspect_err(|_| drop(root.remove_file(&fresh)))?;
-    root.rename(&fresh, path)?;
-    root.sync(folder)
+/// The copy gets the SELinux label of the host's programs, since systemd may run no other.
+pub(crate) fn copy_program(site: &Site, root: &Root, path: &str) -> io::Result<()> {
+    let mut label = site.root.attributes("/usr/bin").unwrap_or_default();
+    label.retain(|name, _| name == "security.selinux");
+    root.replace(path, |fresh| {
+        let mut copy = root.create(fresh)?;
+        io::copy(&mut File::open(&site.shim)?, &mut copy)?;
+        let permissions = Permissions { attributes: Some(label), ..Permissions::of_mode(0o700) };
+        root.set_permissions(fresh, Some(&copy), &permissions).and_then(|()| copy.sync_all())
+    })?;
+    site.has_copied_itself.store(true, Ordering::Relaxed);
+    Ok(())
 }

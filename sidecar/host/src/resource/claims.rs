@@ -10,8 +10,8 @@ use crate::Failure;
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Claim {
     Whole,
-    /// A folder that Refit has made, which any number of plugins may need.
-    Folder,
+    /// Any number of plugins may need it, such as a folder that Refit has made.
+    Shared,
     Key(Box<Assignment>),
 }
 
@@ -32,7 +32,7 @@ impl Claims {
     /// `shown` is what the refusal calls it.
     pub(super) fn check(&self, thing: &str, claim: &Claim, shown: &str) -> Result<(), Failure> {
         let clashes = |theirs: &Claim| match (claim, theirs) {
-            (Claim::Folder, Claim::Folder) => false,
+            (Claim::Shared, Claim::Shared) => false,
             (Claim::Key(ours), Claim::Key(theirs)) => ours.overlaps(theirs),
             _ => true,
         };

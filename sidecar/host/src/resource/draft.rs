@@ -34,8 +34,10 @@ pub(crate) struct Impact {
     /// A file changes that is not one of those that Refit derives.
     pub(crate) changes_files: bool,
     pub(crate) changes_derived: bool,
-    /// A setting of the running kernel changes.
-    pub(crate) changes_kernel: bool,
+    /// A setting of the kernel or of systemd changes.
+    pub(crate) changes_settings: bool,
+    /// The steps themselves start or stop programs.
+    pub(crate) disturbs: bool,
     /// Something is missing until the hooks have run.
     pub(crate) needs_hooks: bool,
     /// It is more than a change of plain files, and so can hurt the node.
@@ -58,13 +60,15 @@ pub(crate) struct Draft<'a> {
     pub(super) derived: Vec<(String, Item<String>)>,
     /// The files that are edited, which need their folders.
     pub(super) edited: BTreeSet<String>,
+    pub(super) installs_packages: bool,
     /// For each path that becomes, or stops being, the plugin's own file: the text that it has
     /// while it is not. `None` is no file.
     pub(super) handovers: BTreeMap<String, Option<String>>,
     pub(crate) impact: Impact,
     /// For the receipt, beside the steps.
     pub(crate) notes: Vec<String>,
-    /// Why a file could not be edited. Nothing is then restarted, since it might not start with that file.
+    /// What no step can put right, such as a file that cannot be edited. Nothing is then restarted,
+    /// since it might not start again.
     pub(crate) obstacle: Option<Failure>,
 }
 
@@ -95,11 +99,27 @@ impl<'a> Draft<'a> {
             guardrails: Guardrails { allowed_paths, ..Guardrails::default() },
             derived: Vec::new(),
             edited: BTreeSet::new(),
+            installs_packages: false,
             handovers: BTreeMap::new(),
             impact: Impact::default(),
             notes: Vec::new(),
             obstacle: None,
         })
+    }
+
+    pub(super) fn note_setting(&mut self, changes: bool) {
+        self.impact.changes_settings |= changes;
+        self.impact.is_risky |= changes;
+    }
+
+    /// Whether a module, unit or kernel setting that the host lacks may come with the change itself.
+    pub(super) fn may_bring_more(&self) -> bool {
+        !self.content.packages.is_empty() || self.content.hooks.after_apply.is_some()
+    }
+
+    /// Whether what cannot take effect at once can wait for the reboot.
+    pub(super) fn reboots(&self) -> bool {
+        self.trigger == Trigger::Task && self.content.reboots()
     }
 
     pub(super) fn derive_file(&mut self, path: String, text: String) {

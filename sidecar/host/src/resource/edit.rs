@@ -69,6 +69,14 @@ impl Kind for Edits {
                 true => draft.own.hosts_version(path, MAX_BYTES + 1),
                 false => draft.site.root.head(path, MAX_BYTES + 1),
             };
+            // The package would keep a file of nothing but these keys, in place of its own.
+            if draft.installs_packages && edit.is_some() && matches!(bytes, Ok(None)) {
+                let advice = "if a package brings it, install that in a release of its own, and name it in dependsOn";
+                return Err(Failure::new(
+                    Reason::EditFailed,
+                    format!("{path} does not exist; {advice}"),
+                ));
+            }
             let attempt = match decode(path, bytes) {
                 Err(error) if error.kind() == ErrorKind::InvalidData => Err(error.to_string()),
                 Err(error) => return Err(error.into()),
@@ -298,7 +306,7 @@ impl super::kind::HasExample for Edits {
         let edit = |path, key| json!({"path": path, "format": "toml", "set": [{"key": [key], "value": 1}]});
         let whole = |path| json!([{"path": path, "body": {"text": "whole = 1\n"}}]);
         super::kind::Example {
-            host: &[
+            host: vec![
                 ("/etc/a", "# theirs\na = 0 # zero\n"),
                 ("/etc/b", "b = 0\n"),
                 ("/etc/c", "c = 0\n"),

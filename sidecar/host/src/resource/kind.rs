@@ -52,8 +52,27 @@ pub(crate) trait Action {
         None
     }
 
+    fn turn(&self) -> Turn {
+        if self.footprint().is_some_and(|it| it.is_cleanup) { Turn::Last } else { Turn::Usual }
+    }
+
+    /// How far a boot must have come for the step to be undone.
+    fn undone_from(&self) -> BootStage {
+        let is_there_early =
+            |path: &str| ["/etc/", "/usr/lib/"].iter().any(|it| path.starts_with(it));
+        match self.footprint() {
+            Some(footprint) if is_there_early(footprint.path) => BootStage::Early,
+            _ => BootStage::Mounted,
+        }
+    }
+
+    /// Whether all that it does is done after the commit.
+    fn waits_for_commit(&self) -> bool {
+        false
+    }
+
     /// What the host would not take back, once the step is applied or `is_undone`.
-    fn leftovers(&self, _: &Root, _is_undone: bool) -> Vec<String> {
+    fn leftovers(&self, _: &Site, _is_undone: bool) -> Vec<String> {
         Vec::new()
     }
 }
@@ -68,6 +87,24 @@ pub(crate) enum Phase {
     Undo,
     /// After the commit. It can be repeated too.
     Finish,
+}
+
+/// A step's place among those of all kinds.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Turn {
+    /// It lets go of something, while the files and packages that it needs for that are there.
+    First,
+    Usual,
+    Last,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum BootStage {
+    /// Only the root filesystem and `/usr` are there. No module, sysctl or udev rule has acted yet.
+    Early,
+    /// The local filesystems are mounted, and every service waits.
+    Mounted,
+    Running,
 }
 
 #[derive(Default)]
@@ -86,6 +123,7 @@ pub(crate) struct Workspace<'a> {
     pub(crate) site: &'a Site,
     pub(crate) plugin: &'a PluginName,
     pub(crate) spares: Spares,
+    pub(crate) boot: BootStage,
     /// While staging: the new revision's files.
     pub(crate) pack: Option<&'a Pack>,
     /// Whether each staged file is synced as it is written, or all of them afterwards.
@@ -101,7 +139,8 @@ pub(super) fn hash_file(root: &Root, path: &str, hasher: &mut DefaultHasher) {
 /// A host's files with their texts, and two revisions between which every sort of step is taken.
 #[cfg(test)]
 pub(crate) struct Example {
-    pub(crate) host: &'static [(&'static str, &'static str)],
+    /// A program in `/usr/bin` is a shell script, and `-> TARGET` a link.
+    pub(crate) host: Vec<(&'static str, &'static str)>,
     pub(crate) revisions: [serde_json::Value; 2],
 }
 

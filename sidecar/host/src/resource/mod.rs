@@ -5,10 +5,16 @@ mod claims;
 mod draft;
 mod edit;
 mod file;
+mod kernel_args;
 mod kind;
+mod module;
 mod moves;
+mod package;
+mod service;
 mod spares;
 mod sysctl;
+mod sysfs;
+mod tunable;
 mod unit;
 
 use std::{hash::DefaultHasher, io, ops::Deref};
@@ -16,7 +22,7 @@ use std::{hash::DefaultHasher, io, ops::Deref};
 pub(crate) use claims::{Claim, Claims};
 pub(crate) use draft::{Draft, Impact, Trigger};
 pub(crate) use file::original::salvage_files;
-pub(crate) use kind::{Action, Footprint, Kind, Phase, Workspace};
+pub(crate) use kind::{Action, BootStage, Footprint, Kind, Phase, Turn, Workspace};
 pub(crate) use moves::Moves;
 use refit_api::PluginName;
 use serde::{Deserialize, Serialize};
@@ -61,7 +67,7 @@ macro_rules! register {
                     let ($field, steps) = self.$field.plan(draft)?;
                     all.splice(..0, steps.into_iter().map(Step::$step));
                 )*
-                all.sort_by_key(|step| step.footprint().is_some_and(|it| it.is_cleanup));
+                all.sort_by_key(|step| step.turn());
                 Ok((Self { $($field,)* }, all))
             }
 
@@ -93,8 +99,13 @@ macro_rules! register {
 
 // They are planned from the top, so that any can ask for files, and take effect from the bottom.
 register! {
+    Service(services: service::Services),
+    KernelArgs(kernel_args: kernel_args::KernelArgs),
     Unit(units: unit::Units),
+    Sysfs(sysfs: sysfs::Sysfs),
     Sysctl(sysctls: sysctl::Sysctls),
+    Module(modules: module::Modules),
+    Package(packages: package::Packages),
     Edit(edits: edit::Edits),
     #[serde(untagged)] File(files: file::held::Files),
 }

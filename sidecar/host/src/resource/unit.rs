@@ -1,58 +1,219 @@
-//! The systemd units of a plugin's services. On the disk they are files that Refit derives, and
-//! the activation starts and stops them, so this kind has no step of its own.
+//! Other people's systemd units, which are enabled, disabled or masked.
 
-use std::{hash::DefaultHasher, io};
+use std::{collections::BTreeMap, hash::DefaultHasher, io};
 
+use refit_api::{Reason, UnitState};
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Claim, Draft, Kind, Phase, Workspace};
-use crate::{Failure, root::Root, state::Item, systemd::unit};
+use super::{Action, BootStage, Claim, Draft, Kind, Phase, Turn, Workspace, kind::hash_file};
+use crate::{
+    Failure,
+    process::Tools,
+    root::Root,
+    site::Site,
+    systemd::{PROPERTIES, Status, unit::FOLDER},
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Units {}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum NoStep {}
-
-impl Kind for Units {
-    type Step = NoStep;
-
-    fn claims(&self, _: &mut impl FnMut(&str, Claim)) {}
-
-    fn plan(&self, draft: &mut Draft) -> Result<(Self, Vec<NoStep>), Failure> {
-        let Draft { site, plugin, content, .. } = *draft;
-        for service in content.services.iter().filter(|_| site.has_systemd()) {
-            let (name, variables) = (unit::name(plugin, service), site.variables(&content.version));
-            let text = unit::service(plugin, service, &variables, site.has_journal());
-            draft.derive_file(format!("{}/{name}", unit::FOLDER), text);
-            let link = Item::Link { target: format!("../{name}") };
-            draft.derived.push((format!("{}/{name}", unit::AT_BOOT), link));
-        }
-        Ok((Self {}, Vec::new()))
-    }
-
-    fn fingerprint(&self, _: &Root, _: &mut DefaultHasher) {}
+pub(crate) struct Units {
+    /// Each with its state before the plugin.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    units: BTreeMap<String, State>,
 }
 
-impl Action for NoStep {
-    fn run(&self, _: Phase, _: &Workspace) -> io::Result<bool> {
-        match *self {}
+/// `None` does not apply to the unit, or does not matter.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct State {
+    is_masked: bool,
+    is_enabled: Option<bool>,
+    is_running: Option<bool>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Step {
+    name: String,
+    from: State,
+    to: State,
+    /// `to` is the state before the plugin, and a unit that refuses it stops nothing.
+    gives_back: bool,
+}
+
+impl State {
+    fn wanted(state: UnitState) -> Self {
+        let (is_masked, is_on) = (state == UnitState::Masked, state == UnitState::Enabled);
+        Self { is_masked, is_enabled: Some(is_on), is_running: Some(is_on) }
+    }
+
+    fn fits(self, other: Self) -> bool {
+        let agree = |a: Option<bool>, b: Option<bool>| a.zip(b).is_none_or(|(a, b)| a == b);
+        self.is_masked == other.is_masked
+            && agree(self.is_enabled, other.is_enabled)
+            && agree(self.is_running, other.is_running)
+    }
+}
+
+fn thing(name: &str) -> String {
+    format!("unit {name}")
+}
+
+impl Kind for Units {
+    type Step = Step;
+
+    fn claims(&self, claim: &mut impl FnMut(&str, Claim)) {
+        self.units.keys().for_each(|name| claim(&thing(name), Claim::Whole));
+    }
+
+    fn plan(&self, draft: &mut Draft) -> Result<(Self, Vec<Step>), Failure> {
+        let Draft { site, content, .. } = *draft;
+        let (mut held, mut steps) = (Self::default(), Vec::new());
+        for unit in &content.units {
+            let (name, mut to) = (unit.full_name(), State::wanted(unit.state));
+            draft.others.check(&thing(&name), &Claim::Whole, &thing(&name))?;
+            let (from, exists) = read(site, &name)?;
+            let may_come = draft.may_bring_more()
+                || content.files.iter().any(|it| it.path.contains("/systemd"));
+            if !exists && !may_come && unit.state == UnitState::Enabled {
+                return Err(Failure::unsupported(format!(
+                    "the host has no unit {name}; correct its name in units"
+                )));
+            }
+            held.units.insert(name.clone(), *self.units.get(&name).unwrap_or(&from));
+            // A package that is about to be installed may enable it.
+            let is_due = !from.fits(to) || (!exists && may_come && !self.units.contains_key(&name));
+            to.is_running = to.is_running.filter(|_| !draft.reboots());
+            steps.extend(is_due.then_some(Step { name, from, to, gives_back: false }));
+        }
+        for (name, &to) in self.units.iter().filter(|it| !held.units.contains_key(it.0)) {
+            let (from, name) = (read(site, name)?.0, name.clone());
+            steps.extend((!from.fits(to)).then_some(Step { name, from, to, gives_back: true }));
+        }
+        draft.note_setting(!steps.is_empty());
+        draft.impact.disturbs |= !steps.is_empty();
+        Ok((held, steps))
+    }
+
+    /// systemd keeps a link for each unit that runs.
+    fn fingerprint(&self, root: &Root, hasher: &mut DefaultHasher) {
+        for name in self.units.keys() {
+            hash_file(root, &format!("/run/systemd/units/invocation:{name}"), hasher);
+            hash_file(root, &format!("{FOLDER}/{name}"), hasher);
+            links(root, name).for_each(|link| hash_file(root, &link, hasher));
+        }
+    }
+}
+
+impl Action for Step {
+    fn run(&self, phase: Phase, at: &Workspace) -> io::Result<bool> {
+        let (site, name) = (at.site, &self.name);
+        match phase {
+            Phase::Apply if self.gives_back => drop(reach(site, name, self.to)?),
+            Phase::AfterHooks if !self.gives_back => {
+                if let Some(complaint) = reach(site, name, self.to)? {
+                    return Err(Failure::new(Reason::StartFailed, complaint)
+                        .about(&thing(name))
+                        .into());
+                }
+            }
+            Phase::Undo => {
+                // A boot starts what is enabled by itself, and could not wait for this.
+                let is_running = self.from.is_running.filter(|_| at.boot == BootStage::Running);
+                reach(site, name, State { is_running, ..self.from })?;
+            }
+            _ => {}
+        }
+        Ok(false)
     }
 
     fn describe(&self) -> Vec<String> {
-        match *self {}
+        vec![format!("~ {}", thing(&self.name))]
     }
+
+    fn turn(&self) -> Turn {
+        if self.gives_back { Turn::First } else { Turn::Usual }
+    }
+
+    fn undone_from(&self) -> BootStage {
+        BootStage::Early
+    }
+
+    fn leftovers(&self, site: &Site, is_undone: bool) -> Vec<String> {
+        let old = if is_undone { Some(self.from) } else { self.gives_back.then_some(self.to) };
+        let is_stuck =
+            old.is_some_and(|old| read(site, &self.name).is_ok_and(|it| !it.0.fits(old)));
+        Vec::from_iter(is_stuck.then(|| format!("{} is not as it was", thing(&self.name))))
+    }
+}
+
+/// Where a link would start the unit with another.
+fn links(root: &Root, name: &str) -> impl Iterator<Item = String> {
+    let folders =
+        root.list(FOLDER).unwrap_or_default().into_iter().filter(|it| it.ends_with(".wants"));
+    folders.map(move |folder| format!("{FOLDER}/{folder}/{name}"))
+}
+
+/// Also says whether the unit exists.
+fn read(site: &Site, name: &str) -> io::Result<(State, bool)> {
+    let ask = |verb: &[&str]| Tools::of(site).run(&[&["systemctl"], verb, &["--", name]].concat());
+    let status = Status::from(ask(&["show", PROPERTIES])?.or_fail(Reason::StartFailed)?);
+    let files = ask(&["is-enabled"])?.text;
+    let is_enabled = match files.trim() {
+        "enabled" => Some(true),
+        // A mask hides the links, and leaves them.
+        "masked" => {
+            Some(links(&site.root, name).any(|it| matches!(site.root.stat(&it), Ok(Some(_)))))
+        }
+        "disabled" | "enabled-runtime" | "linked" | "not-found" | "" => Some(false),
+        _ => None,
+    };
+    let state =
+        State { is_masked: files.trim() == "masked", is_enabled, is_running: status.is_running() };
+    Ok((state, status.exists()))
+}
+
+/// Goes as far as it can, and gives the first complaint.
+fn reach(site: &Site, name: &str, to: State) -> io::Result<Option<String>> {
+    let (tools, mut first) = (Tools::of(site), None);
+    let mut order = |verb: &str, is_due: bool| {
+        if is_due {
+            let complaint = tools.run(&["systemctl", verb, "--", name])?.complaint;
+            first = first.take().or(complaint);
+        }
+        io::Result::Ok(())
+    };
+    let mut now = read(site, name)?.0;
+    order("stop", to.is_running == Some(false) && now.is_running == Some(true))?;
+    if now.is_masked
+        && (!to.is_masked || to.is_enabled.is_some_and(|it| Some(it) != now.is_enabled))
+    {
+        order("unmask", true)?;
+        now = read(site, name)?.0;
+    }
+    order("enable", to.is_enabled == Some(true) && now.is_enabled == Some(false))?;
+    order("disable", to.is_enabled == Some(false) && now.is_enabled == Some(true))?;
+    order("mask", to.is_masked && !now.is_masked)?;
+    if to.is_running == Some(true) && now.is_running != Some(true) {
+        tools.run(&["systemctl", "daemon-reload"])?;
+        order("start", true)?;
+    }
+    Ok(first)
 }
 
 #[cfg(test)]
 impl super::kind::HasExample for Units {
     fn example() -> super::kind::Example {
-        let service = |name, word| serde_json::json!({"name": name, "command": ["/bin/a", word]});
-        let services =
-            [[service("a", "1"), service("b", "1")], [service("a", "2"), service("c", "2")]];
+        use serde_json::json;
+        let unit = |name, state| json!({"name": name, "state": state});
         super::kind::Example {
-            host: &[("/etc/systemd/system/theirs.service", "")],
-            revisions: services.map(|it| serde_json::json!({"services": it})),
+            host: vec![
+                ("/usr/bin/systemctl", include_str!("stand-ins/systemctl.sh")),
+                ("/etc/systemd/system/a.wants/on.service", "-> ."),
+                ("/units/on.service.running", "-> ."),
+                ("/units/other.service.masked", "-> ."),
+            ],
+            revisions: [
+                json!({"units": [unit("on", "Masked"), unit("off", "Enabled")]}),
+                json!({"units": [unit("on", "Disabled"), unit("other", "Enabled")]}),
+            ],
         }
     }
 }

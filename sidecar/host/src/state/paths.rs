@@ -17,6 +17,8 @@ pub(crate) const JOURNAL_BACKUP: &str = "journal-backup.json";
 /// The ending of a pack of the host's own files.
 pub(crate) const ORIGINALS: &str = ".originals";
 pub(crate) const BACKOFF: &str = "drift.json";
+/// Has the id of a boot in which the plugin's files were put back too late to take effect.
+pub(crate) const LOST_AT_BOOT: &str = "lost-at-boot.json";
 
 /// Whether a plugin's or a revision's name can be a file's.
 pub(crate) fn is_plain_name(name: &str) -> bool {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::{
-    Blob, Pack, State,
+    Archive, Blob, Pack, State,
     paths::{self, is_pack_of, is_plain_name},
 };
 use crate::redaction::Redactor;
@@ -24,6 +24,8 @@ pub(crate) struct Manifest {
     pub(crate) content: Content,
     pub(crate) variant: Option<u32>,
     pub(crate) layout: Layout,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) packages: Vec<Archive>,
 }
 
 impl Manifest {
@@ -133,6 +135,7 @@ impl State {
                 pack.copy(*content, io::sink())?;
             }
         }
+        manifest.packages.iter().try_for_each(|it| pack.copy(it.blob, io::sink()))?;
         let kept = self.path(path);
         let link = |name: &Path| fs::hard_link(&kept, name);
         let scratch = tempfile::Builder::new().make_in(self.dir.join("scratch"), link)?;

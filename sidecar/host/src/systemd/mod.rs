@@ -15,8 +15,9 @@ use crate::{
     site::Site,
 };
 
-const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,InvocationID,MainPID,\
-                          FragmentPath,Result,ExecMainCode,ExecMainStatus";
+pub(crate) const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,InvocationID,MainPID,\
+                          FragmentPath,Result,ExecMainCode,ExecMainStatus,Job,Type,\
+    RemainAfterExit,ConditionResult,ConditionTimestampMonotonic";
 const ANSWER_BYTES: usize = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// More than a message has room for.
@@ -24,6 +25,13 @@ const LAST_BYTES: u64 = 4096;
 
 #[derive(Clone)]
 pub(crate) struct Systemd(pub(crate) Arc<Site>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Boot {
+    Finished,
+    Unfinished,
+    Emergency,
+}
 
 /// What `systemctl show` says of one unit.
 #[derive(Debug)]
@@ -59,8 +67,39 @@ impl Systemd {
         self.systemctl(&["daemon-reload"], RESTART_ALLOWANCE).await.map(drop)
     }
 
-    pub(crate) async fn reboot(&self) -> Result<(), String> {
-        self.systemctl(&["reboot"], PATIENCE).await.map(drop)
+    /// `by_force` stops no unit. It kills their processes, and unmounts the filesystems.
+    pub(crate) async fn reboot(&self, by_force: bool) -> Result<(), String> {
+        let words: &[_] = if by_force { &["reboot", "--force"] } else { &["reboot"] };
+        self.systemctl(words, PATIENCE).await.map(drop)
+    }
+
+    pub(crate) async fn boot(&self) -> Boot {
+        let state = self.systemctl(&["show", "--property=SystemState"], PATIENCE).await;
+        match Status(state.unwrap_or_default()).get("SystemState") {
+            "maintenance" => Boot::Emergency,
+            "initializing" | "starting" => Boot::Unfinished,
+            _ => Boot::Finished,
+        }
+    }
+
+    /// The units that are starting, and systemd's last complaints in this boot.
+    pub(crate) async fn troubles(&self) -> (Vec<String>, String) {
+        let jobs = self.systemctl(&["list-jobs", "--no-legend", "--full"], PATIENCE).await;
+        let running =
+            jobs.iter().flat_map(|it| it.lines()).filter(|it| it.trim_end().ends_with("running"));
+        let units =
+            running.filter_map(|line| line.split_whitespace().nth(1)).map(Into::into).collect();
+        let argv = [
+            "journalctl",
+            "--quiet",
+            "--boot",
+            "--output=cat",
+            "--priority=warning",
+            "--lines=6",
+            "_PID=1",
+        ];
+        let complaints = Command::system(&self.0, &argv).capture(ANSWER_BYTES, PATIENCE).await;
+        (units, String::from_utf8_lossy(&complaints.unwrap_or_default()).trim().into())
     }
 
     /// `message`, followed by the end of the unit's output, from its log file or the journal.
@@ -99,7 +138,22 @@ fn log_file(text: &str) -> Option<&str> {
     ["append:", "file:", "truncate:"].iter().find_map(|kind| setting.trim().strip_prefix(kind))
 }
 
+impl From<String> for Status {
+    fn from(properties: String) -> Self {
+        Self(properties)
+    }
+}
+
 impl Status {
+    /// Or about to be. `None` if it is not meant to stay active: it does one job, or does not apply.
+    pub(crate) fn is_running(&self) -> Option<bool> {
+        let is_one_job = (self.get("Type"), self.get("RemainAfterExit")) == ("oneshot", "no");
+        let is_skipped =
+            self.get("ConditionResult") == "no" && self.get("ConditionTimestampMonotonic") != "0";
+        let is_running = !self.is_stopped() || !self.get("Job").is_empty();
+        (!self.is_idle() || !(is_one_job || is_skipped)).then_some(is_running)
+    }
+
     pub(crate) fn exists(&self) -> bool {
         self.get("LoadState") != "not-found"
     }

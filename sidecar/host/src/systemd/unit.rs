@@ -1,6 +1,6 @@
 //! Pure: the names and the text of the units that Refit writes.
 
-use std::{fmt::Write, time::Duration};
+use std::fmt::Write;
 
 use refit_api::{Limits, PluginName, Service, Variables};
 
@@ -9,11 +9,6 @@ use crate::process::PATH;
 pub(crate) const FOLDER: &str = "/etc/systemd/system";
 /// A link in here starts its unit at boot.
 pub(crate) const AT_BOOT: &str = "/etc/systemd/system/multi-user.target.wants";
-/// The rescue starts earlier, and so needs less of the boot to go well.
-pub(crate) const EARLY_IN_BOOT: &str = "/etc/systemd/system/basic.target.wants";
-pub(crate) const RESCUE_TIMER: &str = "refit-rescue.timer";
-pub(crate) const RESCUE_SERVICE: &str = "refit-rescue.service";
-pub(crate) const BOOT_RESCUE: &str = "refit-boot.service";
 
 pub(crate) fn name(plugin: &PluginName, service: &Service) -> String {
     format!("refit-{plugin}-{}.service", service.name)
@@ -55,33 +50,6 @@ pub(crate) fn service(
     text + "\n[Install]\nWantedBy=multi-user.target\n"
 }
 
-/// It fires `patience` after it is started, be that by the sidecar or by a boot.
-pub(crate) fn rescue_timer(patience: Duration) -> String {
-    format!(
-        "[Unit]\nDescription=Deadline for Refit's unconfirmed change\n\n\
-         [Timer]\nOnActiveSec={}\nAccuracySec=1\n",
-        patience.as_secs()
-    )
-}
-
-pub(crate) fn rescue_service(argv: &[String]) -> String {
-    format!(
-        "[Unit]\nDescription=Undo Refit's unconfirmed change\nStartLimitIntervalSec=0\n\n\
-         [Service]\nExecStart={}\nRestart=on-failure\nRestartSec=10\n",
-        command_line(argv)
-    )
-}
-
-/// Ordinary services start after `basic.target`, and so wait for this one.
-pub(crate) fn boot_rescue(argv: &[String]) -> String {
-    format!(
-        "[Unit]\nDescription=Keep Refit's unconfirmed change out of this boot\n\
-         DefaultDependencies=no\nAfter=local-fs.target sysinit.target\nBefore=basic.target\n\n\
-         [Service]\nType=oneshot\nExecStart={}\nTimeoutStartSec=120\n",
-        command_line(argv)
-    )
-}
-
 /// The program as systemd is to be given it. Its first character must not read as one of the
 /// prefixes of `ExecStart`, of which `+` would run it as root.
 fn program(typed: &str) -> String {
@@ -90,7 +58,7 @@ fn program(typed: &str) -> String {
 }
 
 /// systemd expands `$` in arguments, but not in the program or in `Environment`.
-fn command_line(argv: &[String]) -> String {
+pub(crate) fn command_line(argv: &[String]) -> String {
     let program = argv.iter().take(1).map(|typed| program(typed));
     let arguments = argv.iter().skip(1).map(|word| word.replace('$', "$$"));
     program.chain(arguments).map(|word| quoted(&word)).collect::<Vec<_>>().join(" ")

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Failure,
     record::Record,
-    resource::{Claims, Draft, Holdings, Kind, Step, Trigger},
+    resource::{Claims, Draft, Holdings, Impact, Kind, Step, Trigger},
     site::Site,
     state::{Revision, paths},
     systemd::unit,
@@ -21,11 +21,16 @@ pub(super) struct Decision {
     pub(super) steps: Vec<Step>,
     pub(super) effects: Effects,
     pub(super) changes: Changes,
+    impact: Impact,
     obstacle: Option<Failure>,
 }
 
 pub(crate) struct Differences {
     pub(crate) drifted: Changes,
+    /// Those of them that the running host shows.
+    pub(crate) not_in_effect: Changes,
+    /// Whether the repair would lack the drain or reboot that it takes to come into effect.
+    pub(crate) needs_disruption: bool,
     /// Whether the repair would run or restart anything.
     pub(crate) disturbs: bool,
     pub(crate) obstacle: Option<Failure>,
@@ -60,12 +65,19 @@ pub(crate) fn differences(
     record: &Record,
     revision: &Revision,
 ) -> Result<Differences, Failure> {
-    let Decision { steps, effects, obstacle, .. } =
+    let Decision { steps, effects, impact, obstacle, .. } =
         decide(site, plugin, (Some(record), Some(revision)), Trigger::Repair, Disruption::None)?;
-    let has_services = !record.content.services.is_empty();
+    let (content, has_services) = (&record.content, !record.content.services.is_empty());
     Ok(Differences {
         drifted: bound_changes(steps.iter().flat_map(|step| step.describe())),
-        disturbs: effects.runs_hooks
+        not_in_effect: bound_changes(
+            steps.iter().filter(|it| !it.waits_for_commit()).flat_map(|it| it.describe()),
+        ),
+        needs_disruption: impact.changes_files
+            && (content.reboots()
+                || content.disruption == Disruption::Drain && !content.restart.is_empty()),
+        disturbs: impact.disturbs
+            || effects.runs_hooks
             || !effects.restart.is_empty()
             || (effects.restarts_own && has_services),
         obstacle,
@@ -106,7 +118,7 @@ pub(super) fn decide(
     })?;
     let lines = notes.into_iter().chain(describe(old.unwrap_or(&no_content), content, &effects));
     let changes = bound_changes(lines.chain(steps.iter().flat_map(|step| step.describe())));
-    Ok(Decision { holdings, steps, effects, changes, obstacle })
+    Ok(Decision { holdings, steps, effects, changes, impact, obstacle })
 }
 
 /// What starts, stops and restarts.

@@ -40,10 +40,10 @@ impl Facts<'_> {
         let has_hooks = subject.hooks.validate.is_some() || has_after_apply;
         let is_other = self.old != self.new;
         let runs_hooks = has_hooks && (impact.changes_files || impact.needs_hooks || is_other);
-        // What a hook does cannot be seen, so it counts as a change. A kernel setting that only
+        // What a hook does cannot be seen, so it counts as a change. A setting that only
         // returns to its value, as after each boot on some hosts, does not.
         let is_change = impact.changes_files
-            || (impact.changes_kernel && !is_repair)
+            || (impact.changes_settings && !is_repair)
             || (is_other && has_after_apply);
         // A repair has had no drain.
         let may_restart = !is_repair || subject.disruption == Disruption::None;
@@ -141,7 +141,7 @@ mod tests {
         let repair = |it| Facts { trigger: Trigger::Repair, ..from_to(Some(it), Some(it)) };
         assert_eq!(repair(&plain).effects().restart, ["a"]);
         assert_eq!(repair(&drained).effects(), Effects::default());
-        let impact = Impact { changes_kernel: true, is_risky: true, ..Impact::default() };
+        let impact = Impact { changes_settings: true, is_risky: true, ..Impact::default() };
         let sysctl = Facts { impact, ..repair(&plain) };
         assert_eq!(sysctl.effects(), Effects { is_risky: true, ..Effects::default() });
     }

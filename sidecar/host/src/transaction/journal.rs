@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::effects::Effects;
 use crate::{
     record::Record,
-    resource::{Footprint, Phase, Spares, Step, Trigger, Workspace},
+    resource::{BootStage, Footprint, Phase, Spares, Step, Trigger, Workspace},
     root::Root,
     site::Site,
     state::{
@@ -58,7 +58,7 @@ impl Journal {
         plugin: &PluginName,
         pack: Option<&Pack>,
     ) -> io::Result<()> {
-        let changed = self.run(Phase::Stage, site, plugin, pack)?;
+        let changed = self.run((Phase::Stage, BootStage::Running), site, plugin, pack)?;
         if self.steps.len() <= FEW {
             sync(&site.root, &changed)
         } else {
@@ -68,18 +68,32 @@ impl Journal {
 
     /// Takes every step through a phase after the staging, and makes that durable.
     pub(crate) fn take(&self, phase: Phase, site: &Site, plugin: &PluginName) -> io::Result<()> {
-        sync(&site.root, &self.run(phase, site, plugin, None)?)
+        sync(&site.root, &self.run((phase, BootStage::Running), site, plugin, None)?)
+    }
+
+    /// Undoes the steps that can be undone this far into a boot.
+    pub(crate) fn undo_at(
+        &self,
+        boot: BootStage,
+        site: &Site,
+        plugin: &PluginName,
+    ) -> io::Result<()> {
+        sync(&site.root, &self.run((Phase::Undo, boot), site, plugin, None)?)
+    }
+
+    pub(crate) fn has_step_undone_from(&self, boot: BootStage) -> bool {
+        self.steps.iter().any(|step| step.undone_from() == boot)
     }
 
     /// What the change did, once it is applied.
-    pub(crate) fn changes(&self, root: &Root) -> Changes {
-        let leftovers = self.leftovers(root, false).into_iter().map(|it| format!("~ {it}"));
+    pub(crate) fn changes(&self, site: &Site) -> Changes {
+        let leftovers = self.leftovers(site, false).into_iter().map(|it| format!("~ {it}"));
         bound_changes(leftovers.chain(self.changes.iter().cloned()))
     }
 
     /// What the host would not take back, once the change is applied or `is_undone`.
-    pub(crate) fn leftovers(&self, root: &Root, is_undone: bool) -> Vec<String> {
-        self.steps.iter().flat_map(|step| step.leftovers(root, is_undone)).collect()
+    pub(crate) fn leftovers(&self, site: &Site, is_undone: bool) -> Vec<String> {
+        self.steps.iter().flat_map(|step| step.leftovers(site, is_undone)).collect()
     }
 
     /// After an error the change does not stand.
@@ -108,7 +122,7 @@ impl Journal {
     /// Gives the folders that changed. In an undo, a step that fails stops no other.
     fn run(
         &self,
-        phase: Phase,
+        (phase, boot): (Phase, BootStage),
         site: &Site,
         plugin: &PluginName,
         pack: Option<&Pack>,
@@ -117,11 +131,15 @@ impl Journal {
         for turn in 0..count {
             let index = if phase == Phase::Undo { count - 1 - turn } else { turn };
             let step = &self.steps[index];
+            if boot != BootStage::Running && step.undone_from() > boot {
+                continue;
+            }
             let path = step.footprint().map_or("", |it| it.path);
             let spares = Spares::beside(path, self.id, index);
-            match step
-                .run(phase, &Workspace { site, plugin, spares, pack, syncs_each: count <= FEW })
-            {
+            match step.run(
+                phase,
+                &Workspace { site, plugin, spares, boot, pack, syncs_each: count <= FEW },
+            ) {
                 Ok(has_changed) => changed.extend(has_changed.then(|| path::parent(path))),
                 Err(error) if phase == Phase::Undo => result = Err(error),
                 Err(error) => return Err(error),

@@ -14,7 +14,7 @@ use crate::process::Cmd;
 pub(super) const GRUB_CORE: &str = "boot/grub/core.img";
 const DOWNLOADS: &str = "var/cache/apt/archives";
 
-const PACKAGES: &str = "busybox-static ca-certificates containerd containernetworking-plugins dbus \
+const PACKAGES: &str = "busybox-static ca-certificates containerd containernetworking-plugins crun dbus \
     grub-pc-bin grub2-common iproute2 kmod linux-image-cloud-amd64 nftables procps runc systemd \
     systemd-sysv udev";
 

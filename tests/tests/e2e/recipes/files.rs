@@ -13,7 +13,7 @@ use crate::recipe;
 const UNFILLED: &str = "FILL-ME-IN";
 
 /// A recipe; a node's ID and ID_LIKE, and its runtime; and text that only the right content has.
-const HOSTS: [(&str, [&str; 2], &str, &str); 15] = [
+const HOSTS: [(&str, [&str; 2], &str, &str); 13] = [
     ("crun", ["debian", ""], "containerd://1.7.27", "io.containerd.grpc.v1.cri"),
     ("crun", ["debian", ""], "containerd://2.1.4", "io.containerd.cri.v1.runtime"),
     ("crun", ["debian", ""], "containerd://2.1.4-k3s1", "k3s-agent.service"),
@@ -27,8 +27,6 @@ const HOSTS: [(&str, [&str; 2], &str, &str); 15] = [
     ("credential-provider", ["rocky", "rhel"], "containerd://2.1.4-k3s1", "/var/lib/rancher"),
     ("private-ca", ["amzn", "fedora"], "containerd://2.1.4", "update-ca-trust"),
     ("private-ca", ["sles", "suse"], "containerd://2.1.4", "/etc/pki/trust/anchors"),
-    ("iscsi", ["rhel", "fedora"], "cri-o://1.34.0", "iscsi-initiator-utils"),
-    ("iscsi", ["ubuntu", "debian"], "containerd://2.1.4", "apt-get"),
 ];
 
 pub(super) fn are_refused_only_for_their_digests_and_have_the_right_variants(

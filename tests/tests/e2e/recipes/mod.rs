@@ -2,11 +2,10 @@
 
 mod files;
 mod mirror;
-mod runtimes;
+pub(crate) mod runtimes;
 mod upstream;
 
 use std::collections::BTreeSet;
-use std::fs;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
@@ -16,6 +15,7 @@ use kube::{Api, ResourceExt};
 use refit_api::{Reason, SyncTask, TaskPhase};
 use refit_testbed::kubelet::{Cluster, Node, OPERATOR_ON_FIRST_NODE};
 use refit_testbed::local::Spec;
+use refit_testbed::origin::sha256;
 use serde_json::json;
 
 use self::mirror::{IMAGE, Mirror, REGISTRY};
@@ -24,7 +24,7 @@ use self::upstream::Edition;
 use crate::{exporter, machine, recipe};
 
 /// With the default grace, since replacing a sidecar's pod can outlast the short one of other tests.
-const VALUES: [&str; 2] = [OPERATOR_ON_FIRST_NODE, "operator.replicas=1"];
+pub(crate) const VALUES: [&str; 2] = [OPERATOR_ON_FIRST_NODE, "operator.replicas=1"];
 const EXPORTER: &str = "refit-node-exporter-exporter.service";
 const CRUN: &str = "/usr/local/bin/crun";
 const PROVIDERS: &str = "/etc/kubernetes/credential-providers.yaml";
@@ -34,15 +34,19 @@ const SOMAXCONN: [&str; 2] = ["cat", "/proc/sys/net/core/somaxconn"];
 async fn each_recipe_installs_upgrades_and_leaves_the_host_as_it_was() -> Result<()> {
     let cluster = Cluster::start(1).await?;
     cluster.install_refit(&VALUES).await?;
+    files::are_refused_only_for_their_digests_and_have_the_right_variants(&cluster)?;
+    run_on(&cluster).await
+}
+
+pub(crate) async fn run_on(cluster: &Cluster) -> Result<()> {
     tokio::select! {
-        tasks = two_changes_at_once(&cluster) => bail!("{:?} ran side by side", tasks?),
-        result = install_upgrade_and_remove(&cluster) => result,
+        tasks = two_changes_at_once(cluster) => bail!("{:?} ran side by side", tasks?),
+        result = install_upgrade_and_remove(cluster) => result,
     }
 }
 
 async fn install_upgrade_and_remove(cluster: &Cluster) -> Result<()> {
-    let (node, origin) = (&cluster.nodes()[0], cluster.origin()?);
-    files::are_refused_only_for_their_digests_and_have_the_right_variants(cluster)?;
+    let (node, origin) = (recipe::node(cluster), cluster.origin()?);
     upstream::furnish(node)?;
     let (tree, somaxconn) = (node.tree()?, node.run(SOMAXCONN)?);
 
@@ -74,9 +78,11 @@ async fn install_upgrade_and_remove(cluster: &Cluster) -> Result<()> {
 }
 
 fn the_host_has(edition: Edition, node: &Node, mirror: &Mirror) -> Result<()> {
-    assert!(fs::read(node.file("/opt/cni/bin/bridge"))? == edition.of(upstream::cni("bridge")?));
-    assert!(!node.file("/opt/cni/bin/README.md").exists());
-    assert!(fs::read(node.file(CRUN))? == edition.of(upstream::crun()?));
+    let has =
+        |path, content| anyhow::Ok(node.run(["sha256sum", path])?.contains(&sha256(content)[7..]));
+    let (bridge, crun) = (edition.of(upstream::cni("bridge")?), edition.of(upstream::crun(node)?));
+    assert!(has("/opt/cni/bin/bridge", &bridge)? && has(CRUN, &crun)?);
+    assert_eq!(node.read("/opt/cni/bin/README.md"), None);
 
     let pid = exporter::serving(node)?;
     assert_eq!(node.main_pid(EXPORTER)?, pid);
@@ -90,17 +96,12 @@ fn the_host_has(edition: Edition, node: &Node, mirror: &Mirror) -> Result<()> {
     node.run(["openssl", "verify", "/tmp/mirror.crt"])?;
 
     assert_eq!(node.run(SOMAXCONN)?, edition.pick("8192\n", "16384\n"));
-    assert_eq!(
-        node.run(["cat", "/run/loaded-modules"])?,
-        edition.pick("iscsi_tcp\n", "dm_crypt\n")
-    );
-    assert!(node.run(["cat", "/run/apt-get.calls"])?.contains("open-iscsi"));
-    node.main_pid("iscsid.service").map(drop)
+    Ok(())
 }
 
 /// One pod needs the mirror, the credential provider, the CNI plugins, crun and the profile.
 async fn a_pod_uses(edition: Edition, cluster: &Cluster) -> Result<()> {
-    let (node, kubectl) = (&cluster.nodes()[0], cluster.kubectl());
+    let (node, kubectl) = (recipe::node(cluster), cluster.kubectl());
     let profile = json!({"type": "Localhost", "localhostProfile": "profiles/no-links.json"});
     let manifest = json!({
         "apiVersion": "v1",
@@ -133,10 +134,11 @@ async fn a_pod_uses(edition: Edition, cluster: &Cluster) -> Result<()> {
 }
 
 async fn a_second_claim_to_a_path_changes_nothing(cluster: &Cluster) -> Result<()> {
-    let (node, rival) = (&cluster.nodes()[0], cluster.release("rival"));
+    let (node, rival) = (recipe::node(cluster), cluster.release("rival"));
     let tree = node.tree()?;
     let files = json!([{"path": "/etc/rival", "content": ""}, {"path": CRUN, "content": ""}]);
-    rival.apply(Spec::version("1").with(json!({"files": files}))).await?;
+    let selector = json!({"matchLabels": {"kubernetes.io/hostname": node.name()}});
+    rival.apply(Spec::version("1").with(json!({"files": files, "nodeSelector": selector}))).await?;
     let status = rival.shows("it is refused", |status| !status.failures.is_empty()).await?;
     assert_eq!(status.failures[0].reason, Reason::Conflict);
     assert!(status.failures[0].message.contains(CRUN), "{:?}", status.failures);
@@ -146,8 +148,8 @@ async fn a_second_claim_to_a_path_changes_nothing(cluster: &Cluster) -> Result<(
 }
 
 async fn new_sidecars_restart_nothing(cluster: &Cluster) -> Result<()> {
-    let node = &cluster.nodes()[0];
-    let units = [EXPORTER, "containerd.service", "kubelet.service", "iscsid.service"];
+    let node = recipe::node(cluster);
+    let units = [EXPORTER, "containerd.service", "kubelet.service"];
     let processes = || units.iter().map(|unit| node.main_pid(unit)).collect::<Result<Vec<_>>>();
     let (before, tree, report) = (processes()?, node.tree()?, cluster.report(node).await?);
 
@@ -182,7 +184,7 @@ async fn two_changes_at_once(cluster: &Cluster) -> Result<BTreeSet<String>> {
 #[ignore = "slow: the kubelet has to be found dead"]
 async fn a_credential_provider_that_stops_the_kubelet_is_undone() -> Result<()> {
     let cluster = machine::cluster(1).await?;
-    let (node, origin) = (&cluster.nodes()[0], cluster.origin()?);
+    let (node, origin) = (recipe::node(&cluster), cluster.origin()?);
     let tree = node.tree()?;
     let mut provider = upstream::credential_provider(&cluster, &origin, Edition::First)?;
     provider.spec()["edits"][0]["set"][2]["value"]["matchImages"] = json!([]);

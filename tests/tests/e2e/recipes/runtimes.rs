@@ -15,14 +15,17 @@ use crate::recipe::{self, Recipe};
 #[tokio::test]
 #[ignore = "slow: bzip2, and six restarts of containerd"]
 async fn containerd_starts_the_shims_of_gvisor_and_wasmtime_until_they_are_removed() -> Result<()> {
-    let cluster = machine::cluster(1).await?;
-    let (node, origin) = (&cluster.nodes()[0], cluster.origin()?);
+    run_on(&machine::cluster(1).await?).await
+}
+
+pub(crate) async fn run_on(cluster: &Cluster) -> Result<()> {
+    let (node, origin) = (recipe::node(cluster), cluster.origin()?);
     let tree = node.tree()?;
 
     let mut recipes = Vec::new();
     for edition in [Edition::First, Edition::Second] {
-        recipes = vec![gvisor(&cluster, &origin, edition)?, wasmtime(&cluster, &origin, edition)?];
-        recipe::roll_out(&cluster, &[], &recipes).await?;
+        recipes = vec![gvisor(cluster, &origin, edition)?, wasmtime(cluster, &origin, edition)?];
+        recipe::roll_out(cluster, &[], &recipes).await?;
         for class in recipes.iter().map(|recipe| recipe.name) {
             let spec = json!({"spec": {"runtimeClassName": class}}).to_string();
             cluster.kubectl().run(["run", class, "--image", BUSYBOX, "--overrides", &spec])?;
@@ -35,7 +38,7 @@ async fn containerd_starts_the_shims_of_gvisor_and_wasmtime_until_they_are_remov
         }
     }
 
-    recipe::remove(&cluster, &recipes).await?;
+    recipe::remove(cluster, &recipes).await?;
     assert_eq!(node.tree()?.changes_since(&tree), [""; 0]);
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! Two editions of each job's download, laid out as its makers lay it out, and the host it expects.
 //!
-//! The programs are Debian's. Stand-ins take the place of what needs a cloud, the internet, or
-//! this machine's kernel: the credential provider, `apt-get`, iSCSI and the loading of modules.
+//! The programs are Debian's. A stand-in takes the place of the credential provider, which needs a cloud.
 
 use std::fs;
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use refit_testbed::archive::{self, Member};
 use refit_testbed::kubelet::{Cluster, GATEWAY, Node, require};
 use refit_testbed::origin::Origin;
@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::mirror::REGISTRY;
 use crate::exporter;
-use crate::recipe::Recipe;
+use crate::recipe::{self, Recipe};
 
 /// The kubelet's list of credential providers, as someone else left it.
 pub(super) const OTHER_PROVIDER: &str = "\
@@ -61,23 +61,13 @@ pub(super) fn furnish(node: &Node) -> Result<()> {
 
     require("/usr/sbin/update-ca-certificates", "ca-certificates")?;
     node.write("/etc/ca-certificates.conf", 0o644, "mozilla/ISRG_Root_X1.crt\n")?;
-    node.run(["mkdir", "--parents", "/etc/ssl/certs", "/etc/modules-load.d"])?;
-    node.run(["update-ca-certificates"])?;
-
-    node.write("/usr/bin/apt-get", 0o755, "#!/bin/sh\necho \"$@\" >>/run/apt-get.calls\n")?;
-    node.write("/usr/sbin/iscsiadm", 0o755, "#!/bin/sh\ngrep open-iscsi /run/apt-get.calls\n")?;
-    node.write_unit("iscsid.service", "[Service]\nExecStart=sleep inf\n")?;
-    node.write_unit(
-        "systemd-modules-load.service",
-        "[Service]\nType=oneshot\nRemainAfterExit=yes\n\
-         ExecStart=find /etc/modules-load.d -name *.conf -exec cat {} +\n\
-         StandardOutput=truncate:/run/loaded-modules\n",
-    )
+    node.run(["mkdir", "--parents", "/etc/ssl/certs"])?;
+    node.run(["update-ca-certificates"]).map(drop)
 }
 
 /// The recipes, ready to apply. Those that take a Secret or ConfigMap differ only by that.
 pub(super) fn recipes(cluster: &Cluster, origin: &Origin, edition: Edition) -> Result<Vec<Recipe>> {
-    let load = |name| Recipe::load(cluster, name);
+    let (load, node) = (|name| Recipe::load(cluster, name), recipe::node(cluster));
 
     let mut plugins = load("cni-plugins")?;
     plugins.publish(origin, edition.version(), cni_archive(edition)?)?;
@@ -87,21 +77,20 @@ pub(super) fn recipes(cluster: &Cluster, origin: &Origin, edition: Edition) -> R
     exporter.publish(origin, &version, exporter::archive(&version, &program)?)?;
 
     let mut runtime = load("crun")?;
-    runtime.publish(origin, edition.version(), edition.of(crun()?))?;
-    runtime.spec()["edits"][0]["set"][0]["value"]["options"]["SystemdCgroup"] = json!(false);
+    runtime.publish(origin, edition.version(), edition.of(crun(node)?))?;
+    runtime.spec()["edits"][0]["set"][0]["value"]["options"]["SystemdCgroup"] =
+        json!(node.is_virtual());
 
     let (mut seccomp, mut tuning) = (load("seccomp-profiles")?, load("kernel-tuning")?);
-    let mut iscsi = load("iscsi")?;
     if edition == Edition::Second {
         let profile = &mut seccomp.object("ConfigMap")["data"]["no-links.json"];
         let text = profile.as_str().context("a profile is text")?;
         *profile = json!(text.replace(r#"_ERRNO""#, r#"_ERRNO", "errnoRet": 13"#));
         tuning.patch(json!({"sysctls": {"net.core.somaxconn": 16384}}));
-        iscsi.spec()["files"][0]["content"] = json!("dm_crypt\n");
     }
     let provider = credential_provider(cluster, origin, edition)?;
     let (mirror, authority) = (load("registry-mirror")?, load("private-ca")?);
-    Ok(vec![plugins, exporter, runtime, provider, mirror, authority, seccomp, tuning, iscsi])
+    Ok(vec![plugins, exporter, runtime, provider, mirror, authority, seccomp, tuning])
 }
 
 /// It keeps the kubelet's request, and answers that no credentials are needed.
@@ -127,8 +116,10 @@ pub(super) fn cni(plugin: &str) -> Result<Vec<u8>> {
     Ok(fs::read(format!("/usr/lib/cni/{plugin}"))?)
 }
 
-pub(super) fn crun() -> Result<Vec<u8>> {
-    Ok(fs::read(require("/usr/bin/crun", "crun")?)?)
+/// The node's own, since it needs the node's libraries.
+pub(super) fn crun(node: &Node) -> Result<Vec<u8>> {
+    require("/usr/bin/crun", "crun")?;
+    Ok(BASE64_STANDARD.decode(node.run(["base64", "--wrap=0", "/usr/bin/crun"])?)?)
 }
 
 fn cni_archive(edition: Edition) -> Result<Vec<u8>> {

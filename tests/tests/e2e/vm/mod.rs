@@ -1,17 +1,22 @@
 //! Tests on virtual machines, where kernels, boots and package managers are real.
 
 mod boots;
+mod packages;
+mod recipes;
+mod repository;
+mod selinux;
+mod settings;
 
 use anyhow::Result;
 use refit_api::{Phase, PluginReleaseStatus};
-use refit_testbed::kubelet::{Cluster, Debian, Node, OPERATOR_ON_FIRST_NODE, workers};
+use refit_testbed::kubelet::{Cluster, Debian, Node, workers};
 use refit_testbed::local::Spec;
 use serde_json::{Value, json};
 
 /// Refit on `node-1`, and a virtual machine.
 async fn cluster(system: Debian) -> Result<Cluster> {
     let cluster = Cluster::with_virtual_machine(system).await?;
-    cluster.install_refit(&[OPERATOR_ON_FIRST_NODE, "operator.replicas=1"]).await?;
+    cluster.install_refit(&crate::recipes::VALUES).await?;
     Ok(cluster)
 }
 
@@ -25,6 +30,13 @@ fn sh(node: &Node, script: &str) -> Result<String> {
 
 fn boots(node: &Node) -> Result<usize> {
     Ok(node.console()?.matches("] Linux version ").count())
+}
+
+/// Returns once the sidecar has found each of its plugins healthy again.
+async fn reboot(cluster: &Cluster) -> Result<()> {
+    let (node, report) = (machine(cluster), cluster.report(machine(cluster)).await?);
+    sh(node, "systemd-run --on-active=1 --timer-property=AccuracySec=1 systemctl reboot")?;
+    cluster.wait_until_recovered(node, &report).await
 }
 
 /// A version for the virtual machine alone, with no steps.

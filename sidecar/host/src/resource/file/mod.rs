@@ -21,7 +21,7 @@ impl Kind for Files {
 
     fn claims(&self, claim: &mut impl FnMut(&str, Claim)) {
         self.files.keys().for_each(|path| claim(path, Claim::Whole));
-        self.folders.iter().for_each(|path| claim(path, Claim::Folder));
+        self.folders.iter().for_each(|path| claim(path, Claim::Shared));
     }
 
     fn plan(&self, draft: &mut Draft) -> Result<(Self, Vec<Step>), Failure> {
@@ -85,7 +85,7 @@ impl super::kind::HasExample for Files {
             [&second.map(|it| file(it, "2"))[..], &[link("/etc/later", "2")]].concat(),
         ];
         super::kind::Example {
-            host: &[
+            host: vec![
                 ("/etc/dropped", "host's"),
                 ("/etc/later", "host's"),
                 ("/etc/link", "-> later"),

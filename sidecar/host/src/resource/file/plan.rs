@@ -105,7 +105,7 @@ impl<'a> Situation<'a> {
             held.endangered.extend(endangered.map(|it| (path.clone(), it)));
         }
         let is_unused = |path: &&String| {
-            !held.folders.contains(*path) && !self.others.has(path, &Claim::Folder)
+            !held.folders.contains(*path) && !self.others.has(path, &Claim::Shared)
         };
         let deepest_first = self.own.folders.iter().rev().filter(is_unused);
         steps.extend(deepest_first.map(|path| Step::Prune { path: path.clone() }));
@@ -126,13 +126,13 @@ impl<'a> Situation<'a> {
                 format!("{path} would be both a file and a folder; change one of the paths");
             return Err(Failure::new(Reason::Conflict, message));
         }
-        self.others.check(path, &Claim::Folder, path)?;
+        self.others.check(path, &Claim::Shared, path)?;
         let (owner, was_given) =
             (self.wanted.get(path).and_then(|it| it.owner), self.own.given_away.contains(path));
         let make = Step::MakeFolder { path: path.into(), owner };
         let steps = match (self.at(path), self.own.files.get(path)) {
             (Found::Folder, _)
-                if self.own.folders.contains(path) || self.others.has(path, &Claim::Folder) =>
+                if self.own.folders.contains(path) || self.others.has(path, &Claim::Shared) =>
             {
                 let to = owner.or(was_given.then(Owner::sidecar));
                 let owners =
@@ -288,6 +288,6 @@ mod tests {
         let own =
             Files { folders: ["/a", "/a/b", "/a/b/c"].map(Into::into).into(), ..Files::default() };
         let pruned = ["/a/b/c", "/a/b"].map(|path| Step::Prune { path: path.into() });
-        assert_eq!(Situation::new(&own, &claimed("/a", Claim::Folder)).plan().unwrap().1, pruned);
+        assert_eq!(Situation::new(&own, &claimed("/a", Claim::Shared)).plan().unwrap().1, pruned);
     }
 }

@@ -69,7 +69,7 @@ pub(super) fn survey<'a>(draft: &mut Draft<'a>) -> Result<Situation<'a>, Failure
     }
     // A service may give its own folder away, which a repair must not fight over.
     for path in own.folders.iter().filter(|_| draft.trigger != Trigger::Repair) {
-        let stat = site.root.stat(path)?.filter(|_| !draft.others.has(path, &Claim::Folder));
+        let stat = site.root.stat(path)?.filter(|_| !draft.others.has(path, &Claim::Shared));
         situation.folder_owners.extend(stat.map(|stat| (path.clone(), Owner::of(&stat))));
     }
     Ok(situation)

@@ -14,6 +14,7 @@ impl Bench {
         let item = |text: &str| text.strip_prefix("-> ").map_or_else(|| file(text, 0o640), link);
         let mut bench = Self::with(&files.iter().map(|it| (it.0.into(), item(it.1))).collect());
         bench.site.probe.capabilities.extend([Capability::Systemd]);
+        bench.site.probe.system.os = "debian".into();
         for path in files.iter().map(|it| bench.on_disk(it.0)).filter(|it| !it.is_symlink()) {
             if rustix::process::geteuid().is_root() {
                 chown(&path, Some(1234), Some(4321)).unwrap();
@@ -35,9 +36,13 @@ impl Bench {
         self.host().into_iter().map(describe).collect()
     }
 
-    fn reach(&self, spec: Option<&Value>, healthy: bool) -> Result<(), Failure> {
+    fn reach(&self, spec: Option<&Value>) {
+        self.go_to(&"p".into(), self.prepare(spec), true).unwrap();
+    }
+
+    fn prepare(&self, spec: Option<&Value>) -> Option<Revision> {
         let plugin = &"p".into();
-        let revision = spec.map(|spec| {
+        spec.map(|spec| {
             let content: Content = serde_json::from_value(spec.clone()).unwrap();
             let files = content.files.into_iter().map(|it| match it.body {
                 Body::Text(text) => (it.path, file(&text, 0o644)),
@@ -45,8 +50,7 @@ impl Bench {
                 body => panic!("an example has {body:?}"),
             });
             self.revision_of(plugin, spec.clone(), &files.collect())
-        });
-        self.go_to(plugin, revision, healthy)
+        })
     }
 }
 
@@ -54,10 +58,10 @@ fn at_every_point(fault: fn(usize) -> Fault, healthy: bool) {
     for (kind, example) in examples() {
         let [first, second] = example.revisions.each_ref().map(Some);
         for (old, new) in [(None, first), (first, second), (second, None)] {
-            let bench = Bench::of_example(example.host);
+            let bench = Bench::of_example(&example.host);
             let untouched = bench.snapshot();
             let [before, after] = [old, new].map(|spec| {
-                bench.reach(spec, true).unwrap();
+                bench.reach(spec);
                 (
                     bench.snapshot(),
                     bench.site.state.record(&"p".into()).unwrap().map(|it| it.current),
@@ -65,8 +69,10 @@ fn at_every_point(fault: fn(usize) -> Fault, healthy: bool) {
             });
             assert_ne!(before.0, after.0, "{kind}");
             for point in 0.. {
-                bench.reach(old, true).unwrap();
-                let (result, was_met) = with_fault(fault(point), || bench.reach(new, healthy));
+                bench.reach(old);
+                let revision = bench.prepare(new);
+                let change = || bench.go_to(&"p".into(), revision, healthy);
+                let (result, was_met) = with_fault(fault(point), change);
                 bench.recover("p");
                 let now = (
                     bench.snapshot(),
@@ -79,7 +85,7 @@ fn at_every_point(fault: fn(usize) -> Fault, healthy: bool) {
                     break;
                 }
             }
-            bench.reach(None, true).unwrap();
+            bench.reach(None);
             assert_eq!(bench.snapshot(), untouched, "{kind}");
             assert_eq!(bench.site.state.plugins().unwrap(), []);
         }

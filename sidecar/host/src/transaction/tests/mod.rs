@@ -21,6 +21,7 @@ use super::*;
 use crate::{
     Config, Executor,
     fault::{Fault, with_fault},
+    package_manager::gather,
     resource::Phase,
     state::{Item, Manifest, PackWriter},
 };
@@ -123,8 +124,14 @@ impl Bench {
             (path.clone(), item.clone().map(|text| pack.add(text.as_bytes()).unwrap()))
         };
         let layout = files.iter().map(pack_item).collect();
-        let manifest =
-            Manifest { reference: content.reference(plugin), content, variant: None, layout };
+        let packages = gather(&self.site, &content, &[], &mut pack, &Default::default()).unwrap();
+        let manifest = Manifest {
+            reference: content.reference(plugin),
+            content,
+            variant: None,
+            layout,
+            packages,
+        };
         pack.seal(&manifest).unwrap();
         Revision::new(manifest, scratch)
     }
@@ -150,6 +157,7 @@ impl Bench {
         let attempt = Transaction::begin(site, plugin, goal).and_then(|change| {
             change.stage(site, plugin)?;
             change.journal.take(Phase::Apply, site, plugin)?;
+            change.journal.take(Phase::AfterHooks, site, plugin)?;
             if !healthy {
                 return Err(Failure::new(Reason::Unhealthy, "on purpose"));
             }

@@ -1,0 +1,108 @@
+//! What a boot does with a change that is not committed. One that asked for the reboot gets one
+//! boot as its trial. Any other, and that one from its second boot on, is undone.
+
+use std::io::{self, Write};
+
+use refit_api::Reason;
+
+use super::{
+    Activation,
+    mark::{Before, Mark},
+};
+use crate::{Failure, resource::BootStage, site::blocking, transaction};
+
+const PANIC_DELAY: &str = "/proc/sys/kernel/panic";
+/// What the kubelet sets later, and with `protectKernelDefaults` insists on.
+const SECONDS_AFTER_PANIC: &[u8] = b"10";
+
+impl Activation {
+    /// It runs at each stage before the services, and starts nothing, since they all wait for it:
+    /// [`Self::settle_undo`] is left to the sidecar or the timer.
+    pub(crate) async fn meet_boot(&self, stage: BootStage) -> io::Result<()> {
+        let now = Before { boot: self.site.boot_id()?, ..Before::default() };
+        let tried = self.read(Mark::Tried)?.map(|it| it.boot);
+        let message = match self.read(Mark::Started)? {
+            Some(started) if started.boot == now.boot => return Ok(()),
+            Some(_) if self.reboots() && tried.is_none() => return self.begin_trial(now),
+            Some(_) if tried.as_ref() == Some(&now.boot) => return Ok(()),
+            None if self.read(Mark::Undone)?.is_some() => return Ok(()),
+            _ if tried.is_some() => {
+                "the node went down in its trial boot, and undid the change at the next"
+            }
+            _ => "the node went down in the change, and undid it at its next boot",
+        };
+        eprintln!("{}: {message}", self.plugin);
+        self.save_outcome(Err(Failure::new(Reason::Unhealthy, message)));
+        self.condemn()?;
+        if stage == BootStage::Mounted {
+            self.warn(self.retire(self.record(), self.old.as_deref()).await);
+        }
+        let this = self.clone();
+        blocking(move || this.journal.undo_at(stage, &this.site, &this.plugin)).await?;
+
+        // systemd has made this boot's plan from the files that were there when it began.
+        let is_tainted = tried.is_some() && self.journal.has_step_undone_from(BootStage::Early);
+        if is_tainted && self.read(Mark::Rebooted)?.is_none() {
+            self.mark(Mark::Rebooted, now)?;
+            return self.systemd().reboot(true).await.map_err(io::Error::other);
+        }
+        if stage == BootStage::Mounted {
+            self.warn(self.reload().await);
+            self.spare_another_reboot()?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_had_its_boot(&self) -> bool {
+        matches!(self.read(Mark::Tried), Ok(Some(_)))
+    }
+
+    /// After the reboot: whether the host has kept every file and setting of the change.
+    pub(crate) async fn check_effect(&self) -> Result<(), Failure> {
+        if !self.reboots() {
+            return Ok(());
+        }
+        self.on_disk(|Self { site, plugin, journal, .. }| {
+            let Some(record) = &journal.record else { return Ok(()) };
+            let revision = site.state.kept(plugin, &record.current.name, record.variant);
+            let damaged = || {
+                Failure::new(
+                    Reason::WriteFailed,
+                    "the revision's copy in the state folder is damaged",
+                )
+            };
+            let found =
+                transaction::differences(site, plugin, record, &revision.ok_or_else(damaged)?)?;
+            let obstacle = found.obstacle.map(|it| it.to_string());
+            let missing = found.not_in_effect.iter().map(|it| it[2..].to_owned()).chain(obstacle);
+            match &*Vec::from_iter(missing).join(", ") {
+                "" => Ok(()),
+                missing => Err(Failure::new(
+                    Reason::Unhealthy,
+                    format!("not in effect after the boot: {missing}"),
+                )),
+            }
+        })
+        .await
+    }
+
+    /// By default, a kernel that panics waits for a person.
+    fn begin_trial(&self, now: Before) -> io::Result<()> {
+        self.mark(Mark::Tried, now)?;
+        if self.site.root.read_text(PANIC_DELAY)?.is_some_and(|it| it.trim() == "0") {
+            self.site.root.overwrite(PANIC_DELAY)?.write_all(SECONDS_AFTER_PANIC)?;
+        }
+        Ok(())
+    }
+
+    /// This boot is the undo's own, unless a hook or a package manager has yet to run for it.
+    fn spare_another_reboot(&self) -> io::Result<()> {
+        let mut records = self.old.as_deref().into_iter().chain(self.record());
+        let has_more = records.any(|it| it.content.hooks.after_apply.is_some())
+            || self.journal.has_step_undone_from(BootStage::Running);
+        match self.read(Mark::Condemned)? {
+            Some(started) if self.reboots() && !has_more => self.mark(Mark::Undone, started),
+            _ => Ok(()),
+        }
+    }
+}

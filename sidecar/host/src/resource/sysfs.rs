@@ -1,0 +1,61 @@
+//! Values beneath `/sys`, set now and by systemd-tmpfiles at boot.
+
+use std::hash::DefaultHasher;
+
+use refit_api::sysfs_path;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Claim, Draft, Kind,
+    tunable::{READBACKS, Step, Tunables, tidy},
+};
+use crate::{Failure, root::Root};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Sysfs {
+    #[serde(default, skip_serializing_if = "Tunables::is_empty")]
+    sysfs: Tunables,
+}
+
+impl Kind for Sysfs {
+    type Step = Step;
+
+    fn claims(&self, claim: &mut impl FnMut(&str, Claim)) {
+        self.sysfs.claims(claim);
+    }
+
+    fn plan(&self, draft: &mut Draft) -> Result<(Self, Vec<Step>), Failure> {
+        let wanted = draft.content.sysfs.iter();
+        let wanted = Vec::from_iter(wanted.map(|(name, value)| (sysfs_path(name), tidy(value))));
+        if !wanted.is_empty() {
+            let escaped = |value: &str| value.replace('\\', r"\\").replace('%', "%%");
+            let lines =
+                wanted.iter().map(|(path, it)| format!("w {path} - - - - {}\n", escaped(it)));
+            draft.derive_file(
+                format!("/etc/tmpfiles.d/refit-{}.conf", draft.plugin),
+                lines.collect(),
+            );
+        }
+        self.sysfs.plan(draft, &wanted).map(|(sysfs, steps)| (Self { sysfs }, steps))
+    }
+
+    fn fingerprint(&self, root: &Root, hasher: &mut DefaultHasher) {
+        self.sysfs.fingerprint(root, hasher);
+    }
+
+    fn state_files(&self) -> Vec<String> {
+        vec![READBACKS.into()]
+    }
+}
+
+/// The kernel's files are plain ones here.
+#[cfg(test)]
+impl super::kind::HasExample for Sysfs {
+    fn example() -> super::kind::Example {
+        use serde_json::json;
+        super::kind::Example {
+            host: vec![("/sys/devices/a/x", "0\n"), ("/sys/b", "0\n"), ("/sys/a", "-> devices/a")],
+            revisions: [json!({"sysfs": {"a/x": 1}}), json!({"sysfs": {"/sys/b": 2}})],
+        }
+    }
+}
