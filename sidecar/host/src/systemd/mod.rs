@@ -74,9 +74,14 @@ impl Systemd {
     }
 
     pub(crate) async fn boot(&self) -> Boot {
+        // systemd's own state says so only once every job has ended.
+        for shell in ["emergency.service", "rescue.service"] {
+            if self.status(shell).await.is_ok_and(|it| it.is_running() == Some(true)) {
+                return Boot::Emergency;
+            }
+        }
         let state = self.systemctl(&["show", "--property=SystemState"], PATIENCE).await;
         match Status(state.unwrap_or_default()).get("SystemState") {
-            "maintenance" => Boot::Emergency,
             "initializing" | "starting" => Boot::Unfinished,
             _ => Boot::Finished,
         }

@@ -83,7 +83,8 @@ fn build(suite: &str, extras: &str, root: &Path) -> Result<()> {
         let chroot = Cmd::new("chroot").arg(root).env("DEBIAN_FRONTEND", "noninteractive");
         chroot.args(line.split_whitespace()).run()
     };
-    run("apt-get update")?;
+    // The index of a testing suite expires within a week, and a mirror may lag. Its signature is checked.
+    run("apt-get -o Acquire::Check-Valid-Until=false update")?;
     run(&format!("apt-get install --yes --no-install-recommends {extras}"))?;
     run("apt-get clean")?;
     run("apt-get install --yes --no-install-recommends --download-only open-iscsi")?;
