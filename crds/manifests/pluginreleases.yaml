@@ -210,18 +210,20 @@ spec:
                 items:
                   properties:
                     format:
-                      description: The file's syntax. env is KEY=VALUE lines.
+                      description: The file's syntax. env is KEY=VALUE lines, and lines is a first word and the rest of its line.
                       enum:
                       - toml
                       - yaml
                       - json
                       - env
+                      - lines
+                      - ini
                       type: string
                     mustExist:
                       description: Fails the change where the file is missing. Otherwise the file is made.
                       type: boolean
                     path:
-                      description: The absolute path of the file.
+                      description: The absolute path of the file. With a * in its last part, it is the first match by name.
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:
@@ -230,11 +232,19 @@ spec:
                     set:
                       description: The keys to set. Everything else in the file stays as it is, comments included.
                       items:
-                        description: A key, with one of value, literal and add.
+                        description: A key, with one of value, literal, add and flags.
                         properties:
                           add:
                             description: A string, number or boolean to have in the list at key, beside its other entries.
                             x-kubernetes-preserve-unknown-fields: true
+                          flags:
+                            description: "In an env file: flags such as --max-pods=200, to merge with those that the variable has."
+                            items:
+                              maxLength: 1024
+                              pattern: ^--?[A-Za-z0-9][A-Za-z0-9_.-]*(=[^\s'"$`]*)?$
+                              type: string
+                            maxItems: 32
+                            type: array
                           key:
                             description: The path to the key, one name for each level. A name may contain dots.
                             items:
@@ -1394,18 +1404,20 @@ spec:
                       items:
                         properties:
                           format:
-                            description: The file's syntax. env is KEY=VALUE lines.
+                            description: The file's syntax. env is KEY=VALUE lines, and lines is a first word and the rest of its line.
                             enum:
                             - toml
                             - yaml
                             - json
                             - env
+                            - lines
+                            - ini
                             type: string
                           mustExist:
                             description: Fails the change where the file is missing. Otherwise the file is made.
                             type: boolean
                           path:
-                            description: The absolute path of the file.
+                            description: The absolute path of the file. With a * in its last part, it is the first match by name.
                             maxLength: 1024
                             type: string
                             x-kubernetes-validations:
@@ -1414,11 +1426,19 @@ spec:
                           set:
                             description: The keys to set. Everything else in the file stays as it is, comments included.
                             items:
-                              description: A key, with one of value, literal and add.
+                              description: A key, with one of value, literal, add and flags.
                               properties:
                                 add:
                                   description: A string, number or boolean to have in the list at key, beside its other entries.
                                   x-kubernetes-preserve-unknown-fields: true
+                                flags:
+                                  description: "In an env file: flags such as --max-pods=200, to merge with those that the variable has."
+                                  items:
+                                    maxLength: 1024
+                                    pattern: ^--?[A-Za-z0-9][A-Za-z0-9_.-]*(=[^\s'"$`]*)?$
+                                    type: string
+                                  maxItems: 32
+                                  type: array
                                 key:
                                   description: The path to the key, one name for each level. A name may contain dots.
                                   items:

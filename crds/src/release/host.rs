@@ -12,10 +12,10 @@ use crate::{Setting, Span, display_as_variant, is_default};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Edit {
-    /// The absolute path of the file.
+    /// The absolute path of the file. With a * in its last part, it is the first match by name.
     #[schemars(with = "HostPath")]
     pub path: String,
-    /// The file's syntax. env is KEY=VALUE lines.
+    /// The file's syntax. env is KEY=VALUE lines, and lines is a first word and the rest of its line.
     pub format: EditFormat,
     /// Fails the change where the file is missing. Otherwise the file is made.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -32,9 +32,11 @@ pub enum EditFormat {
     Yaml,
     Json,
     Env,
+    Lines,
+    Ini,
 }
 
-/// A key, with one of value, literal and add.
+/// A key, with one of value, literal, add and flags.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Assignment {
     /// The path to the key, one name for each level. A name may contain dots.
@@ -56,6 +58,13 @@ pub struct Assignment {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Value", extend("x-kubernetes-preserve-unknown-fields" = true))]
     pub add: Option<Value>,
+    /// In an env file: flags such as --max-pods=200, to merge with those that the variable has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = 32),
+        inner(length(max = 1024), pattern("^--?[A-Za-z0-9][A-Za-z0-9_.-]*(=[^\\s'\"$`]*)?$"))
+    )]
+    pub flags: Vec<String>,
 }
 
 fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
@@ -66,6 +75,11 @@ impl Assignment {
     /// Whether one could change what the other sets, so that they cannot have two owners.
     pub fn overlaps(&self, other: &Self) -> bool {
         let is_nested = self.key.starts_with(&other.key) || other.key.starts_with(&self.key);
+        if !self.flags.is_empty() && !other.flags.is_empty() {
+            let is_shared =
+                |ours: &String| other.flags.iter().any(|it| flag_name(it) == flag_name(ours));
+            return is_nested && self.flags.iter().any(is_shared);
+        }
         is_nested && (self.key != other.key || self.selects(other) || other.selects(self))
     }
 
@@ -75,6 +89,11 @@ impl Assignment {
         self.entry.iter().all(|fields| has_fields(value, fields))
             && (self.add.is_none() || self.add == other.add)
     }
+}
+
+/// With its dashes. Kubernetes' programs take an underscore for a dash.
+pub fn flag_name(flag: &str) -> String {
+    flag.split(['=', ' ', '\t']).next().unwrap_or(flag).replace('_', "-")
 }
 
 /// Whether `match` selects a list's entry. Its values are text, which also fits a number or boolean.

@@ -130,14 +130,29 @@ impl PluginReleaseSpec {
                     "is also another file or edit",
                 ));
             }
+            if edit.path.rsplit_once('/').is_some_and(|(folder, _)| folder.contains('*')) {
+                let cause = "may have a * only in its last part";
+                return Err(InvalidSpec::new(format!("edits[{i}].path"), cause));
+            }
             for (j, set) in edit.set.iter().enumerate() {
                 let overlaps = edit.set[..j].iter().any(|other| set.overlaps(other));
                 let is_plain = |it: &Option<serde_json::Value>| {
                     it.iter().all(|it| !it.is_array() && !it.is_object())
                 };
-                let forms = [set.value.is_some(), set.literal.is_some(), set.add.is_some()];
+                let forms = [
+                    set.value.is_some(),
+                    set.literal.is_some(),
+                    set.add.is_some(),
+                    !set.flags.is_empty(),
+                ];
                 let cause = if forms.iter().filter(|it| **it).count() != 1 {
-                    "needs exactly one of value, literal and add"
+                    "needs exactly one of value, literal, add and flags"
+                } else if !set.flags.is_empty() && edit.format != EditFormat::Env {
+                    "flags go with the format env"
+                } else if matches!(edit.format, EditFormat::Lines | EditFormat::Ini)
+                    && (set.literal.is_some() || set.entry.is_some())
+                {
+                    "the formats lines and ini take value or add"
                 } else if set.entry.as_ref().is_some_and(|it| it.is_empty()) {
                     "match needs a field; use add for one entry of a list of plain values"
                 } else if set.entry.is_some() && set.value.is_none() {

@@ -86,6 +86,16 @@ pub fn resolve(
     Err(io::Error::other(format!("{path}: too many levels of folders or symbolic links")))
 }
 
+/// Whether a name fits a pattern in which `*` stands for any text.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    let Some((head, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inside = name.strip_prefix(head).and_then(|it| it.strip_suffix(tail));
+    inside
+        .and_then(|it| middle.split('*').try_fold(it, |it, part| Some(it.split_once(part)?.1)))
+        .is_some()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

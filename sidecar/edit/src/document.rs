@@ -91,6 +91,7 @@ impl Document {
                     "a shell would read more than this variable from the line",
                     "quote the value, or give the rest a line of its own",
                 )),
+                Shape::Continued => Some(("the value goes on in the next line", "join the lines")),
                 _ => None,
             };
             if let Some((cause, remedy)) = obstacle {

@@ -6,6 +6,7 @@
 
 mod document;
 mod error;
+mod flags;
 mod meaning;
 mod outline;
 mod rewrite;
@@ -112,7 +113,7 @@ pub fn unmet<'a>(
     Ok(set.iter().filter(|set| !slot::holds(&document, set)).collect())
 }
 
-/// The key as messages name it, such as `providers[name=ecr]`. Only an added value is part of it.
+/// The key as messages name it, such as `providers[name=ecr]`. Only an added value, or a flag's name, is part of it.
 pub fn key_name(assignment: &Assignment) -> String {
     Slot::of(assignment).to_string()
 }

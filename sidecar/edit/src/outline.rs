@@ -33,9 +33,11 @@ pub(crate) enum Shape {
     Linked,
     /// A variable of an env file whose line holds another one, or a command.
     SharedLine,
-    /// A TOML table with a header, or the top level.
+    /// A setting that goes on in the next line.
+    Continued,
+    /// A table with a header, or the top level.
     Section,
-    /// A TOML table that only the headers beneath it name, or a list of `[[sections]]`.
+    /// A TOML table that only the headers beneath it name, or a list of `[[sections]]` or of lines.
     Implied,
     /// A TOML table that dotted keys make.
     Dotted,
@@ -65,7 +67,7 @@ impl Node {
 
     /// Whether the span is the whole value. A TOML table can be spread over the file.
     pub(crate) fn is_in_one_piece(&self) -> bool {
-        !matches!(self.shape, Shape::Section | Shape::Implied | Shape::Dotted)
+        !matches!(self.shape, Shape::Section | Shape::Implied | Shape::Dotted | Shape::Continued)
     }
 
     /// Where the last of its text ends.

@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use refit_api::{Assignment, has_fields};
+use refit_api::{Assignment, flag_name, has_fields};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
     EditError,
     document::Document,
+    flags,
     meaning::{self, Step},
     outline::{Node, Shape},
     rewrite,
@@ -23,12 +24,21 @@ pub(crate) struct Slot {
     /// The entry of a list of plain values.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     item: Option<Value>,
+    /// The names of some flags in a row of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    flags: Vec<String>,
 }
 
 impl Slot {
     pub(crate) fn of(assignment: &Assignment) -> Self {
-        let Assignment { key, entry, add, .. } = assignment;
-        Self { key: key.clone(), entry: entry.clone().unwrap_or_default(), item: add.clone() }
+        let Assignment { key, entry, add, flags, .. } = assignment;
+        let flags = flags.iter().map(|flag| flag_name(flag)).collect();
+        Self {
+            key: key.clone(),
+            entry: entry.clone().unwrap_or_default(),
+            item: add.clone(),
+            flags,
+        }
     }
 
     fn is_in_list(&self) -> bool {
@@ -45,6 +55,23 @@ impl Slot {
             Err(error) => return Err(error),
         };
         let mut old_path = self.path(original).unwrap_or_else(|_| path.clone());
+        if !self.flags.is_empty() {
+            let (old, now) = (row(original, &path), row(document, &path));
+            let undone = flags::merged(now, &self.flags, flags::named(old, &self.flags));
+            // Otherwise the whole of the old value returns, with its spelling.
+            if undone != old {
+                return rewrite::set(document, &path, Some(&undone.into()));
+            }
+        }
+        // The other lines of its name may have gone since.
+        if document.syntax.has_only_lists()
+            && original.get(&old_path).is_none()
+            && let [list @ .., Step::Index(_)] = &path[..]
+            && original.get(list).is_some()
+            && document.get(list).is_some_and(|it| meaning::members(it).len() == 1)
+        {
+            return rewrite::set(document, list, None);
+        }
         while original.get(&old_path).is_none()
             && let [above @ .., _] = path.as_slice()
             && original.get(above).is_none_or(Value::is_null)
@@ -72,7 +99,13 @@ impl Slot {
         }
         check_kind(document, &path, "a list")?;
         let list = document.get(&path).and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-        let mut matches = (0..list.len()).filter(|&index| self.selects(&list[index]));
+        let item =
+            self.item.as_ref().map(|it| document.syntax.admit(&self.key, it).unwrap_or(it.clone()));
+        let selects = |entry: &Value| {
+            item.iter().all(|it| meaning::typed_like(it, entry) == *entry)
+                && has_fields(entry, &self.entry)
+        };
+        let mut matches = (0..list.len()).filter(|&index| selects(&list[index]));
         // A plain value that is there twice is there, and which of them is meant does not matter.
         let (first, second) = (matches.next(), matches.next().filter(|_| self.item.is_none()));
         let (found, needed) = match self.item {
@@ -93,15 +126,33 @@ impl Slot {
             }),
         }
     }
-
-    fn selects(&self, entry: &Value) -> bool {
-        self.item.iter().all(|item| meaning::typed_like(item, entry) == *entry)
-            && has_fields(entry, &self.entry)
-    }
 }
 
 pub(crate) fn holds(document: &Document, assignment: &Assignment) -> bool {
     aim(document, assignment).is_ok_and(|(path, value)| document.get(&path) == Some(&value))
+}
+
+fn row<'a>(document: &'a Document, path: &[Step]) -> &'a str {
+    document.get(path).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// Some programs take two spellings for one name, and some do not.
+fn check_case(document: &Document, key: &[String]) -> Result<(), EditError> {
+    let mut path = Vec::new();
+    for name in key {
+        let names =
+            document.get(&path).and_then(Value::as_object).into_iter().flat_map(|it| it.keys());
+        if let Some(other) =
+            names.into_iter().find(|it| *it != name && it.eq_ignore_ascii_case(name))
+        {
+            path.push(Step::Key(other.clone()));
+            let (cause, remedy) =
+                ("the file has the key with other capitals", "spell it as the file does");
+            return Err(EditError::Ambiguous { line: document.line(&path), cause, remedy });
+        }
+        path.push(Step::Key(name.clone()));
+    }
+    Ok(())
 }
 
 /// Where the value goes, and what it will mean there.
@@ -109,6 +160,17 @@ fn aim(document: &Document, assignment: &Assignment) -> Result<(Vec<Step>, Value
     let slot = Slot::of(assignment);
     let refusal = |cause| EditError::Value { key: slot.to_string(), cause };
     let typed = match &assignment.literal {
+        None if !slot.flags.is_empty() => {
+            let path = slot.path(document)?;
+            let spelling = document.outline.get(&path).map(|it| &document.body[it.span.clone()]);
+            if spelling.is_some_and(|it| it.contains(['$', '`'])) {
+                let (cause, remedy) =
+                    ("a shell would expand the value", "set all of it, with literal");
+                return Err(EditError::Ambiguous { line: document.line(&path), cause, remedy });
+            }
+            let wanted = assignment.flags.iter().map(String::as_str).collect();
+            flags::merged(row(document, &path), &slot.flags, wanted).into()
+        }
         Some(literal) => {
             let cause = "the literal is not one value in the file's syntax";
             document.meaning_of(literal).ok_or_else(|| refusal(cause))?
@@ -116,7 +178,14 @@ fn aim(document: &Document, assignment: &Assignment) -> Result<(Vec<Step>, Value
         None => assignment.value.clone().or(assignment.add.clone()).unwrap_or_default(),
     };
     let mut value = document.syntax.admit(&slot.key, &typed).map_err(refusal)?;
-    if !slot.selects(&value) {
+    if document.syntax.has_only_lists() {
+        check_case(document, &slot.key)?;
+        check_kind(document, &Vec::from_iter(slot.key.iter().cloned().map(Step::Key)), "a list")?;
+        if !slot.is_in_list() && !value.is_array() {
+            value = vec![value].into();
+        }
+    }
+    if !has_fields(&value, &slot.entry) {
         return Err(refusal("the value lacks the fields of match"));
     }
     let path = slot.path(document)?;
@@ -165,7 +234,7 @@ pub(crate) fn restore(
     slots: &[&Slot],
     original: &Document,
 ) -> Result<(), EditError> {
-    let keys = slots.iter().filter(|slot| !slot.is_in_list());
+    let keys = slots.iter().filter(|slot| !slot.is_in_list() && slot.flags.is_empty());
     let paths: Vec<_> = keys.filter_map(|slot| slot.path(document).ok()).collect();
     rewrite::restore_together(document, &paths, original);
     slots.iter().try_for_each(|slot| slot.restore(document, original))
@@ -195,6 +264,7 @@ impl fmt::Display for Slot {
         if let Some(item) = &self.item {
             write!(f, "[{}]", item.to_string().trim_matches('"'))?;
         }
+        self.flags.iter().try_for_each(|name| write!(f, "[{}]", name.escape_debug()))?;
         self.entry.iter().try_for_each(|(field, wanted)| {
             write!(f, "[{}={}]", field.escape_debug(), wanted.escape_debug())
         })

@@ -71,6 +71,9 @@ enum Command {
     Kubelets {
         #[arg(long, default_value_t = 3)]
         nodes: u8,
+        /// Add one more node, which is a virtual machine with this system
+        #[arg(long)]
+        machine: Option<kubelet::Debian>,
     },
     /// Become a node of such a cluster
     #[command(hide = true)]
@@ -121,7 +124,7 @@ fn run(command: Command) -> Result<()> {
         Command::Chaos(options) => block_on(chaos::run(&options)),
         Command::Mutants => mutants::run(),
         Command::Upgrade { from } => block_on(upgrade::run(&from)),
-        Command::Kubelets { nodes } => block_on(kubelet::serve(nodes)),
+        Command::Kubelets { nodes, machine } => block_on(kubelet::serve(nodes, machine)),
         Command::BootNode(machine) => machine.boot(),
         Command::ClearKubelets { dir } => kubelet::clear(&dir),
         Command::Destroy { dir } => Cluster::destroy(&dir),

@@ -229,8 +229,9 @@ impl Diagnose for Cluster {
 }
 
 /// Runs a cluster with Refit's image but no chart, until this program is interrupted.
-pub async fn serve(size: u8) -> Result<()> {
-    let cluster = Cluster::start(size).await?;
+pub async fn serve(size: u8, machine: Option<Debian>) -> Result<()> {
+    let systems = std::iter::repeat_n(None, size.into()).chain(machine.map(Some));
+    let cluster = Cluster::of(&Vec::from_iter(systems)).await?;
     println!("The nodes are Ready and have Refit's image. The chart is yours to install.");
     println!("Ctrl-C removes the cluster. To reach it:");
     let (name, kubeconfig) = (cluster.site.name()?, cluster.kubeconfig());

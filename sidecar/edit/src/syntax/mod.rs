@@ -3,6 +3,7 @@
 mod env;
 pub(crate) mod flow;
 mod json;
+mod lines;
 pub(crate) mod toml;
 mod yaml;
 mod yaml_meaning;
@@ -24,6 +25,8 @@ pub(crate) fn of(format: EditFormat) -> &'static dyn Syntax {
         EditFormat::Yaml => &yaml::Yaml,
         EditFormat::Json => &json::Json,
         EditFormat::Env => &env::Env,
+        EditFormat::Lines => &lines::Lines::Words,
+        EditFormat::Ini => &lines::Lines::Ini,
     }
 }
 
@@ -37,6 +40,11 @@ pub(crate) trait Syntax {
     /// What the value will mean once it is written, or why the format cannot hold it.
     fn admit(&self, _key: &[String], value: &Value) -> Result<Value, &'static str> {
         Ok(value.clone())
+    }
+
+    /// Whether each key means the list of its lines, and so is gone with the last of them.
+    fn has_only_lists(&self) -> bool {
+        false
     }
 
     /// A value on one line.

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod any_text;
+mod lines;
 mod properties;
 mod refusals;
 mod undoing;
@@ -18,6 +19,8 @@ const KUBELET: &str = include_str!("files/kubelet.yaml");
 const PROVIDERS: &str = include_str!("files/credential-providers.yaml");
 const DAEMON: &str = include_str!("files/daemon.json");
 const KUBELET_ENV: &str = include_str!("files/kubelet.env");
+const SSHD: &str = include_str!("files/sshd_config");
+const JOURNAL: &str = include_str!("files/journal.ini");
 
 /// The levels of `key` are separated by spaces.
 fn set(key: &str, value: impl Into<Value>) -> Assignment {

@@ -7,7 +7,7 @@ use proptest::{
     sample::{Index, select},
     test_runner::RngSeed,
 };
-use refit_api::EditFormat::{Env, Json, Toml, Yaml};
+use refit_api::EditFormat::{Env, Ini, Json, Lines, Toml, Yaml};
 use refit_edit::EditError;
 
 use super::*;
@@ -24,6 +24,8 @@ const FILES: &[(EditFormat, &str, &[&str])] = &[
     (Yaml, PROVIDERS, &["a", "providers"]),
     (Json, DAEMON, &["a", "log-opts", "registry-mirrors", "default-address-pools", "mtu"]),
     (Env, KUBELET_ENV, &["A", "LANG", "LONG", "EMPTY", "KUBELET_EXTRA_ARGS"]),
+    (Lines, SSHD, &["a", "PermitRootLogin", "AcceptEnv", "X11Forwarding", "Banner", "LoginGraceTime"]),
+    (Ini, JOURNAL, &["a", "top", "Journal", "Journal Path", "Journal Compress", "Empty", "New"]),
     (Toml, "", &["a", "b"]),
     (Yaml, "# Nothing.\n", &["a", "b"]),
     (Yaml, "{a: {b: , c: 1}}", &["a", "b"]),

@@ -8,7 +8,9 @@ use std::{
 };
 
 use refit_api::{Assignment, Digest, Edit, EditFormat, Reason};
+use refit_archive::path;
 use refit_edit::{EditError, MAX_BYTES, Undo, key_name};
+use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -27,6 +29,9 @@ const NEW_FILE_MODE: u32 = 0o644;
 pub(crate) struct Edits {
     /// By resolved path.
     edits: BTreeMap<String, Keys>,
+    /// The folders in which a pattern chooses the file.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    searched_folders: BTreeSet<String>,
 }
 
 /// The keys that a plugin holds in one file, and the way to give them back.
@@ -61,7 +66,8 @@ impl Kind for Edits {
 
     /// A file that cannot be edited fails a task that wants it. Any other change passes over it.
     fn plan(&self, draft: &mut Draft) -> Result<(Self, Vec<Step>), Failure> {
-        let (wanted, mut held, mut steps) = (self.wanted(draft)?, Self::default(), Vec::new());
+        let (mut held, mut steps) = (Self::default(), Vec::new());
+        let wanted = self.wanted(draft, &mut held.searched_folders)?;
         for path in wanted.keys().chain(self.edits.keys()).collect::<BTreeSet<_>>() {
             let (edit, before) = (wanted.get(path).copied(), self.edits.get(path));
             let was_own = draft.own.files.holds(path);
@@ -120,7 +126,10 @@ impl Kind for Edits {
     }
 
     fn fingerprint(&self, root: &Root, hasher: &mut DefaultHasher) {
-        self.edits.keys().for_each(|path| hash_file(root, path, hasher));
+        self.edits
+            .keys()
+            .chain(&self.searched_folders)
+            .for_each(|path| hash_file(root, path, hasher));
     }
 
     fn follow(&mut self, moves: &mut Moves) {
@@ -131,10 +140,29 @@ impl Kind for Edits {
 
 impl Edits {
     /// By resolved path: an edit goes through a link, to the file itself.
-    fn wanted<'a>(&self, draft: &Draft<'a>) -> Result<BTreeMap<String, &'a Edit>, Failure> {
+    fn wanted<'a>(
+        &self,
+        draft: &mut Draft<'a>,
+        searched: &mut BTreeSet<String>,
+    ) -> Result<BTreeMap<String, &'a Edit>, Failure> {
         let mut wanted = BTreeMap::new();
         for edit in &draft.content.edits {
-            let path = draft.resolve(&edit.path)?;
+            let mut path = draft.resolve(&edit.path)?;
+            if let (folder, pattern) = path::split(&path)
+                && pattern.contains('*')
+            {
+                searched.insert(folder.into());
+                let Some(name) = first_match(&draft.site.root, folder, pattern) else {
+                    let failure =
+                        Failure::new(Reason::EditFailed, format!("no file matches {}", edit.path));
+                    if draft.trigger == Trigger::Task {
+                        return Err(failure);
+                    }
+                    draft.obstacle.get_or_insert(failure);
+                    continue;
+                };
+                path = draft.resolve(&format!("{folder}/{name}"))?;
+            }
             // What the plugin holds was allowed when it took it, and must stay repairable.
             if !self.edits.contains_key(&path) && !draft.own.files.holds(&path) {
                 draft.guardrails.check_path(&path)?;
@@ -151,6 +179,14 @@ impl Edits {
         }
         Ok(wanted)
     }
+}
+
+/// By name, as container runtimes choose among the files of a folder. Hidden ones do not count.
+fn first_match(root: &Root, folder: &str, pattern: &str) -> Option<String> {
+    let is_file =
+        |name: &String| root.leads_to(&format!("{folder}/{name}")) == Some(FileType::RegularFile);
+    let names = root.list(folder).ok()?.into_iter().filter(|it| !it.starts_with('.'));
+    names.filter(|name| path::matches(pattern, name)).filter(is_file).min()
 }
 
 /// The new text, and the keys that are then held. A file of nothing but a plugin's

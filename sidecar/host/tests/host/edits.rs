@@ -138,3 +138,30 @@ async fn a_file_that_its_owner_has_deleted_is_not_made_again() {
     assert!(node.read(PATH).contains("mesh"));
     assert_eq!(node.installed().unwrap().health, Health::Healthy);
 }
+
+#[tokio::test]
+async fn a_pattern_edits_the_first_match_and_follows_it() {
+    let node = Node::new().await;
+    let edit =
+        json!({"path": "/net/*.conflist", "format": "json", "set": [{"key": ["a"], "value": 1}]});
+    let spec = json!({"version": "1", "edits": [edit], "health": {"interval": "20ms"}});
+    node.refuses(&spec, Reason::EditFailed, "no file matches /net/*.conflist").await;
+    for name in ["20-b.conflist", "30-c.conflist", "10-a.conflist.bak", ".0.conflist"] {
+        node.write(&format!("/net/{name}"), "{\"a\": 0}");
+    }
+    let edited = || {
+        Vec::from_iter(
+            node.names_in("root/net")
+                .into_iter()
+                .filter(|it| node.read(&format!("/net/{it}")).contains('1')),
+        )
+    };
+    node.install(&spec).await.unwrap();
+    assert_eq!(edited(), ["20-b.conflist"]);
+
+    node.write("/net/05-new.conflist", "{}");
+    node.until("the edit has moved", |it| it.drift.is_some() && it.health == Health::Healthy).await;
+    assert_eq!(edited(), ["05-new.conflist"]);
+    node.remove().await;
+    assert_eq!(edited(), [""; 0]);
+}

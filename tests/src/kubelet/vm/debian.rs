@@ -25,7 +25,7 @@ const SMALL_INITRAMFS: [(&str, &str); 3] = [
     ("etc/dracut.conf.d/small.conf", "hostonly=no\ndrivers+=' virtio_pci virtio_blk ext4 '\n"),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Debian {
     /// With containerd 1.7. It also has dnf, zypper and an SELinux policy.
     Trixie,

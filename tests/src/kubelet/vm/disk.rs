@@ -71,6 +71,9 @@ pub(super) fn make(
     let menu = format!("linux /vmlinuz root=/dev/vda {arguments}\ninitrd /initrd.img\nboot\n");
     write("boot/grub/grub.cfg", &menu)?;
     if system == Debian::TrixieWithSelinux {
+        // As the manual says. systemd, and all that it starts, stay confined.
+        write("root/containers.cil", "(typepermissive dockerd_t)\n(typepermissive spc_t)\n")?;
+        chroot("semodule --noreload --install /root/containers.cil")?;
         chroot("setfiles -F /etc/selinux/default/contexts/files/file_contexts /")?;
     }
     let mkfs = Cmd::new(require("/usr/sbin/mkfs.ext4", "e2fsprogs")?);
