@@ -7,7 +7,6 @@ spec:
   version: 1.8.0
   artifacts:
     - name: plugins
-      # Each digest is at the download's URL with .sha256 added.
       sources:
         - arch: amd64
           urls:

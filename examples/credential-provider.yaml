@@ -7,7 +7,6 @@ spec:
   version: 1.31.7
   artifacts:
     - name: provider
-      # For each digest: curl --fail --location URL | sha256sum
       sources:
         - arch: amd64
           urls:
@@ -37,14 +36,13 @@ spec:
             apiVersion: credentialprovider.kubelet.k8s.io/v1
             matchImages: ["*.dkr.ecr.*.amazonaws.com"]
             defaultCacheDuration: 12h
-    # This sets the whole variable: if your nodes have other flags in it, add them here.
     - path: /etc/default/kubelet
       format: env
       set: &flags
         - key: [KUBELET_EXTRA_ARGS]
-          value: >-
-            --image-credential-provider-config=/etc/kubernetes/credential-providers.yaml
-            --image-credential-provider-bin-dir=/opt/credential-providers
+          flags:
+            - --image-credential-provider-config=/etc/kubernetes/credential-providers.yaml
+            - --image-credential-provider-bin-dir=/opt/credential-providers
   # A kubelet that refuses the entry does not come back healthy, and the change is undone.
   restart: [kubelet.service]
   variants:

@@ -8,7 +8,6 @@ spec:
   artifacts:
     - name: bundle
       stripComponents: 1
-      # The digests are in sha256sums.txt, beside the downloads.
       sources:
         - arch: amd64
           urls:

@@ -4,7 +4,9 @@ mod audit;
 mod cluster;
 mod completion;
 mod control;
+mod draft;
 mod history;
+mod import;
 mod init;
 mod inventory;
 mod lint;
@@ -12,10 +14,12 @@ mod manifest;
 mod nodes;
 mod options;
 mod output;
+mod pin;
 mod plan;
 mod status;
 mod stop;
 mod text;
+mod upstream;
 mod warnings;
 mod why;
 
@@ -77,6 +81,8 @@ async fn run(Options { command, access, output }: Options) -> Result<()> {
         Command::Resume { name } => output.show(&control::resume(&cluster().await?, &name).await?),
         Command::Stop(options) => output.show(&stop::run(&cluster().await?, &options).await?),
         Command::Init(options) => output.show(&init::run(&options).await?),
+        Command::Pin(files) => output.show(&pin::run(&files).await?),
+        Command::Import(files) => output.show(&import::run(&files.read()?)?),
         Command::Lint(files) => output.show(&lint::run(&files.read()?)?),
         Command::Completion { shell } => completion::script(shell),
     }

@@ -56,16 +56,27 @@ impl Document {
 impl Files {
     pub(crate) fn read(&self) -> Result<Vec<Document>> {
         let mut documents = Vec::new();
-        for given in &self.filename {
-            for path in expand(given).with_context(|| given.display().to_string())? {
-                let file = path.display().to_string();
-                let objects = read(&path).and_then(|bytes| parse(&bytes, &file));
-                let objects = objects.with_context(|| file.clone())?.into_iter();
-                documents.extend(objects.map(|object| Document { file: file.clone(), object }));
-            }
+        for path in self.paths()? {
+            let file = path.display().to_string();
+            let objects = read(&path).and_then(|bytes| parse(&bytes, &file));
+            let objects = objects.with_context(|| file.clone())?.into_iter();
+            documents.extend(objects.map(|object| Document { file: file.clone(), object }));
         }
         Ok(documents)
     }
+
+    pub(crate) fn paths(&self) -> Result<Vec<PathBuf>> {
+        let each =
+            self.filename.iter().map(|it| expand(it).with_context(|| it.display().to_string()));
+        Ok(each.collect::<Result<Vec<_>>>()?.concat())
+    }
+}
+
+/// A file as it is typed, with no byte-order mark, once it has been read as a manifest.
+pub(crate) fn text(path: &Path) -> Result<String> {
+    let bytes = read(path)?;
+    parse(&bytes, &path.display().to_string())?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\n\u{feff}", "\n"))
 }
 
 fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {

@@ -70,8 +70,12 @@ pub(crate) enum Command {
     Retry(Target),
     /// Stop every rollout in the cluster, or let them go on
     Stop(stop::Options),
-    /// Write a manifest for an upstream download
+    /// Write a manifest for a download or a container image
     Init(init::Options),
+    /// Fill in and refresh the digests in a manifest's file
+    Pin(Files),
+    /// Turn OpenShift's MachineConfigs into releases
+    Import(Files),
     /// Check manifests, with no cluster
     Lint(Files),
     /// Print a shell's completion script for kubectl-refit

@@ -14,7 +14,12 @@ use crate::text::{Page, Tone, is_dangerous};
 
 /// A command's answer, for people and for programs.
 pub(crate) trait Report: Serialize {
-    fn render(&self, page: &mut Page);
+    fn render(&self, _: &mut Page) {}
+
+    /// In place of a page, which would trim and cut its lines: YAML that is meant to be saved.
+    fn document(&self) -> Option<&str> {
+        None
+    }
 
     /// An error here ends the command with it, after the report is shown.
     fn verdict(&self) -> Result<()> {
@@ -32,6 +37,7 @@ pub(crate) enum Format {
 impl Format {
     pub(crate) fn show(self, report: &impl Report) -> Result<()> {
         let text = match self {
+            Self::Text if let Some(document) = report.document() => escape(document) + "\n",
             Self::Text => {
                 let width = Term::stdout().size_checked().map(|(_, columns)| columns.into());
                 Page::of(report, width).finish(console::colors_enabled())

@@ -814,6 +814,13 @@ spec:
                       - Unhealthy
                       - Unknown
                       type: string
+                    labels:
+                      additionalProperties:
+                        maxLength: 63
+                        type: string
+                      description: The Node's labels that were expanded in it.
+                      maxProperties: 16
+                      type: object
                     lapse:
                       description: The last time since its install that the plugin lost its health, even if it is back.
                       properties:

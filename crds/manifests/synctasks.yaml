@@ -112,6 +112,13 @@ spec:
                 description: The stable revision, which the host keeps if it has it, so that rollback needs no download.
                 maxLength: 80
                 type: string
+              labels:
+                additionalProperties:
+                  maxLength: 63
+                  type: string
+                description: The Node's labels that the revision expands.
+                maxProperties: 16
+                type: object
               mirrors:
                 description: Where to download the revision's artifacts for this node.
                 items:

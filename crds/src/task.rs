@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest, Disruption, Message, Mirrors, NodeName, PluginName, Reason, Receipt, RevisionName,
-    RevisionRef, Span, TaskName, display_as_variant, is_default,
+    Digest, Disruption, Labels, Message, Mirrors, NodeName, PluginName, Reason, Receipt,
+    RevisionName, RevisionRef, Span, TaskName, display_as_variant, is_default,
 };
 
 /// What to do, and where. It never changes.
@@ -63,6 +63,10 @@ pub struct SyncTaskSpec {
     /// Which of its variants, from 0. With none, the base.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variant: Option<u32>,
+    /// The Node's labels that the revision expands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("maxProperties" = 16, "additionalProperties" = {"type": "string", "maxLength": 63}))]
+    pub labels: Labels,
     /// What the change needs from the node. The node then waits to be drained before it claims.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disruption: Disruption,
@@ -97,6 +101,7 @@ impl SyncTaskSpec {
             sequence: 0,
             revision: None,
             variant: None,
+            labels: Labels::new(),
             disruption: Disruption::None,
             sealed: None,
             mirrors: Vec::new(),

@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 use crate::paths::{cosign2, scratch, tool};
 use crate::process::Cmd;
+use crate::registry::Registry;
 
 /// What `cosign sign-blob` can write.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +61,23 @@ impl Key {
             .arg(blob)
             .run()?;
         Ok(fs::read(signature)?)
+    }
+
+    /// `cosign sign`, which pushes the signature to the image's registry.
+    pub fn sign_image(&self, registry: &Registry, image: &str, major: u8) -> Result<()> {
+        let (program, flags): (_, &[&str]) = match major {
+            2 => (cosign2()?, &[]),
+            _ => (tool("cosign")?, &["--use-signing-config=false"]),
+        };
+        let sign = registry.client(cosign(program, &self.dir));
+        let sign = sign.args([
+            "sign",
+            "--yes",
+            "--tlog-upload=false",
+            "--allow-http-registry",
+            "--allow-insecure-registry",
+        ]);
+        sign.args(flags).flag("key", self.dir.path().join("cosign.key")).arg(image).run().map(drop)
     }
 
     fn made_by(dir: TempDir, args: &[&str]) -> Result<Self> {

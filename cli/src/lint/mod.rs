@@ -2,11 +2,13 @@
 
 mod schema;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use refit_api::{PluginReleaseSpec, SourceData, Sources};
+use refit_api::{Content, PluginReleaseSpec, SourceData, Sources, variables_in};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub(crate) use self::schema::{Problem, Schema};
 use crate::{
@@ -56,10 +58,31 @@ pub(crate) fn run(documents: &[Document]) -> Result<Lint> {
         }
         let resolved =
             PluginReleaseSpec::parse(&object["spec"]).and_then(|it| it.resolve(&sources));
+        notes.extend(resolved.iter().flat_map(|it| unexpanded(&it.content)));
         let invalid = resolved.err().map(|it| it.to_string());
         Ok(Checked { file, name, refusals, invalid, notes })
     };
     Ok(Lint { items: releases(documents)?.into_iter().map(check).collect::<Result<_>>()? })
+}
+
+/// Variables that would reach the hosts as they are typed.
+fn unexpanded(content: &Content) -> BTreeSet<String> {
+    let files = content.with_variants().flat_map(|it| &it.files).filter(|it| !it.expand);
+    let edits = content.with_variants().flat_map(|it| &it.edits).filter(|it| !it.expand);
+    let texts = (files.map(|it| (&it.path, json!(it.body))))
+        .chain(edits.map(|it| (&it.path, json!(it.set))));
+    let note = |(path, text): (&String, Value)| {
+        let name = variables_in(&text.to_string()).into_iter().next()?;
+        Some(format!("$({name}) in {path} stays as it is typed; set expand: true for its value"))
+    };
+    let paths = content.with_variants().flat_map(|it| {
+        it.files.iter().map(|it| &it.path).chain(it.edits.iter().map(|it| &it.path))
+    });
+    let paths = paths.filter(|path| !variables_in(path).is_empty());
+    texts
+        .filter_map(note)
+        .chain(paths.map(|it| format!("{it} stays as it is typed: no path is expanded")))
+        .collect()
 }
 
 /// Every ConfigMap and Secret that a spec names, with no content. One that is among the documents
@@ -150,6 +173,15 @@ pub(crate) mod tests {
         lint(&format!(
             "apiVersion: refit.dev/v1alpha1\nkind: PluginRelease\nmetadata: {{name: a}}\nspec: {spec}"
         ))
+    }
+
+    #[test]
+    fn a_variable_that_is_not_expanded_gets_a_note() {
+        let file = |more| {
+            format!("{{version: '1', files: [{{path: /a, content: $(NODE_IP) $(date){more}}}]}}")
+        };
+        assert!(lint_spec(&file("")).contains("note: $(NODE_IP) in /a stays as it is typed"));
+        assert_eq!(lint_spec(&file(", expand: true")), "-: a is valid\n");
     }
 
     #[test]

@@ -155,6 +155,7 @@ impl Walk<'_> {
             let path = format!("{path}.{name}");
             match known.get(name).or(schema.get("additionalProperties")) {
                 Some(schema) => self.visit(schema, value, &path)?,
+                None if schema["x-kubernetes-preserve-unknown-fields"] == true => {}
                 None => self.refuse(&path, unknown(name, known)),
             }
         }

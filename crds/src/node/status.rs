@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Forwarded, MAX_FORWARDED, MAX_PLUGINS};
 use crate::{
-    Arch, Attempt, Digest, Message, NodeName, Operation, PluginName, Reason, RevisionName,
+    Arch, Attempt, Digest, Labels, Message, NodeName, Operation, PluginName, Reason, RevisionName,
     SyncTask, TaskName, TaskPhase, display_as_variant, is_default,
 };
 
@@ -212,6 +212,10 @@ pub struct PluginState {
     /// Which of the revision's variants, from 0. With none, the base.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variant: Option<u32>,
+    /// The Node's labels that were expanded in it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("maxProperties" = 16, "additionalProperties" = {"type": "string", "maxLength": 63}))]
+    pub labels: Labels,
     /// The last time since its install that the host differed from it, and what was repaired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drift: Option<Lapse>,

@@ -27,6 +27,10 @@ schema!(UnitName, { "type": "string", "maxLength": 255, "pattern": r"^[A-Za-z0-9
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.sources) != has(self.image)",
+    "message": "an artifact needs exactly one of sources and image",
+}]))]
 pub struct Artifact {
     /// The name that files refer to.
     #[schemars(length(max = 63), pattern(DNS_LABEL))]
@@ -40,12 +44,21 @@ pub struct Artifact {
     #[schemars(range(max = 32))]
     pub strip_components: u32,
     /// Where to get it, one source for each architecture.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 8))]
     pub sources: Vec<Source>,
+    /// In place of sources: a container image as NAME:TAG@sha256:HEX, whose members are paths in it.
+    /// One digest serves every architecture. kubectl refit pin fills it in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024), extend("x-kubernetes-validations" = [{
+        "rule": "self.matches('@sha(256|512):[0-9a-fA-F]+$')",
+        "message": "must end in @sha256:HEX; kubectl refit pin fills that in",
+    }]))]
+    pub image: Option<String>,
     /// Credentials for the download. Changing them makes no new revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auth: Option<Auth>,
-    /// Who must have signed it, with cosign sign-blob.
+    /// Who must have signed it, with cosign sign-blob, or for an image with cosign sign.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<Signer>,
 }
@@ -80,6 +93,9 @@ fn default_suffix() -> String {
 pub enum Format {
     Raw,
     Archive,
+    /// Only in a revision.
+    #[schemars(skip)]
+    Image,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -107,13 +123,16 @@ pub struct File {
     /// The absolute path on the host. Missing folders are made.
     #[schemars(with = "HostPath")]
     pub path: String,
-    /// The file's text. Variables are not expanded in it.
+    /// The file's text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 524_288))]
     pub content: Option<String>,
     /// The artifact, ConfigMap or Secret to take it from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<FileSource>,
+    /// Expands variables in its content, or in the text of its ConfigMap.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expand: bool,
     /// Makes it a symbolic link to this target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
@@ -157,7 +176,7 @@ pub struct FileSource {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub key: Option<String>,
-    /// A file or folder in the archive, after stripComponents. Leave it out for all of it.
+    /// A file or folder in the archive or image, after stripComponents. Leave it out for all of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub member: Option<String>,

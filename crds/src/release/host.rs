@@ -20,6 +20,9 @@ pub struct Edit {
     /// Fails the change where the file is missing. Otherwise the file is made.
     #[serde(default, skip_serializing_if = "is_default")]
     pub must_exist: bool,
+    /// Expands variables in the strings of value, add and flags.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expand: bool,
     /// The keys to set. Everything else in the file stays as it is, comments included.
     #[schemars(length(min = 1, max = 64))]
     pub set: Vec<Assignment>,
@@ -34,6 +37,9 @@ pub enum EditFormat {
     Env,
     Lines,
     Ini,
+    /// Only on a node: the TOML that follows the last action of a Go template.
+    #[schemars(skip)]
+    Template,
 }
 
 /// A key, with one of value, literal, add and flags.
@@ -62,7 +68,7 @@ pub struct Assignment {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(
         length(max = 32),
-        inner(length(max = 1024), pattern("^--?[A-Za-z0-9][A-Za-z0-9_.-]*(=[^\\s'\"$`]*)?$"))
+        inner(length(max = 1024), pattern("^--?[A-Za-z0-9][A-Za-z0-9_.-]*(=[^\\s'\"`]*)?$"))
     )]
     pub flags: Vec<String>,
 }

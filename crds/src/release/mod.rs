@@ -1,6 +1,7 @@
 //! PluginRelease: what a user wants on the hosts, and how carefully to get there.
 
 mod calendar;
+mod containerd;
 mod content;
 mod controls;
 mod gates;
@@ -22,8 +23,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    calendar::Calendar, content::*, controls::*, gates::*, health::*, history::*, host::*,
-    ledger::*, rollout::*, status::*, system::*, validate::InvalidSpec, variant::*, workloads::*,
+    calendar::Calendar, containerd::*, content::*, controls::*, gates::*, health::*, history::*,
+    host::*, ledger::*, rollout::*, status::*, system::*, validate::InvalidSpec, variant::*,
+    workloads::*,
 };
 use self::{content::UnitName, system::KernelArg};
 use crate::{Capability, Labels, Selector, VersionRange, is_default};
@@ -52,8 +54,8 @@ use crate::{Capability, Labels, Selector, VersionRange, is_default};
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "has(self.files) && size(self.files) > 0 || has(self.services) && size(self.services) > 0 || has(self.edits) && size(self.edits) > 0 || has(self.sysctls) && size(self.sysctls) > 0 || has(self.packages) && size(self.packages) > 0 || has(self.units) && size(self.units) > 0 || has(self.sysfs) && size(self.sysfs) > 0 || has(self.kernelArgs) && size(self.kernelArgs) > 0 || has(self.modules) || has(self.variants) && size(self.variants) > 0 || has(self.hooks) || has(self.collector)",
-        "message": "a release needs at least one file, service, edit, package, module, unit, kernel setting, hook, collector or variant",
+        "rule": "has(self.files) && size(self.files) > 0 || has(self.services) && size(self.services) > 0 || has(self.edits) && size(self.edits) > 0 || has(self.sysctls) && size(self.sysctls) > 0 || has(self.packages) && size(self.packages) > 0 || has(self.units) && size(self.units) > 0 || has(self.sysfs) && size(self.sysfs) > 0 || has(self.kernelArgs) && size(self.kernelArgs) > 0 || has(self.modules) || has(self.containerd) || has(self.variants) && size(self.variants) > 0 || has(self.hooks) || has(self.collector)",
+        "message": "a release needs at least one file, service, edit, package, module, unit, kernel setting, containerd setting, hook, collector or variant",
     },
     {
         "rule": "!has(self.kernelArgs) || size(self.kernelArgs) == 0 || has(self.disruption) && self.disruption == 'Reboot'",
@@ -90,6 +92,10 @@ pub struct PluginReleaseSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("maxProperties" = 128))]
     pub sysctls: Sysctls,
+    /// containerd's runtimes, registries and other keys. The node finds the file, its version and the
+    /// unit to restart. Variables are expanded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub containerd: Containerd,
     /// Values beneath /sys, set now and at boot. The old values return on removal.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("maxProperties" = 128))]

@@ -54,6 +54,7 @@ impl PluginReleaseSpec {
         self.check_files()?;
         self.check_edits()?;
         self.check_sysctls()?;
+        self.check_containerd()?;
         self.check_kernel()?;
         self.check_packages()?;
         self.check_units()?;
@@ -68,6 +69,12 @@ impl PluginReleaseSpec {
                 let arch = source.arch.map_or("any architecture".into(), |arch| arch.to_string());
                 let cause = format!("two sources are for {arch}; list mirrors under one's urls");
                 return Err(InvalidSpec::new(format!("artifacts[{i}].sources"), cause));
+            }
+            if artifact.image.is_some()
+                && (artifact.format.is_some() || artifact.strip_components > 0)
+            {
+                let cause = "an image takes neither format nor stripComponents";
+                return Err(InvalidSpec::new(format!("artifacts[{i}]"), cause));
             }
             if artifact.format == Some(Format::Raw) && self.reaches_into(artifact) {
                 let cause = "raw has no members or components; leave format out, or use archive";
@@ -139,6 +146,7 @@ impl PluginReleaseSpec {
                 let is_plain = |it: &Option<serde_json::Value>| {
                     it.iter().all(|it| !it.is_array() && !it.is_object())
                 };
+                let is_words = matches!(edit.format, EditFormat::Lines | EditFormat::Ini);
                 let forms = [
                     set.value.is_some(),
                     set.literal.is_some(),
@@ -147,12 +155,22 @@ impl PluginReleaseSpec {
                 ];
                 let cause = if forms.iter().filter(|it| **it).count() != 1 {
                     "needs exactly one of value, literal, add and flags"
+                } else if edit.expand && set.literal.as_ref().is_some_and(|it| it.contains("$(")) {
+                    "a literal is not expanded, since a variable's value would become syntax; use value"
                 } else if !set.flags.is_empty() && edit.format != EditFormat::Env {
                     "flags go with the format env"
-                } else if matches!(edit.format, EditFormat::Lines | EditFormat::Ini)
-                    && (set.literal.is_some() || set.entry.is_some())
-                {
+                } else if is_words && (set.literal.is_some() || set.entry.is_some()) {
                     "the formats lines and ini take value or add"
+                } else if is_words
+                    && [&set.value, &set.add]
+                        .iter()
+                        .any(|it| matches!(it, Some(serde_json::Value::Bool(_))))
+                {
+                    "write the word that the file takes, in quotes, such as \"yes\""
+                } else if is_words
+                    && set.key.len() > 1 + usize::from(edit.format == EditFormat::Ini)
+                {
+                    "the key is one word, or in an INI file a section and a name"
                 } else if set.entry.as_ref().is_some_and(|it| it.is_empty()) {
                     "match needs a field; use add for one entry of a list of plain values"
                 } else if set.entry.is_some() && set.value.is_none() {
@@ -185,6 +203,49 @@ impl PluginReleaseSpec {
             if !is_name || value.contains(['\n', '\r']) {
                 let cause = "must be a name such as net.core.somaxconn, with a value on one line";
                 return Err(InvalidSpec::new(format!("sysctls.{name}"), cause));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_containerd(&self) -> Result<(), InvalidSpec> {
+        let invalid =
+            |field: String, cause| Err(InvalidSpec::new(format!("containerd.{field}"), cause));
+        for (name, table) in &self.containerd.runtimes {
+            if !table["runtime_type"].is_string() {
+                return invalid(
+                    format!("runtimes.{name}"),
+                    "needs a runtime_type, such as io.containerd.runc.v2",
+                );
+            }
+        }
+        for (host, registry) in &self.containerd.registries {
+            let is_host = host.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+                && host.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:".contains(c));
+            if !is_host || (registry.mirrors.is_empty() && registry.ca.is_none()) {
+                return invalid(
+                    format!("registries.{host}"),
+                    "must be a host such as docker.io, with mirrors or a ca",
+                );
+            }
+        }
+        for (i, set) in self.containerd.set.iter().enumerate() {
+            let part =
+                set.plugin.as_deref().and_then(|it| it.strip_prefix("io.containerd.cri.v1."));
+            if part.is_some_and(|it| !["runtime", "images"].contains(&it)) {
+                let cause = "the CRI's plugins end in .runtime and .images";
+                return invalid(format!("set[{i}].plugin"), cause);
+            }
+            if set.plugin.is_none()
+                && set
+                    .key
+                    .first()
+                    .is_none_or(|it| ["plugins", "version", "imports"].contains(&&**it))
+            {
+                return invalid(
+                    format!("set[{i}]"),
+                    "takes a plugin's name in plugin, and neither version nor imports",
+                );
             }
         }
         Ok(())
@@ -225,9 +286,9 @@ impl PluginReleaseSpec {
                 "is named twice"
             } else if package.artifact.is_some() && artifact.is_none() {
                 "its artifact must name one of artifacts[]"
-            } else if artifact
-                .is_some_and(|it| it.format == Some(Format::Archive) || self.reaches_into(it))
-            {
+            } else if artifact.is_some_and(|it| {
+                it.format == Some(Format::Archive) || it.image.is_some() || self.reaches_into(it)
+            }) {
                 "its artifact must be the .deb or .rpm itself, and no archive"
             } else {
                 continue;
@@ -273,6 +334,8 @@ impl PluginReleaseSpec {
                 "is not a valid label"
             } else if prefix == "refit.dev" {
                 "is Refit's own, and decides what a node may be given"
+            } else if self.variants.iter().any(|it| it.when.labels.contains_key(key)) {
+                "chooses one of the release's own variants, so the plugin would keep changing itself"
             } else if is_selected_on {
                 "is in the release's own nodeSelector, so the plugin would select or deselect itself"
             } else {

@@ -1,13 +1,13 @@
-//! What differs by OS, distribution or container runtime.
+//! What differs by OS, distribution, container runtime or label.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Artifact, Disruption, Edit, Exec, File, HealthSpec, Hooks, HostUnit, Modules, Package,
-    PluginReleaseSpec, Service, Sysctls, Sysfs, content::UnitName, system::KernelArg,
+    Artifact, Containerd, Disruption, Edit, Exec, File, HealthSpec, Hooks, HostUnit, Modules,
+    Package, PluginReleaseSpec, Service, Sysctls, Sysfs, content::UnitName, system::KernelArg,
 };
-use crate::{System, VersionRange};
+use crate::{Labels, System, VersionRange, is_default};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -38,6 +38,9 @@ pub struct Variant {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("maxProperties" = 128))]
     pub sysctls: Option<Sysctls>,
+    /// In place of spec.containerd.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub containerd: Option<Containerd>,
     /// In place of spec.sysfs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("maxProperties" = 128))]
@@ -74,7 +77,7 @@ pub struct Variant {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.os) || has(self.osVersion) || has(self.kernel) || has(self.runtime) || has(self.runtimeVersion)",
+    "rule": "has(self.os) || has(self.osVersion) || has(self.kernel) || has(self.runtime) || has(self.runtimeVersion) || has(self.labels)",
     "message": "needs a condition; what is for every node belongs in the base",
 }]))]
 pub struct When {
@@ -95,17 +98,22 @@ pub struct When {
     /// That runtime's version, such as ">=2".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runtime_version: Option<VersionRange>,
+    /// Labels that the Node must have, with these values.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("minProperties" = 1, "maxProperties" = 8, "additionalProperties" = {"type": "string", "maxLength": 63}))]
+    pub labels: Labels,
 }
 
 impl When {
     /// `runtime` is as a Node reports it: `containerd://1.7.11-k3s2`.
-    pub fn matches(&self, system: &System, runtime: &str) -> bool {
+    pub fn matches(&self, system: &System, runtime: &str, labels: &Labels) -> bool {
         let within = |range: &Option<VersionRange>, version| {
             range.as_ref().is_none_or(|it| it.contains(version))
         };
         let runtime_version = runtime.split_once("://").map_or("", |(_, version)| version);
         (self.os.is_empty()
             || self.os.iter().any(|os| *os == system.os || system.os_like.contains(os)))
+            && self.labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && within(&self.os_version, &system.os_version)
             && within(&self.kernel, &system.kernel)
             && self.runtime.as_ref().is_none_or(|name| runtime.contains(name))
@@ -124,6 +132,7 @@ impl PluginReleaseSpec {
             edits: variant.edits.unwrap_or(base.edits),
             restart: variant.restart.unwrap_or(base.restart),
             sysctls: variant.sysctls.unwrap_or(base.sysctls),
+            containerd: variant.containerd.unwrap_or(base.containerd),
             sysfs: variant.sysfs.unwrap_or(base.sysfs),
             kernel_args: variant.kernel_args.unwrap_or(base.kernel_args),
             modules: variant.modules.unwrap_or(base.modules),

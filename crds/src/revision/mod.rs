@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{download::*, resolve::*, secrets::*, stored::*};
 use crate::{
-    Arch, Check, Digest, Disruption, Edit, Exec, Format, Hooks, HostUnit, Labels, Mode, Modules,
-    Package, PluginName, RevisionName, Service, Span, Sysctls, Sysfs, When, is_default,
+    Arch, Check, Containerd, Digest, Disruption, Edit, Exec, Format, Hooks, HostUnit, Labels, Mode,
+    Modules, Package, PluginName, RevisionName, Service, Span, Sysctls, Sysfs, When, is_default,
 };
 
 /// The `data` of a ControllerRevision. Paths are absolute and members relative, both normalized.
@@ -33,6 +33,8 @@ pub struct Content {
     pub edits: Vec<Edit>,
     #[serde(skip_serializing_if = "is_default")]
     pub sysctls: Sysctls,
+    #[serde(skip_serializing_if = "is_default")]
+    pub containerd: Containerd,
     #[serde(skip_serializing_if = "is_default")]
     pub sysfs: Sysfs,
     #[serde(skip_serializing_if = "is_default")]
@@ -56,6 +58,9 @@ pub struct Content {
     pub disruption: Disruption,
     #[serde(skip_serializing_if = "is_default")]
     pub node_labels: Labels,
+    /// The keys of the labels whose values it expands.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub used_labels: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub variants: Vec<PinnedVariant>,
 }
@@ -71,6 +76,8 @@ pub struct PinnedVariant {
 pub struct PinnedFile {
     pub path: String,
     pub body: Body,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expand: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mode: Option<Mode>,
     /// `user` or `user:group`, by name or number.
@@ -166,6 +173,7 @@ impl Content {
             && !self.changes_kernel()
             && self.packages.is_empty()
             && self.units.is_empty()
+            && self.containerd.is_empty()
             && self.services.is_empty()
             && self.hooks.all().next().is_none()
             && self.collector.is_none()
@@ -191,10 +199,19 @@ impl Content {
     }
 
     pub fn needs_systemd(&self) -> bool {
-        !self.restart.is_empty()
+        self.restarts() > 0
             || !self.units.is_empty()
             || !self.sysfs.is_empty()
             || self.health.checks.iter().any(|check| check.unit.is_some())
+    }
+
+    /// How many of other people's units it may restart.
+    pub fn restarts(&self) -> usize {
+        self.restart.len() + usize::from(!self.containerd.is_empty())
+    }
+
+    pub fn has_image(&self) -> bool {
+        self.artifacts.iter().any(|it| it.format == Format::Image)
     }
 
     pub fn reboots(&self) -> bool {
@@ -205,7 +222,7 @@ impl Content {
     pub fn allowance(&self) -> Duration {
         let hooks: Duration = self.hooks.all().map(|hook| hook.timeout.duration()).sum();
         let reboot = if self.reboots() { REBOOT_ALLOWANCE } else { Duration::ZERO };
-        let restarts = RESTART_ALLOWANCE * (self.restart.len() + self.units.len()) as u32;
+        let restarts = RESTART_ALLOWANCE * (self.restarts() + self.units.len()) as u32;
         hooks
             + PACKAGE_ALLOWANCE * (!self.packages.is_empty()).into()
             + restarts

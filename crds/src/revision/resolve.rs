@@ -1,18 +1,26 @@
 //! From a spec, and the ConfigMaps and Secrets that it names, to a revision.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use k8s_openapi::ByteString;
+use serde_json::{Value, json};
 
 use super::{
     Access, Body, Build, Content, HealthRules, MAX_MIRRORS, Mirrors, PinnedArtifact, PinnedFile,
     PinnedVariant, Secrets, SignatureSource,
 };
-use crate::{Artifact, Digest, Edit, File, Format, InvalidSpec, PluginReleaseSpec, Source, Span};
+use crate::{
+    Artifact, Digest, Edit, File, Format, ImageName, InvalidSpec, PluginReleaseSpec, Source, Span,
+    variables_in,
+};
 
 /// etcd takes 1.5 MiB in one object, and secrets grow twice by base64 on their way into a task.
 const MAX_CONTENT_BYTES: usize = 1024 * 1024;
 const MAX_SECRET_BYTES: usize = 512 * 1024;
+const MAX_LABELS: usize = 16;
 
 const ARCHIVE_ENDINGS: [&str; 11] = [
     ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz", ".tar.zst", ".tzst",
@@ -59,8 +67,8 @@ impl PluginReleaseSpec {
             content.variants.push(PinnedVariant { when: variant.when.clone(), content: whole });
         }
         let Resolver { mirrors, secrets, .. } = resolver;
-        check_size("content", serde_json::json!(content).to_string().len(), MAX_CONTENT_BYTES)?;
-        check_size("secret data", serde_json::json!(secrets).to_string().len(), MAX_SECRET_BYTES)?;
+        check_size("content", json!(content).to_string().len(), MAX_CONTENT_BYTES)?;
+        check_size("secret data", json!(secrets).to_string().len(), MAX_SECRET_BYTES)?;
         Ok(Resolved { content, mirrors: mirrors.into_values().collect(), secrets })
     }
 
@@ -87,10 +95,11 @@ impl Resolver<'_> {
         let mut artifacts = Vec::new();
         for (i, artifact) in spec.artifacts.iter().enumerate() {
             let invalid = |cause| InvalidSpec::new(format!("artifacts[{i}]"), cause);
-            for source in &artifact.sources {
+            let sources = sources_of(artifact).map_err(invalid)?;
+            for source in &sources {
                 self.add_source(artifact, source).map_err(invalid)?;
             }
-            artifacts.push(pin(spec, artifact).map_err(invalid)?);
+            artifacts.push(pin(spec, artifact, &sources).map_err(invalid)?);
         }
         artifacts.sort_by(|a, b| a.name.cmp(&b.name));
 
@@ -105,9 +114,16 @@ impl Resolver<'_> {
                 _ => 0,
             };
             check_size("content", self.file_bytes, MAX_CONTENT_BYTES)?;
+            if file.expand && !matches!(body, Body::Text(_)) {
+                return Err(InvalidSpec::new(
+                    format!("files[{i}].expand"),
+                    "goes with content, or a ConfigMap's text",
+                ));
+            }
             files.push(PinnedFile {
                 path: absolute(&file.path),
                 body,
+                expand: file.expand,
                 mode: file.mode,
                 owner: file.owner.clone(),
             });
@@ -117,9 +133,10 @@ impl Resolver<'_> {
         let is_passive = spec.services.is_empty()
             && spec.restart.is_empty()
             && spec.units.is_empty()
+            && spec.containerd.is_empty()
             && spec.health.checks.is_empty();
         let default_stable_for = if is_passive { Span::ZERO } else { Span::seconds(5) };
-        Ok(Content {
+        let content = Content {
             version: spec.version.clone(),
             artifacts,
             files,
@@ -129,6 +146,7 @@ impl Resolver<'_> {
                 .map(|edit| Edit { path: absolute(&edit.path), ..edit.clone() })
                 .collect(),
             sysctls: spec.sysctls.clone(),
+            containerd: spec.containerd.clone(),
             sysfs: spec.sysfs.clone(),
             kernel_args: spec.kernel_args.clone(),
             modules: spec.modules.clone(),
@@ -146,8 +164,10 @@ impl Resolver<'_> {
             collector: spec.collector.clone(),
             disruption: spec.disruption,
             node_labels: spec.node_labels.clone(),
+            used_labels: Vec::new(),
             variants: Vec::new(),
-        })
+        };
+        Ok(Content { used_labels: used_labels(&content)?, ..content })
     }
 
     fn body(&mut self, file: &File) -> Result<Body, String> {
@@ -247,7 +267,7 @@ fn signature(artifact: &Artifact, source: &Source) -> Result<Option<SignatureSou
             (None, source.urls.iter().map(|url| url.trim()).filter(is_http).map(beside).collect())
         }
     };
-    if inline.is_none() && urls.is_empty() {
+    if inline.is_none() && urls.is_empty() && artifact.image.is_none() {
         return Err(
             "an oci:// source needs its signature, or that signature's URL, in sources[].signature"
                 .into(),
@@ -256,8 +276,56 @@ fn signature(artifact: &Artifact, source: &Source) -> Result<Option<SignatureSou
     Ok(Some(SignatureSource { public_key: signer.public_key.clone(), inline, urls }))
 }
 
-fn pin(spec: &PluginReleaseSpec, artifact: &Artifact) -> Result<PinnedArtifact, String> {
-    let sources = artifact.sources.iter();
+/// An image is one source for every architecture.
+fn sources_of(artifact: &Artifact) -> Result<Vec<Source>, String> {
+    let Some(image) = &artifact.image else { return Ok(artifact.sources.clone()) };
+    let ImageName { mut repository, tag, digest } = image.parse()?;
+    // A node then checks that the digest is not left over from another version.
+    repository.extend(tag.filter(|it| it.contains("$(VERSION)")).map(|it| format!(":{it}")));
+    let digest = digest.ok_or("its image needs a digest; kubectl refit pin fills that in")?;
+    Ok(vec![Source { arch: None, urls: vec![repository], digest, signature: None }])
+}
+
+/// The keys of the labels that `content` expands.
+fn used_labels(content: &Content) -> Result<Vec<String>, InvalidSpec> {
+    let Content { files, edits, containerd, services, hooks, collector, health, .. } = content;
+    let files = Vec::from_iter(files.iter().filter(|it| it.expand).map(|it| &it.body));
+    let edits = Vec::from_iter(edits.iter().filter(|it| it.expand).map(|it| &it.set));
+    let (mut left, mut keys) = (
+        vec![json!([files, edits, containerd, services, hooks, collector, health])],
+        BTreeSet::new(),
+    );
+    while let Some(value) = left.pop() {
+        match value {
+            Value::String(text) => keys.extend(
+                variables_in(&text)
+                    .iter()
+                    .filter_map(|it| Some(it.strip_prefix("LABEL:")?.to_owned())),
+            ),
+            Value::Array(items) => left.extend(items),
+            Value::Object(fields) => left.extend(fields.into_values()),
+            _ => {}
+        }
+    }
+    let is_key = |key: &String| {
+        (1..=317).contains(&key.len())
+            && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
+    };
+    match keys.iter().find(|key| !is_key(key)) {
+        Some(key) => Err(InvalidSpec::whole(format!("$(LABEL:{key}) names no valid label"))),
+        None if keys.len() > MAX_LABELS => {
+            Err(InvalidSpec::whole(format!("it expands more than {MAX_LABELS} labels")))
+        }
+        None => Ok(keys.into_iter().collect()),
+    }
+}
+
+fn pin(
+    spec: &PluginReleaseSpec,
+    artifact: &Artifact,
+    sources: &[Source],
+) -> Result<PinnedArtifact, String> {
+    let sources = sources.iter();
     let mut builds: Vec<_> =
         sources.map(|it| Build { arch: it.arch, digest: it.digest.clone() }).collect();
     builds.sort();
@@ -271,6 +339,9 @@ fn pin(spec: &PluginReleaseSpec, artifact: &Artifact) -> Result<PinnedArtifact, 
 
 /// Whoever names `tool.gz` may expect the program, and would get its compressed bytes.
 fn implied_format(spec: &PluginReleaseSpec, artifact: &Artifact) -> Result<Format, String> {
+    if artifact.image.is_some() {
+        return Ok(Format::Image);
+    }
     let mut urls = artifact.sources.iter().flat_map(|source| &source.urls);
     if spec.reaches_into(artifact) || urls.clone().any(|url| names_an_archive(url)) {
         return Ok(Format::Archive);
@@ -304,8 +375,6 @@ fn absolute(path: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
-
     use super::*;
     use crate::{Login, RevisionName};
 

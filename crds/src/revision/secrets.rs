@@ -57,6 +57,11 @@ impl Secrets {
 }
 
 impl Access {
+    /// The login that a Docker config has for the host of a URL.
+    pub fn docker_login(config: &str, url: &str) -> Option<Login> {
+        docker_logins(config)?.remove(&host_of(url))
+    }
+
     /// Reads a Secret as `kubectl create secret` makes them. A plain login is for the host of the
     /// first URL alone, since mirrors are often run by others.
     pub(super) fn from_secret(secret: &SourceData, urls: &[String]) -> Result<Self, String> {

@@ -3,6 +3,7 @@
 mod amount;
 mod arch;
 mod digest;
+mod image;
 mod message;
 mod mode;
 mod name;
@@ -16,13 +17,14 @@ mod zone;
 pub use amount::{Amount, Percent};
 pub use arch::Arch;
 pub use digest::{Algorithm, Digest};
+pub use image::ImageName;
 pub use message::Message;
 pub use mode::Mode;
 pub use name::{NodeName, PluginName, RevisionName, TaskName};
 pub use selector::{Labels, Requirement, Selector, SelectorOperator};
 pub use setting::Setting;
 pub use span::Span;
-pub use variables::{Variables, expand};
+pub use variables::{Variables, expand, variables_in};
 pub use version::VersionRange;
 pub use zone::Zone;
 

@@ -1,6 +1,6 @@
 //! `$(NAME)` expansion, by the rules of a Pod's command.
 
-use super::Arch;
+use super::{Arch, Labels};
 
 /// What the variables stand for on one node.
 #[derive(Clone, Debug)]
@@ -11,6 +11,8 @@ pub struct Variables {
     pub node_ip: String,
     /// Empty on the host; the confining folder otherwise.
     pub root: String,
+    /// Those of the Node that the revision names.
+    pub labels: Labels,
 }
 
 /// An unknown name stays as typed, `$$` is one `$`, and values are not expanded again.
@@ -33,7 +35,29 @@ pub fn expand(text: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
     expanded + rest
 }
 
+/// The names of Refit's own variables in a text.
+pub fn variables_in(text: &str) -> Vec<String> {
+    let names = std::cell::RefCell::new(Vec::new());
+    expand(text, |name| {
+        let is_ours = ["VERSION", "ARCH", "NODE_NAME", "NODE_IP", "ROOT"].contains(&name);
+        names.borrow_mut().extend((is_ours || name.starts_with("LABEL:")).then(|| name.into()));
+        None
+    });
+    names.into_inner()
+}
+
 impl Variables {
+    /// In every string but the names of fields, so that a value stays a string.
+    pub fn expand_all(&self, value: &mut serde_json::Value) {
+        use serde_json::Value::{Array, Object, String};
+        match value {
+            String(text) => *text = self.expand(text),
+            Array(items) => items.iter_mut().for_each(|it| self.expand_all(it)),
+            Object(fields) => fields.values_mut().for_each(|it| self.expand_all(it)),
+            _ => {}
+        }
+    }
+
     pub fn expand(&self, text: &str) -> String {
         expand(text, |name| self.get(name))
     }
@@ -45,7 +69,7 @@ impl Variables {
             "NODE_NAME" => self.node_name.clone(),
             "NODE_IP" => self.node_ip.clone(),
             "ROOT" => self.root.clone(),
-            _ => return None,
+            _ => self.labels.get(name.strip_prefix("LABEL:")?)?.clone(),
         })
     }
 }
@@ -62,10 +86,12 @@ mod tests {
             node_name: "n".into(),
             node_ip: "::1".into(),
             root: String::new(),
+            labels: [("a/b".into(), "c".into())].into(),
         };
         for (typed, expanded) in [
             ("$(ROOT)/$(NODE_NAME)-$(ARCH)@$(NODE_IP)", "/n-arm64@::1"),
             ("$(VERSION)", "$(ARCH)"),
+            ("$(LABEL:a/b) $$(LABEL:a/b)", "c $(LABEL:a/b)"),
             ("$(date) $HOME $(ARCH $", "$(date) $HOME $(ARCH $"),
             ("$$(ARCH) $$$(ARCH)", "$(ARCH) $arm64"),
         ] {

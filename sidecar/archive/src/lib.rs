@@ -2,6 +2,7 @@
 
 mod error;
 mod item;
+mod layers;
 mod limits;
 mod listing;
 mod members;
@@ -12,6 +13,7 @@ mod sparse;
 
 pub use error::{Error, size};
 pub use item::Item;
+pub use layers::Layers;
 pub use limits::Tally;
 pub use listing::{Data, Entry, Listing};
 pub use members::files;

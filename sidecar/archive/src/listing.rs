@@ -11,6 +11,8 @@ pub struct Entry {
     pub(crate) name: String,
     pub(crate) kind: Kind,
     pub(crate) size: u64,
+    /// Its attribute `security.capability`.
+    pub(crate) capabilities: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +35,7 @@ pub(crate) enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Data {
     pub index: usize,
-    size: u64,
+    pub(crate) size: u64,
 }
 
 #[derive(Debug)]
@@ -132,12 +134,12 @@ impl Listing {
     }
 }
 
-fn too_expansive(packed: u64) -> Error {
+pub(crate) fn too_expansive(packed: u64) -> Error {
     let (limit, packed) = (size(limits::unpacked(packed)), size(packed));
     Error::new(format!("it expands to more than {limit}, the limit for an archive of {packed}"))
 }
 
-fn normalize(name: &str) -> Result<String, &'static str> {
+pub(crate) fn normalize(name: &str) -> Result<String, &'static str> {
     let parts = || name.split('/').filter(|part| !matches!(*part, "" | "."));
     if name.starts_with('/') {
         Err("has an absolute name; names must be relative")
@@ -153,7 +155,7 @@ fn normalize(name: &str) -> Result<String, &'static str> {
 }
 
 /// The kernel would refuse any other, and only after the claim.
-fn is_usable_target(target: &str) -> bool {
+pub(crate) fn is_usable_target(target: &str) -> bool {
     (1..limits::PATH).contains(&target.len()) && !target.contains('\0')
 }
 
@@ -191,7 +193,7 @@ pub(crate) mod tests {
                 _ if entry.ends_with('/') => (*entry, Kind::Folder),
                 _ => (*entry, Kind::File { mode: 0o4755 }),
             };
-            listing.admit(&Entry { name: name.into(), kind, size: 1 << 20 })?;
+            listing.admit(&Entry { name: name.into(), kind, size: 1 << 20, capabilities: None })?;
         }
         listing.close().map(|()| listing)
     }
@@ -226,8 +228,18 @@ pub(crate) mod tests {
     #[test]
     fn hard_links_count_towards_the_expansion() {
         let mut listing = Listing::new(0);
-        let file = Entry { name: "a".into(), kind: Kind::File { mode: 0 }, size: 100 << 20 };
-        let link = Entry { name: "b".into(), kind: Kind::HardLink { target: "a".into() }, size: 0 };
+        let file = Entry {
+            name: "a".into(),
+            kind: Kind::File { mode: 0 },
+            size: 100 << 20,
+            capabilities: None,
+        };
+        let link = Entry {
+            name: "b".into(),
+            kind: Kind::HardLink { target: "a".into() },
+            size: 0,
+            capabilities: None,
+        };
         listing.admit(&file).unwrap();
         assert_eq!(listing.admit(&link), Err(too_expansive(0)));
     }
@@ -236,7 +248,8 @@ pub(crate) mod tests {
     fn a_hard_link_to_a_link_counts_its_target_towards_the_names() {
         let mut listing = Listing::new(0);
         listing.tally.name_bytes = limits::NAMES - 150;
-        let entry = |name: &str, kind| Entry { name: name.into(), kind, size: 0 };
+        let entry =
+            |name: &str, kind| Entry { name: name.into(), kind, size: 0, capabilities: None };
         listing.admit(&entry("a", Kind::Symlink { target: "x".repeat(100) })).unwrap();
         let failure = listing.admit(&entry("b", Kind::HardLink { target: "a".into() }));
         assert!(failure.unwrap_err().message.contains("32.0 MiB of names"));
@@ -246,7 +259,7 @@ pub(crate) mod tests {
     fn the_number_of_entries_is_limited() {
         let mut listing = Listing::new(0);
         listing.tally.entries = limits::ENTRIES - 1;
-        let folder = Entry { name: "a".into(), kind: Kind::Folder, size: 0 };
+        let folder = Entry { name: "a".into(), kind: Kind::Folder, size: 0, capabilities: None };
         listing.admit(&folder).unwrap();
         assert!(listing.admit(&folder).unwrap_err().message.contains("200000 entries"));
     }

@@ -8,14 +8,21 @@ use super::{
 };
 use crate::{Error, Item};
 
-/// The name and mode of each regular file, in order of name. It refuses what a node would.
+/// As [`Listing::files`]. It refuses what a node would.
 pub fn files(file: &File) -> Result<Vec<(String, u32)>, Error> {
     let mut listing = Listing::new(file.metadata().map_err(corrupt)?.len());
     read(file, &mut |entry, _| listing.admit(entry).map(drop))?;
     listing.close()?;
-    let files = listing.members.into_iter().filter_map(|(path, member)| match member.item {
-        Item::File { mode, .. } => Some((path[1..].into(), mode)),
-        _ => None,
-    });
-    Ok(files.collect())
+    Ok(listing.files())
+}
+
+impl Listing {
+    /// The name and mode of each regular file, in order of name.
+    pub fn files(&self) -> Vec<(String, u32)> {
+        let files = self.members.iter().filter_map(|(path, member)| match member.item {
+            Item::File { mode, .. } => Some((path[1..].into(), mode)),
+            _ => None,
+        });
+        files.collect()
+    }
 }

@@ -113,8 +113,12 @@ fn describe(entry: &mut tar::Entry<impl Read>) -> io::Result<Option<(Entry, bool
     if entry_type.is_pax_global_extensions() {
         return Ok(None);
     }
-    let extensions = entry.pax_extensions()?.into_iter().flatten().flatten();
+    let extensions = Vec::from_iter(entry.pax_extensions()?.into_iter().flatten().flatten());
+    let capabilities =
+        extensions.iter().find(|it| it.key_bytes() == b"SCHILY.xattr.security.capability");
+    let capabilities = capabilities.map(|it| it.value_bytes().to_vec());
     let mut sparse: BTreeMap<_, _> = extensions
+        .into_iter()
         .filter_map(|it| {
             Some((text(it.key_bytes().strip_prefix(b"GNU.sparse.")?), text(it.value_bytes())))
         })
@@ -137,7 +141,7 @@ fn describe(entry: &mut tar::Entry<impl Read>) -> io::Result<Option<(Entry, bool
         _ => DEVICE,
     };
     let size = filled_size.unwrap_or(entry.size());
-    Ok(Some((Entry { name, kind, size }, filled_size.is_some())))
+    Ok(Some((Entry { name, kind, size, capabilities }, filled_size.is_some())))
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -175,7 +179,7 @@ fn read_zip<E: From<Error>>(packed: impl Read + Seek, visit: &mut Visitor<E>) ->
             }
             _ => DEVICE,
         };
-        deliver(&Entry { name, kind, size }, content, visit)?;
+        deliver(&Entry { name, kind, size, capabilities: None }, content, visit)?;
     }
     Ok(())
 }

@@ -11,6 +11,9 @@ use crate::{
     text::{self, Splice},
 };
 
+/// To k3s and RKE2 it means all that they would write with no template.
+pub(crate) const BASE_TEMPLATE: &str = "{{ template \"base\" . }}\n";
+
 pub(crate) struct Document {
     pub(crate) syntax: &'static dyn Syntax,
     /// The text with no byte order mark, and with a line break at its end.
@@ -18,12 +21,21 @@ pub(crate) struct Document {
     pub(crate) meaning: Value,
     pub(crate) outline: Node,
     marks: String,
+    /// The part of a template that is not TOML.
+    prelude: String,
     lacks_last_break: bool,
 }
 
 impl Document {
     pub(crate) fn parse(format: EditFormat, text: Option<&str>) -> Result<Self, EditError> {
-        Self::read(syntax::of(format), text.unwrap_or_default())
+        let is_template = format == EditFormat::Template;
+        let mut text = text.unwrap_or(if is_template { BASE_TEMPLATE } else { "" }).to_owned();
+        let last_action = text.rfind("{{").filter(|_| is_template);
+        let rest = text.split_off(last_action.map_or(0, |at| text::next_line(&text, at)));
+        if last_action.is_some() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        Ok(Self { prelude: text, ..Self::read(syntax::of(format), &rest)? })
     }
 
     /// What a literal means in this format. `None` if it is more or less than one value.
@@ -47,11 +59,19 @@ impl Document {
         // The outline goes first, since it refuses what would take too much to understand.
         let outline = syntax.outline(&body)?;
         let meaning = syntax.meaning(text)?;
-        Ok(Self { syntax, body, meaning, outline, marks: marks.into(), lacks_last_break })
+        Ok(Self {
+            syntax,
+            body,
+            meaning,
+            outline,
+            marks: marks.into(),
+            prelude: String::new(),
+            lacks_last_break,
+        })
     }
 
     pub(crate) fn text(&self) -> String {
-        self.dressed(&self.body)
+        self.prelude.clone() + &self.dressed(&self.body)
     }
 
     fn dressed(&self, body: &str) -> String {
@@ -63,7 +83,8 @@ impl Document {
 
     /// The document after the splices, with no check of what it then means.
     pub(crate) fn spliced(&self, splices: Vec<Splice>) -> Result<Self, EditError> {
-        Self::read(self.syntax, &self.dressed(&text::spliced(&self.body, splices)))
+        let spliced = Self::read(self.syntax, &self.dressed(&text::spliced(&self.body, splices)))?;
+        Ok(Self { prelude: self.prelude.clone(), ..spliced })
     }
 
     pub(crate) fn place(&self, path: &[Step]) -> Option<Place<'_>> {

@@ -18,7 +18,10 @@ use refit_api::{Assignment, EditFormat};
 use serde::{Deserialize, Serialize};
 
 pub use crate::error::EditError;
-use crate::{document::Document, slot::Slot};
+use crate::{
+    document::{BASE_TEMPLATE, Document},
+    slot::Slot,
+};
 
 /// The largest file that is edited.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -87,7 +90,8 @@ pub fn undo(text: Option<&str>, record: &Undo) -> Result<Option<String>, EditErr
         return Ok(record.without.clone());
     }
     let text = give_back(text, record, |_| true)?.text();
-    let is_ours_alone = record.without.is_none() && matches!(text.trim(), "" | "{}");
+    let is_ours_alone =
+        record.without.is_none() && ["", "{}", BASE_TEMPLATE.trim()].contains(&text.trim());
     Ok((!is_ours_alone).then_some(text))
 }
 
@@ -101,6 +105,11 @@ fn give_back(
     let due: Vec<_> = record.slots.iter().rev().filter(|slot| is_due(slot)).collect();
     slot::restore(&mut document, &due, &original)?;
     Ok(document)
+}
+
+/// What a file means.
+pub fn read(format: EditFormat, text: &str) -> Result<serde_json::Value, EditError> {
+    Ok(Document::parse(format, Some(text))?.meaning)
 }
 
 /// The assignments that do not hold in `text`.

@@ -144,7 +144,8 @@ impl Supervisor {
     ) -> Result<bool, Failure> {
         let now = self.statuses.monitored(plugin).filter(|now| now.health == Health::Healthy);
         let is_there = change.record().zip(now).is_some_and(|(record, now)| {
-            (&record.current, record.variant) == (&now.revision, now.variant)
+            (&record.current, record.variant, &record.labels)
+                == (&now.revision, now.variant, &now.labels)
         });
         match (is_there && !change.journal.has_steps()).then(|| self.ask(plugin)).flatten() {
             Some(verdict) => Ok(self.unless_called_off(cancel, verdict).await? == Ok(Ok(()))),

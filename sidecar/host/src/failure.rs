@@ -1,9 +1,10 @@
 //! Why a change failed, in the words that a task's status takes.
 
-use std::{error::Error, io};
+use std::io;
 
 use refit_api::{Forbidden, Message, Reason};
 pub(crate) use refit_archive::size;
+pub(crate) use refit_web::root_cause;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -64,9 +65,8 @@ impl From<Forbidden> for Failure {
     }
 }
 
-/// The innermost cause of an HTTP error. The outer ones say little, and quote the URL.
-pub(crate) fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    causes.last().unwrap_or(&error).to_string()
+impl From<refit_web::Error> for Failure {
+    fn from(refit_web::Error { reason, message }: refit_web::Error) -> Self {
+        Self::new(reason, message)
+    }
 }

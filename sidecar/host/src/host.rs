@@ -113,6 +113,15 @@ impl Host {
         self.0.on_disk(move |site| sharing::excerpt(site, &digest, &range)).await
     }
 
+    /// The one of `images` that a cached layer or manifest belongs to.
+    pub async fn image_of(&self, part: &Digest, images: &[Digest]) -> Option<Digest> {
+        let (part, images) = (part.clone(), images.to_vec());
+        let find = move |site: &Site| {
+            images.into_iter().find(|it| sharing::is_part_of(site, &part, it, 2))
+        };
+        self.0.on_disk(find).await
+    }
+
     /// The signature that the cached file was last verified by.
     pub async fn cached_signature(&self, digest: &Digest) -> io::Result<Option<Vec<u8>>> {
         let digest = digest.clone();

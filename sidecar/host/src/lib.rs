@@ -9,6 +9,7 @@ mod artifact;
 mod attributes;
 mod change;
 mod config;
+mod containerd;
 mod drift;
 mod failure;
 mod fault;
@@ -36,7 +37,7 @@ mod transaction;
 mod undo;
 mod way_out;
 
-pub use artifact::{Downloads, Excerpt, Holder, Holders, News, Progress};
+pub use artifact::{Downloads, Excerpt, Holder, Holders, News, Progress, Throttle};
 pub use config::{Config, Executor};
 pub use failure::Failure;
 pub use health::{Installed, Lapse, Plugins};

@@ -44,7 +44,7 @@ impl Request {
         let has_limits = content.services.iter().any(|it| it.limits != Default::default());
         if (content.needs_systemd() || content.reboots() || has_limits) && !site.has_systemd() {
             return Err(Failure::unsupported(
-                "units, sysfs, restarts, unit checks, limits and reboots need the host's systemd; exclude this node",
+                "containerd, units, sysfs, restarts, unit checks, limits and reboots need the host's systemd; exclude this node",
             ));
         }
         if content.uses_host_tools() && site.executor.is_confined() {
@@ -77,7 +77,8 @@ pub(crate) async fn prepare(
         })
         .await
     };
-    if let Some(kept) = kept.filter(|kept| kept.manifest.reference == request.revision) {
+    if let Some(mut kept) = kept.filter(|kept| kept.manifest.reference == request.revision) {
+        kept.manifest.labels.clone_from(&request.labels);
         match rehearse(kept).await {
             // The host has since lost a package that it had then, and so is not in the copy.
             Err(failure) if failure.reason == Reason::FetchFailed => {}

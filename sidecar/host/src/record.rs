@@ -2,12 +2,15 @@
 
 use std::{collections::BTreeMap, fs, io};
 
-use refit_api::{Content, PluginName, RevisionName, RevisionRef};
+use refit_api::{Content, EnvVar, Labels, PluginName, RevisionName, RevisionRef};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    containerd::Installation,
+    process::Command,
     resource::{Holdings, Kind, Moves},
     root::Root,
+    site::Site,
     state::{
         State,
         paths::{self, BACKOFF, BACKUP, COMMITTED, INSTALLED},
@@ -18,8 +21,13 @@ use crate::{
 pub(crate) struct Record {
     pub(crate) current: RevisionRef,
     pub(crate) variant: Option<u32>,
-    /// That of the variant.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub(crate) labels: Labels,
+    /// That of the variant, tailored to this node.
     pub(crate) content: Content,
+    /// Where containerd was found, if the plugin configures it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) containerd: Option<Installation>,
     pub(crate) previous: Option<RevisionName>,
     pub(crate) stable: Option<RevisionName>,
     #[serde(flatten)]
@@ -38,6 +46,11 @@ impl Record {
     /// The revisions to go back to, best first.
     pub(crate) fn fallbacks(&self) -> impl Iterator<Item = &RevisionName> {
         self.stable.iter().chain(&self.previous)
+    }
+
+    pub(crate) fn command(&self, site: &Site, argv: &[String], env: &[EnvVar]) -> Command {
+        let variables = site.variables_with(&self.content.version, &self.labels);
+        Command::of_plugin(site, &variables, (argv, env), |path| self.holdings.files.holds(path))
     }
 
     /// With its paths where the host has them now.

@@ -1,6 +1,6 @@
 //! What a task asks a host to install.
 
-use refit_api::{Content, Disruption, Mirrors, PluginName, RevisionRef, Secrets};
+use refit_api::{Content, Disruption, Labels, Mirrors, PluginName, RevisionRef, Secrets};
 
 use crate::Holders;
 
@@ -12,6 +12,8 @@ pub struct Request {
     /// Whole, with its variants: it must have the revision's hash.
     pub content: Content,
     pub variant: Option<u32>,
+    /// Those of the Node that the revision expands.
+    pub labels: Labels,
     /// The task's, which to undo a revision may be more than this one's own.
     pub disruption: Disruption,
     pub mirrors: Vec<Mirrors>,

@@ -8,7 +8,7 @@ use std::{
     sync::atomic::AtomicBool,
 };
 
-use refit_api::{Capability, Guardrails, Variables};
+use refit_api::{Capability, Guardrails, Labels, Variables};
 use tokio::sync::watch;
 
 use crate::{
@@ -34,6 +34,8 @@ pub(crate) struct Site {
     pub(crate) rebooting: watch::Sender<bool>,
     /// Whether the rescue's program is this very one.
     pub(crate) has_copied_itself: AtomicBool,
+    /// By unit, how many jobs this sidecar has given it.
+    pub(crate) orders: parking_lot::Mutex<std::collections::BTreeMap<String, u64>>,
 }
 
 impl Site {
@@ -64,12 +66,14 @@ impl Site {
             redactor: Redactor::default(),
             rebooting: watch::Sender::default(),
             has_copied_itself: AtomicBool::default(),
+            orders: Default::default(),
         })
     }
 
     pub(crate) fn variables(&self, version: &str) -> Variables {
         Variables {
             version: version.into(),
+            labels: Labels::new(),
             arch: self.probe.system.arch,
             node_name: self.node_name.clone(),
             node_ip: self.node_ip.to_string(),
@@ -78,6 +82,10 @@ impl Site {
                 Executor::Confined { root } => root.to_string_lossy().into(),
             },
         }
+    }
+
+    pub(crate) fn variables_with(&self, version: &str, labels: &Labels) -> Variables {
+        Variables { labels: labels.clone(), ..self.variables(version) }
     }
 
     /// Never under the confined executor.

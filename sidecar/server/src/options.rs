@@ -72,7 +72,7 @@ pub struct Options {
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub(crate) struct Bandwidth {
-    /// The most to download in a second, such as 500k or 2Mi; 0 for no limit [default: 1Mi on a
+    /// The most to download in a second, and to send to peers, such as 500k or 2Mi; 0 for no limit [default: 1Mi on a
     /// node of class Edge, else no limit]
     #[arg(long, env = "REFIT_BANDWIDTH_LIMIT")]
     bandwidth_limit: Option<ByteSize>,

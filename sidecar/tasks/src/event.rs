@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use refit_api::{
-    Content, Digest, Disruption, Forwarded, Health, InventoryAnswer, Message, NodeCapability,
-    NodeName, Peer, PluginName, Reason, RevisionRef, Suspicion, SyncTask,
+    Content, Digest, Disruption, Forwarded, Health, InventoryAnswer, Labels, Message,
+    NodeCapability, NodeName, Peer, PluginName, Reason, RevisionRef, Suspicion, SyncTask,
 };
 use refit_protocol::{Notice, Verified, VerifyingKey};
 use serde::{Deserialize, Serialize};
@@ -119,6 +119,7 @@ pub type OnHost = BTreeMap<PluginName, Installed>;
 pub struct Installed {
     pub revision: RevisionRef,
     pub variant: Option<u32>,
+    pub labels: Labels,
     pub health: Health,
     /// The latest loss of health since the install: a serial that never repeats, and the cause.
     pub lapse: Option<(u64, Message)>,

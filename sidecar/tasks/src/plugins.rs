@@ -90,6 +90,7 @@ impl Plugins {
                     version: installed.revision.version.clone(),
                     revision: installed.revision.name.clone(),
                     variant: installed.variant,
+                    labels: installed.labels.clone(),
                     drift: None,
                     health: installed.health,
                     lapse: None,
@@ -171,6 +172,7 @@ impl Shown {
             self.clear_lapses();
         }
         self.state.variant = installed.variant;
+        self.state.labels.clone_from(&installed.labels);
         // Drift needs no hold, since the host backs off by itself.
         if let Some((serial, message)) = &installed.drift
             && self.drift_serial.replace(*serial) != Some(*serial)

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use refit_api::{
-    Content, Digest, Disruption, Flaw, Forwarded, Mirrors, NodeCapabilityStatus, NodeClass, Peer,
-    PluginName, RevisionName, RevisionRef, Secrets, Supply, SyncTask, TaskName,
+    Content, Digest, Disruption, Flaw, Forwarded, Labels, Mirrors, NodeCapabilityStatus, NodeClass,
+    Peer, PluginName, RevisionName, RevisionRef, Secrets, Supply, SyncTask, TaskName,
 };
 
 use crate::{Answer, Record, Refusal};
@@ -76,6 +76,7 @@ pub struct Order {
     pub revision: RevisionRef,
     pub content: Content,
     pub variant: Option<u32>,
+    pub labels: Labels,
     pub disruption: Disruption,
     pub mirrors: Vec<Mirrors>,
     pub supply: Option<Supply>,

@@ -1,6 +1,7 @@
 //! Installs a program from each archive format, and trees of many small files.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Result, ensure};
 
@@ -58,12 +59,19 @@ pub(super) async fn small_files() -> Result<Vec<Figure>> {
         let folder = scratch("by-hand")?;
         let figure =
             |verb, run| beside(format!("seconds to {verb} {count} files"), by_hand::NAME, &[run]);
-        for (verb, version) in [("install", 1), ("upgrade", 2)] {
-            let archive = rig.origin.publish("/tree.tar.gz", tree(count, version)?);
+        let kept = || {
+            Ok::<_, std::io::Error>(fs::metadata(rig.node().path(UNPACKED).join(name(0)))?.ino())
+        };
+        for (verb, version, changed) in
+            [("install", 1, count), ("upgrade", 2, count), ("upgrade 10 of", 3, 10)]
+        {
+            let (archive, first) = (tree(count, version, changed)?, kept().ok());
+            let archive = rig.origin.publish("/tree.tar.gz", archive);
             let by_hand = by_hand::unpack(&archive, folder.path()).await?;
             figures.push(figure(verb, (rig.unpack(&archive).await?, by_hand)));
             let last = rig.node().read(&format!("{UNPACKED}/{}", name(count - 1)));
             ensure!(last == Some(content(count - 1, version)), "the last file is {last:?}");
+            ensure!(changed == count || first == Some(kept()?), "an unchanged file was written");
         }
         let removal = (rig.remove().await?, by_hand::remove(folder.path()).await?);
         ensure!(!rig.node().path(UNPACKED).exists(), "{UNPACKED} is left");
@@ -73,9 +81,11 @@ pub(super) async fn small_files() -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// Every file differs between two versions, which is the most that an upgrade can have to do.
-fn tree(count: usize, version: usize) -> Result<Vec<u8>> {
-    let files: Vec<_> = (0..count).map(|number| (name(number), content(number, version))).collect();
+/// The last `changed` files differ from those of the version before.
+fn tree(count: usize, version: usize, changed: usize) -> Result<Vec<u8>> {
+    let version = |number| version - usize::from(number < count - changed);
+    let files: Vec<_> =
+        (0..count).map(|number| (name(number), content(number, version(number)))).collect();
     let members = files.iter().map(|(name, content)| (&**name, 0o644, content.as_bytes()));
     tar_gz(&members.collect::<Vec<Member>>())
 }

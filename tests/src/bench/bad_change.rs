@@ -51,6 +51,21 @@ pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
     let by_hand = began.elapsed();
     daemon_set.delete().await?;
 
+    // Its probe asks the plugin for its version. A longer wait would change only how long it takes.
+    let probe = format!("CNI_COMMAND=VERSION busybox sh {BRIDGE} | busybox grep -q cniVersion");
+    let plain = DaemonSet::on(cluster);
+    plain.roll_out("busybox sleep inf", nodes.len()).await?;
+    // Younger pods would count as unavailable, and all be replaced at once.
+    tokio::time::sleep(Duration::from_secs(6)).await;
+    let careful = DaemonSet::on(cluster).with_care(&probe, 5);
+    careful.roll_out(&format!("{write}; busybox sleep inf"), 1).await?;
+    let left_with_care = broken().count();
+    let mend = format!("busybox ln -sf /usr/lib/cni/bridge {BRIDGE}; busybox sleep inf");
+    plain.roll_out(&mend, nodes.len()).await?;
+    futures::future::try_join_all(nodes.iter().map(|node| cluster.wait_until_pods_work(node)))
+        .await?;
+    plain.delete().await?;
+
     let pair = |quantity, refit: f64, name, baseline: f64| Figure {
         quantity,
         refit: Series::new("Refit", [refit]),
@@ -61,6 +76,7 @@ pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
     cluster.deployments().delete("app", &Default::default()).await?;
     Ok(vec![
         pair("nodes reached", refit.0 as f64, daemon_set::NAME, left as f64).at_most(1.0),
+        pair("nodes reached", refit.0 as f64, daemon_set::CAREFUL, left_with_care as f64),
         pair("nodes broken until a person acts", refit.1 as f64, daemon_set::NAME, left as f64)
             .at_most(0.0),
         pair(

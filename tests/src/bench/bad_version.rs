@@ -11,7 +11,9 @@ use super::figure::{Figure, Series};
 use crate::kubelet::Cluster;
 
 /// A DaemonSet never gives up, so its reach is read after this long at the latest.
-const DAEMON_SET_TIME: Duration = Duration::from_secs(60);
+const DAEMON_SET_TIME: Duration = Duration::from_secs(90);
+/// As long as Refit's bake.
+const MIN_READY: Duration = Duration::from_secs(60);
 
 pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
     let refit = Trial { cluster, folder: "/var/lib/ran-under-refit" };
@@ -28,26 +30,39 @@ pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
     let refit = refit.outcome();
     release.delete().await?;
 
-    let baseline = Trial { cluster, folder: "/var/lib/ran-under-daemon-set" };
-    let daemon_set = DaemonSet::on(cluster);
-    daemon_set.roll_out(&baseline.good(), 1).await?;
-    let bad = baseline.bad();
-    tokio::time::timeout(DAEMON_SET_TIME, daemon_set.roll_out(&bad, 1)).await.ok().transpose()?;
-    // A pod is available a moment before its script has written anything.
-    tokio::time::sleep(Duration::from_secs(1)).await;
-    let baseline = baseline.outcome();
-    daemon_set.delete().await?;
+    let mut figures = Vec::new();
+    for (name, folder) in [
+        (daemon_set::NAME, "/var/lib/ran-in-plain"),
+        (daemon_set::CAREFUL, "/var/lib/ran-in-careful"),
+    ] {
+        let (baseline, mut daemon_set) = (Trial { cluster, folder }, DaemonSet::on(cluster));
+        daemon_set.roll_out(&baseline.good(), cluster.nodes().len()).await?;
+        if name == daemon_set::CAREFUL {
+            // Younger pods would count as unavailable, and all be replaced at once.
+            tokio::time::sleep(MIN_READY).await;
+            daemon_set = daemon_set
+                .with_care(&format!("test -e {folder}/starts"), MIN_READY.as_secs() as u32);
+        }
+        let bad = baseline.bad();
+        tokio::time::timeout(DAEMON_SET_TIME, daemon_set.roll_out(&bad, 1))
+            .await
+            .ok()
+            .transpose()?;
+        // A pod is available a moment before its script has written anything.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let baseline = baseline.outcome();
+        daemon_set.delete().await?;
 
-    let figure = |quantity, refit: usize, baseline: usize, target| Figure {
-        quantity,
-        refit: Series::new("Refit", [refit as f64]),
-        baseline: Series::new(daemon_set::NAME, [baseline as f64]),
-        target: Some(target),
-    };
-    Ok(vec![
-        figure("nodes that ran it", refit.reached, baseline.reached, 1.0),
-        figure("nodes left on it", refit.left, baseline.left, 0.0),
-    ])
+        let figure = |quantity, refit: usize, baseline: usize, target| Figure {
+            quantity,
+            refit: Series::new("Refit", [refit as f64]),
+            baseline: Series::new(name, [baseline as f64]),
+            target: Some(target),
+        };
+        figures.push(figure("nodes that ran it", refit.reached, baseline.reached, 1.0));
+        figures.push(figure("nodes left on it", refit.left, baseline.left, 0.0));
+    }
+    Ok(figures)
 }
 
 /// Two versions of a program that notes each of its starts in a folder on the host.

@@ -10,16 +10,35 @@ use serde_json::json;
 use crate::kubelet::{BUSYBOX, Cluster};
 
 pub(super) const NAME: &str = "DaemonSet";
+pub(super) const CAREFUL: &str = "Careful DaemonSet";
 const OBJECT: &str = "baseline";
 
 pub(super) struct DaemonSet<'a> {
     cluster: &'a Cluster,
     api: Api<apps::DaemonSet>,
+    image: &'a str,
+    /// A readiness probe's script, and `minReadySeconds`.
+    care: Option<(String, u32)>,
 }
 
 impl<'a> DaemonSet<'a> {
     pub(super) fn on(cluster: &'a Cluster) -> Self {
-        Self { cluster, api: Api::namespaced(cluster.client(), "default") }
+        Self {
+            cluster,
+            api: Api::namespaced(cluster.client(), "default"),
+            image: BUSYBOX,
+            care: None,
+        }
+    }
+
+    /// One that has `/bin/busybox`, and has to be pulled.
+    pub(super) fn with_image(self, image: &'a str) -> Self {
+        Self { image, ..self }
+    }
+
+    /// As a careful engineer writes it: the next node waits until a pod has been ready for a while.
+    pub(super) fn with_care(self, probe: &str, min_ready_seconds: u32) -> Self {
+        Self { care: Some((probe.into(), min_ready_seconds)), ..self }
     }
 
     /// Runs a script in a pod on every node, with the host's `/var/lib` and `/opt/cni` in their places.
@@ -27,11 +46,15 @@ impl<'a> DaemonSet<'a> {
         let labels = json!({"app": OBJECT});
         // At its best: it stops at once on SIGTERM, has no image to pull and no network to set up.
         let script = format!("trap 'exit 0' TERM; ({script}) & wait $!");
+        let probe = self.care.as_ref().map(|(probe, _)| {
+            json!({"exec": {"command": ["/bin/busybox", "sh", "-c", probe]}, "periodSeconds": 1})
+        });
         let pod = json!({
             "hostNetwork": true,
             "containers": [{
                 "name": "script",
-                "image": BUSYBOX,
+                "image": self.image,
+                "readinessProbe": probe,
                 "command": ["/bin/busybox", "sh", "-c", script],
                 "volumeMounts": [{"name": "host", "mountPath": "/var/lib"}, {"name": "cni", "mountPath": "/opt/cni"}],
             }],
@@ -43,6 +66,7 @@ impl<'a> DaemonSet<'a> {
             "metadata": {"name": OBJECT},
             "spec": {
                 "selector": {"matchLabels": labels},
+                "minReadySeconds": self.care.as_ref().map_or(0, |it| it.1),
                 "updateStrategy": {"rollingUpdate": {"maxUnavailable": max_unavailable}},
                 "template": {"metadata": {"labels": labels}, "spec": pod},
             },

@@ -12,6 +12,7 @@ mod figure;
 mod file_change;
 pub mod fleet;
 mod idle;
+mod image;
 mod inventory;
 mod large_artifact;
 mod report;
@@ -62,6 +63,8 @@ pub enum Benchmark {
     Fleet,
     /// See whether release after release leaves anything behind in etcd
     ManyReleases,
+    /// Take 20 MB from an image of 500 MB over 100 Mbit/s, beside a DaemonSet that pulls it
+    Image,
     /// Change one host file, one node at a time, beside a DaemonSet
     OneByOne,
     /// The same on all nodes at once
@@ -138,6 +141,7 @@ impl Benchmark {
             // It takes minutes, so it reports as it goes.
             Self::Fleet => fleet::run(&options.fleet, report).await.map(|()| Vec::new()),
             Self::ManyReleases => fleet::many_releases().await,
+            Self::Image => image::run().await,
             Self::OneByOne => file_change::one_by_one(cluster.await?).await,
             Self::AllAtOnce => file_change::all_at_once(cluster.await?).await,
             Self::BadVersion => bad_version::run(cluster.await?).await,

@@ -11,8 +11,9 @@ use crate::process::{Cmd, Process};
 
 const POLL: Duration = Duration::from_millis(20);
 
-/// Cuts the last node off, and measures until the first other agent declares it failed.
-pub(super) async fn time_to_failure(cluster: &Cluster, round: usize) -> Result<Duration> {
+/// Cuts the last node off, and measures until the first other agent suspects it, and until one
+/// declares it failed.
+pub(super) async fn times_to_notice(cluster: &Cluster, round: usize) -> Result<[Duration; 2]> {
     let (nodes, key, mut agents) = (cluster.nodes(), key()?, Vec::new());
     for node in nodes {
         let (link, first) = (node.link(), nodes[0].link().ip());
@@ -25,14 +26,21 @@ pub(super) async fn time_to_failure(cluster: &Cluster, round: usize) -> Result<D
     let (victim, observers) = (&nodes[nodes.len() - 1], &agents[..nodes.len() - 1]);
     let start = Instant::now();
     victim.link().cut()?;
-    // Polled finely, so that the wait adds nothing to Serf's time.
-    while !observers.iter().any(|agent| has_seen(agent, "Failed", victim.name())) {
-        ensure!(start.elapsed() < PATIENCE, "Serf noticed nothing:\n{}", observers[0].tail(20));
-        tokio::time::sleep(POLL).await;
+    let lines = [
+        format!("Suspect {} has failed", victim.name()),
+        format!("EventMemberFailed: {} ", victim.name()),
+    ];
+    let mut times = [Duration::ZERO; 2];
+    for (line, time) in lines.iter().zip(&mut times) {
+        // Polled finely, so that the wait adds nothing to Serf's time.
+        while !observers.iter().any(|agent| has_logged(agent, line)) {
+            ensure!(start.elapsed() < PATIENCE, "Serf noticed nothing:\n{}", observers[0].tail(20));
+            tokio::time::sleep(POLL).await;
+        }
+        *time = start.elapsed();
     }
-    let time = start.elapsed();
     victim.link().mend()?;
-    Ok(time)
+    Ok(times)
 }
 
 pub(super) fn program() -> Result<&'static str> {
@@ -52,12 +60,12 @@ pub(super) fn agent(serf: Cmd, name: &str, ip: IpAddr, first: IpAddr, key: &str)
 }
 
 pub(super) fn have_joined(agents: &[Process], names: &[&str]) -> Result<()> {
-    let knows_all = |agent| names.iter().all(|name| has_seen(agent, "Join", name));
+    let knows_all =
+        |agent| names.iter().all(|name| has_logged(agent, &format!("EventMemberJoin: {name} ")));
     ensure!(agents.iter().all(knows_all), "some do not know each other yet");
     Ok(())
 }
 
-fn has_seen(agent: &Process, event: &str, node: &str) -> bool {
-    let line = format!("EventMember{event}: {node} ");
-    fs::read_to_string(agent.log()).is_ok_and(|log| log.contains(&line))
+fn has_logged(agent: &Process, line: &str) -> bool {
+    fs::read_to_string(agent.log()).is_ok_and(|log| log.contains(line))
 }

@@ -19,14 +19,18 @@ pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
         refit.push(time_to_hold(cluster, round).await?.as_secs_f64());
     }
     for round in 0..RUNS {
-        serf.push(serf::time_to_failure(cluster, round).await?.as_secs_f64());
+        serf.push(serf::times_to_notice(cluster, round).await?.map(|it| it.as_secs_f64()));
     }
-    Ok(vec![Figure {
-        quantity: "seconds until held / declared failed",
-        refit: Series::new("Refit", refit),
-        baseline: Series::new("Serf", serf),
-        target: Some(TARGET_SECONDS),
-    }])
+    let figure = |quantity, i: usize, target| Figure {
+        quantity,
+        refit: Series::new("Refit", refit.clone()),
+        baseline: Series::new("Serf", serf.iter().map(|it| it[i])),
+        target,
+    };
+    Ok(vec![
+        figure("seconds until held / first suspected", 0, Some(TARGET_SECONDS)),
+        figure("seconds until held / declared failed", 1, None),
+    ])
 }
 
 async fn time_to_hold(cluster: &Cluster, round: usize) -> Result<Duration> {

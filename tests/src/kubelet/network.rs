@@ -149,6 +149,21 @@ impl Link {
         self.own.nft("flush table inet faults")
     }
 
+    /// Caps what reaches the node, at a rate such as `100mbit`.
+    pub fn limit(&self, rate: &str) -> Result<()> {
+        let rule = format!(
+            "qdisc replace dev {} root tbf rate {rate} burst 256k latency 100ms",
+            self.port()
+        );
+        self.hub.cmd("tc").args(rule.split(' ')).run().map(drop)
+    }
+
+    /// All that has been sent to the node, with the headers of its packets.
+    pub fn bytes_received(&self) -> Result<u64> {
+        let counter = format!("/sys/class/net/{}/statistics/tx_bytes", self.port());
+        Ok(self.hub.cmd("cat").arg(counter).run()?.trim().parse()?)
+    }
+
     pub(super) fn pod_range(&self) -> String {
         format!("10.88.{}.0/24", self.number)
     }

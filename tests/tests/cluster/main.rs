@@ -20,6 +20,7 @@ mod gates;
 mod gitops;
 mod going_back;
 mod heartbeats;
+mod images;
 mod imports;
 mod inventory;
 mod leadership;

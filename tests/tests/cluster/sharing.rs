@@ -135,6 +135,21 @@ async fn holders_that_lie_are_blocked_or_die_hold_up_no_rollout() -> Result<()> 
     the_second_holder_takes_over_from_a_killed_one(&fleet, &origin).await
 }
 
+#[tokio::test]
+async fn a_holder_sends_no_faster_than_its_cap() -> Result<()> {
+    let (mut fleet, origin) = (Fleet::shared("upload-cap", 0).await?, Origin::loopback()?);
+    fleet.add_nodes(1, &Launch::flags(&["--bandwidth-limit=256Ki"])).await?;
+    fleet.add_nodes(1, &Launch::default()).await?;
+    let published = origin.publish("/capped", random(512 << 10));
+    install(&fleet, 0, "capped", &published).await?;
+    origin.withdraw("/capped");
+    // Only the least time is asserted, which no busy machine can undercut.
+    let began = std::time::Instant::now();
+    install(&fleet, 1, "capped", &published).await?;
+    assert!(began.elapsed().as_millis() >= 1700, "{:?}", began.elapsed());
+    Ok(())
+}
+
 async fn a_damaged_copy_is_a_security_event(fleet: &Fleet, origin: &Origin) -> Result<()> {
     let (liar, published) = (&fleet.nodes[0], origin.publish("/damaged", random(1 << 10)));
     install(fleet, 0, "damaged", &published).await?;

@@ -12,6 +12,7 @@ mod crash;
 mod exporter;
 mod image;
 mod machine;
+mod migration;
 mod monitoring;
 mod network;
 mod plugin;

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest::digest;
 use refit_api::{Algorithm, Digest, Phase, PluginReleaseStatus};
+use refit_testbed::archive::tar;
 use refit_testbed::image::ARCH;
 use refit_testbed::kubelet::{Cluster, Node};
 use refit_testbed::origin::Origin;
 use refit_testbed::paths::{repo, text};
+use refit_testbed::registry::Registry;
 use serde_json::{Value, json};
 
 #[derive(Clone)]
@@ -38,8 +40,11 @@ pub(crate) fn read(cluster: &Cluster, name: &str) -> Result<Vec<Value>> {
 impl Recipe {
     pub(crate) fn load(cluster: &Cluster, name: &'static str) -> Result<Self> {
         let mut recipe = Self { name, objects: read(cluster, name)? };
-        let selector = json!({"matchLabels": {"kubernetes.io/hostname": node(cluster).name()}});
+        let selector =
+            json!({"matchLabels": {"kubernetes.io/hostname": node(cluster).name(), "pool": null}});
         recipe.patch(json!({"nodeSelector": selector, "rollout": {"steps": []}, "health": {"stableFor": "0s"}}));
+        // An emulated processor takes half a minute for each of that check's pods.
+        recipe.patch(json!({"rollout": {"workloadCheck": !node(cluster).is_virtual()}}));
         Ok(recipe)
     }
 
@@ -73,6 +78,27 @@ impl Recipe {
                 origin.publish(&path.replace("$(VERSION)", version), file.clone());
             }
         }
+        Ok(())
+    }
+
+    /// Pushes an image under upstream's name, and fills in the version, the registry and the digest.
+    /// Its other architecture has nothing that a node could use.
+    pub(crate) fn push(
+        &mut self,
+        registry: &Registry,
+        version: &str,
+        layers: &[&[u8]],
+    ) -> Result<()> {
+        self.patch(json!({"version": version}));
+        let image = &mut self.spec()["artifacts"][0]["image"];
+        let name = image.as_str().and_then(|it| it.split_once('/')?.1.split('@').next());
+        let name = name.context("the recipe takes no image")?.replace("$(VERSION)", version);
+        let other = tar(&[("other", 0o644, b"")])?;
+        *image = json!(registry.push_image(
+            &name,
+            "/bin/sh",
+            &[("s390x", &[&other]), (ARCH, layers)]
+        )?);
         Ok(())
     }
 }

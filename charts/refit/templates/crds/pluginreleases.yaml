@@ -74,13 +74,20 @@ spec:
                       - raw
                       - archive
                       type: string
+                    image:
+                      description: "In place of sources: a container image as NAME:TAG@sha256:HEX, whose members are paths in it. One digest serves every architecture. kubectl refit pin fills it in."
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must end in @sha256:HEX; kubectl refit pin fills that in
+                        rule: self.matches('@sha(256|512):[0-9a-fA-F]+$')
                     name:
                       description: The name that files refer to.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     signature:
-                      description: Who must have signed it, with cosign sign-blob.
+                      description: Who must have signed it, with cosign sign-blob, or for an image with cosign sign.
                       properties:
                         publicKey:
                           description: The content of cosign.pub.
@@ -150,8 +157,10 @@ spec:
                       type: integer
                   required:
                   - name
-                  - sources
                   type: object
+                  x-kubernetes-validations:
+                  - message: an artifact needs exactly one of sources and image
+                    rule: has(self.sources) != has(self.image)
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -170,6 +179,65 @@ spec:
                     type: array
                 required:
                 - command
+                type: object
+              containerd:
+                description: containerd's runtimes, registries and other keys. The node finds the file, its version and the unit to restart. Variables are expanded.
+                properties:
+                  registries:
+                    additionalProperties:
+                      properties:
+                        ca:
+                          description: A file on the host with the certificate authority of the mirrors, or with none, of the registry.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be an absolute path below /, with no ..
+                            rule: self.matches('^/.*[^/]') && !self.matches('/[.][.](/|$)')
+                        mirrors:
+                          description: URLs to pull from, in this order, before the registry itself.
+                          items:
+                            maxLength: 1024
+                            pattern: ^https?://
+                            type: string
+                          maxItems: 8
+                          type: array
+                      type: object
+                    description: By the registry's host, or _default for all.
+                    maxProperties: 32
+                    type: object
+                  runtimes:
+                    additionalProperties:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: "By the handler that a RuntimeClass names: the runtime's table, as containerd's file has it."
+                    maxProperties: 16
+                    type: object
+                  set:
+                    description: Any other keys.
+                    items:
+                      properties:
+                        key:
+                          description: The path to the key, one name for each level.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 12
+                          minItems: 1
+                          type: array
+                        plugin:
+                          description: The plugin, as containerd 2 names it, such as io.containerd.cri.v1.images. The node translates that for a file of version 2. Leave it out for the top level.
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        value:
+                          description: "The value: any JSON."
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - key
+                      - value
+                      type: object
+                    maxItems: 32
+                    type: array
                 type: object
               deletionPolicy:
                 default: Remove
@@ -211,6 +279,9 @@ spec:
                 description: Reversible changes to keys in files that others own.
                 items:
                   properties:
+                    expand:
+                      description: Expands variables in the strings of value, add and flags.
+                      type: boolean
                     format:
                       description: The file's syntax. env is KEY=VALUE lines, and lines is a first word and the rest of its line.
                       enum:
@@ -243,7 +314,7 @@ spec:
                             description: "In an env file: flags such as --max-pods=200, to merge with those that the variable has."
                             items:
                               maxLength: 1024
-                              pattern: ^--?[A-Za-z0-9][A-Za-z0-9_.-]*(=[^\s'"$`]*)?$
+                              pattern: ^--?[A-Za-z0-9][A-Za-z0-9_.-]*(=[^\s'"`]*)?$
                               type: string
                             maxItems: 32
                             type: array
@@ -291,9 +362,12 @@ spec:
                 items:
                   properties:
                     content:
-                      description: The file's text. Variables are not expanded in it.
+                      description: The file's text.
                       maxLength: 524288
                       type: string
+                    expand:
+                      description: Expands variables in its content, or in the text of its ConfigMap.
+                      type: boolean
                     from:
                       description: The artifact, ConfigMap or Secret to take it from.
                       properties:
@@ -312,7 +386,7 @@ spec:
                           minLength: 1
                           type: string
                         member:
-                          description: A file or folder in the archive, after stripComponents. Leave it out for all of it.
+                          description: A file or folder in the archive or image, after stripComponents. Leave it out for all of it.
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -1300,13 +1374,20 @@ spec:
                             - raw
                             - archive
                             type: string
+                          image:
+                            description: "In place of sources: a container image as NAME:TAG@sha256:HEX, whose members are paths in it. One digest serves every architecture. kubectl refit pin fills it in."
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must end in @sha256:HEX; kubectl refit pin fills that in
+                              rule: self.matches('@sha(256|512):[0-9a-fA-F]+$')
                           name:
                             description: The name that files refer to.
                             maxLength: 63
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
                           signature:
-                            description: Who must have signed it, with cosign sign-blob.
+                            description: Who must have signed it, with cosign sign-blob, or for an image with cosign sign.
                             properties:
                               publicKey:
                                 description: The content of cosign.pub.
@@ -1376,8 +1457,10 @@ spec:
                             type: integer
                         required:
                         - name
-                        - sources
                         type: object
+                        x-kubernetes-validations:
+                        - message: an artifact needs exactly one of sources and image
+                          rule: has(self.sources) != has(self.image)
                       maxItems: 8
                       type: array
                     collector:
@@ -1394,6 +1477,65 @@ spec:
                       required:
                       - command
                       type: object
+                    containerd:
+                      description: In place of spec.containerd.
+                      properties:
+                        registries:
+                          additionalProperties:
+                            properties:
+                              ca:
+                                description: A file on the host with the certificate authority of the mirrors, or with none, of the registry.
+                                maxLength: 1024
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be an absolute path below /, with no ..
+                                  rule: self.matches('^/.*[^/]') && !self.matches('/[.][.](/|$)')
+                              mirrors:
+                                description: URLs to pull from, in this order, before the registry itself.
+                                items:
+                                  maxLength: 1024
+                                  pattern: ^https?://
+                                  type: string
+                                maxItems: 8
+                                type: array
+                            type: object
+                          description: By the registry's host, or _default for all.
+                          maxProperties: 32
+                          type: object
+                        runtimes:
+                          additionalProperties:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: "By the handler that a RuntimeClass names: the runtime's table, as containerd's file has it."
+                          maxProperties: 16
+                          type: object
+                        set:
+                          description: Any other keys.
+                          items:
+                            properties:
+                              key:
+                                description: The path to the key, one name for each level.
+                                items:
+                                  maxLength: 256
+                                  type: string
+                                maxItems: 12
+                                minItems: 1
+                                type: array
+                              plugin:
+                                description: The plugin, as containerd 2 names it, such as io.containerd.cri.v1.images. The node translates that for a file of version 2. Leave it out for the top level.
+                                maxLength: 128
+                                minLength: 1
+                                type: string
+                              value:
+                                description: "The value: any JSON."
+                                x-kubernetes-preserve-unknown-fields: true
+                            required:
+                            - key
+                            - value
+                            type: object
+                          maxItems: 32
+                          type: array
+                      type: object
                     disruption:
                       description: In place of spec.disruption.
                       enum:
@@ -1405,6 +1547,9 @@ spec:
                       description: In place of spec.edits.
                       items:
                         properties:
+                          expand:
+                            description: Expands variables in the strings of value, add and flags.
+                            type: boolean
                           format:
                             description: The file's syntax. env is KEY=VALUE lines, and lines is a first word and the rest of its line.
                             enum:
@@ -1437,7 +1582,7 @@ spec:
                                   description: "In an env file: flags such as --max-pods=200, to merge with those that the variable has."
                                   items:
                                     maxLength: 1024
-                                    pattern: ^--?[A-Za-z0-9][A-Za-z0-9_.-]*(=[^\s'"$`]*)?$
+                                    pattern: ^--?[A-Za-z0-9][A-Za-z0-9_.-]*(=[^\s'"`]*)?$
                                     type: string
                                   maxItems: 32
                                   type: array
@@ -1482,9 +1627,12 @@ spec:
                       items:
                         properties:
                           content:
-                            description: The file's text. Variables are not expanded in it.
+                            description: The file's text.
                             maxLength: 524288
                             type: string
+                          expand:
+                            description: Expands variables in its content, or in the text of its ConfigMap.
+                            type: boolean
                           from:
                             description: The artifact, ConfigMap or Secret to take it from.
                             properties:
@@ -1503,7 +1651,7 @@ spec:
                                 minLength: 1
                                 type: string
                               member:
-                                description: A file or folder in the archive, after stripComponents. Leave it out for all of it.
+                                description: A file or folder in the archive or image, after stripComponents. Leave it out for all of it.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
@@ -1984,6 +2132,14 @@ spec:
                           x-kubernetes-validations:
                           - message: must be comparisons such as ">=5.4" or ">=5.4, <6.2"
                             rule: (self + ',').matches('^( *([<>]=?|=) *[0-9]+([.][0-9]+){0,2} *,)+$')
+                        labels:
+                          additionalProperties:
+                            maxLength: 63
+                            type: string
+                          description: Labels that the Node must have, with these values.
+                          maxProperties: 8
+                          minProperties: 1
+                          type: object
                         os:
                           description: Any of these as the ID or ID_LIKE in the host's os-release, such as debian or rhel.
                           items:
@@ -2014,7 +2170,7 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: needs a condition; what is for every node belongs in the base
-                        rule: has(self.os) || has(self.osVersion) || has(self.kernel) || has(self.runtime) || has(self.runtimeVersion)
+                        rule: has(self.os) || has(self.osVersion) || has(self.kernel) || has(self.runtime) || has(self.runtimeVersion) || has(self.labels)
                   required:
                   - when
                   type: object
@@ -2029,8 +2185,8 @@ spec:
             - version
             type: object
             x-kubernetes-validations:
-            - message: a release needs at least one file, service, edit, package, module, unit, kernel setting, hook, collector or variant
-              rule: has(self.files) && size(self.files) > 0 || has(self.services) && size(self.services) > 0 || has(self.edits) && size(self.edits) > 0 || has(self.sysctls) && size(self.sysctls) > 0 || has(self.packages) && size(self.packages) > 0 || has(self.units) && size(self.units) > 0 || has(self.sysfs) && size(self.sysfs) > 0 || has(self.kernelArgs) && size(self.kernelArgs) > 0 || has(self.modules) || has(self.variants) && size(self.variants) > 0 || has(self.hooks) || has(self.collector)
+            - message: a release needs at least one file, service, edit, package, module, unit, kernel setting, containerd setting, hook, collector or variant
+              rule: has(self.files) && size(self.files) > 0 || has(self.services) && size(self.services) > 0 || has(self.edits) && size(self.edits) > 0 || has(self.sysctls) && size(self.sysctls) > 0 || has(self.packages) && size(self.packages) > 0 || has(self.units) && size(self.units) > 0 || has(self.sysfs) && size(self.sysfs) > 0 || has(self.kernelArgs) && size(self.kernelArgs) > 0 || has(self.modules) || has(self.containerd) || has(self.variants) && size(self.variants) > 0 || has(self.hooks) || has(self.collector)
             - message: "kernelArgs needs disruption: Reboot"
               rule: "!has(self.kernelArgs) || size(self.kernelArgs) == 0 || has(self.disruption) && self.disruption == 'Reboot'"
             - message: every files[].from.artifact must name one of artifacts[]
@@ -2686,6 +2842,14 @@ spec:
                               x-kubernetes-validations:
                               - message: must be comparisons such as ">=5.4" or ">=5.4, <6.2"
                                 rule: (self + ',').matches('^( *([<>]=?|=) *[0-9]+([.][0-9]+){0,2} *,)+$')
+                            labels:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                              description: Labels that the Node must have, with these values.
+                              maxProperties: 8
+                              minProperties: 1
+                              type: object
                             os:
                               description: Any of these as the ID or ID_LIKE in the host's os-release, such as debian or rhel.
                               items:
@@ -2716,7 +2880,7 @@ spec:
                           type: object
                           x-kubernetes-validations:
                           - message: needs a condition; what is for every node belongs in the base
-                            rule: has(self.os) || has(self.osVersion) || has(self.kernel) || has(self.runtime) || has(self.runtimeVersion)
+                            rule: has(self.os) || has(self.osVersion) || has(self.kernel) || has(self.runtime) || has(self.runtimeVersion) || has(self.labels)
                         maxItems: 8
                         type: array
                     required:

@@ -108,10 +108,14 @@ impl<'a> Member<'a> {
         self.installed.is_some_and(|plugin| Some(&plugin.revision) == revision)
     }
 
-    /// In the variant that the node should have, which changes with its OS and runtime.
+    /// In the variant and with the labels that the node should have, which change with the node.
     pub(super) fn has_exactly(&self, target: &Target) -> bool {
         let variant = || target.content_for(self.node).0;
-        self.installed.is_some_and(|it| it.revision == *target.name() && it.variant == variant())
+        self.installed.is_some_and(|it| {
+            it.revision == *target.name()
+                && it.variant == variant()
+                && it.labels == target.labels_for(self.node)
+        })
     }
 
     pub(super) fn reports(&self, health: Health) -> bool {

@@ -71,6 +71,9 @@ pub(super) fn unfit(target: &Target, node: &NodeView) -> Option<String> {
     {
         return Some(format!("artifact {} has no source for {}", artifact.name, system.arch));
     }
+    if let Some(key) = content.used_labels.iter().find(|key| !node.node.labels.contains_key(*key)) {
+        return Some(format!("it lacks the label {key}, which the release expands"));
+    }
     let needs_kernel = content.changes_kernel() || content.reboots();
     if needs_kernel && node.class() == Some(NodeClass::Container) {
         return Some(
@@ -86,7 +89,7 @@ pub(super) fn unfit(target: &Target, node: &NodeView) -> Option<String> {
         (
             Capability::Systemd,
             content.needs_systemd() || has_limits || content.reboots(),
-            "units, sysfs, restarts, unit checks, limits and reboots",
+            "containerd, units, sysfs, restarts, unit checks, limits and reboots",
         ),
     ];
     let (missing, _, users) =

@@ -1,6 +1,6 @@
 //! A revision that can be installed, and what each node gets of it.
 
-use refit_api::{Content, Digest, Downloads, RevisionName, StoredRevision};
+use refit_api::{Content, Digest, Downloads, Labels, RevisionName, StoredRevision};
 use serde_json::json;
 
 use super::context::Context;
@@ -36,9 +36,17 @@ impl<'a> Target<'a> {
         let base = &self.revision.content;
         let mut variants = (0..).zip(&base.variants);
         let found = node.system().and_then(|system| {
-            variants.find(|(_, it)| it.when.matches(system, node.runtime().unwrap_or_default()))
+            variants.find(|(_, it)| {
+                it.when.matches(system, node.runtime().unwrap_or_default(), &node.node.labels)
+            })
         });
         found.map_or((None, base), |(index, variant)| (Some(index), &variant.content))
+    }
+
+    /// Those of the node's labels that its content expands.
+    pub(super) fn labels_for(&self, node: &NodeView) -> Labels {
+        let keys = self.content_for(node).1.used_labels.iter();
+        keys.filter_map(|key| Some((key.clone(), node.node.labels.get(key)?.clone()))).collect()
     }
 
     pub(super) fn digests_for(&self, node: &NodeView) -> Vec<&'a Digest> {
@@ -57,6 +65,8 @@ impl<'a> Target<'a> {
         let variant = target.and_then(|target| target.content_for(node).0);
         let traits =
             node.status().map(|it| (&it.capabilities, &it.public_key, &it.sidecar_version));
-        format!("{:016x}", stable_hash(json!([downloads, traits, variant]).to_string()))
+        let labels = target.map(|it| it.labels_for(node)).filter(|it| !it.is_empty());
+        let labels = labels.map(|it| json!(it).to_string()).unwrap_or_default();
+        format!("{:016x}", stable_hash(json!([downloads, traits, variant]).to_string() + &labels))
     }
 }

@@ -226,3 +226,25 @@ fn an_upgrade_of_the_sidecars_reinstalls_nothing_and_asks_a_node_that_was_too_ol
     world.run(HOUR);
     assert_eq!((world.count_on("1"), world.claims.len()), (3, 3));
 }
+
+#[test]
+fn a_changed_label_is_a_change_within_the_budget_and_a_missing_one_is_unsupported() {
+    let mut world = World::new(4);
+    ["n0", "n1", "n2"].into_iter().for_each(|node| world.label(node, "rack", "a"));
+    let files = json!([{"path": "/a", "content": "$(LABEL:rack)", "expand": true}]);
+    let variants = json!([{"when": {"labels": {"role": "server"}}, "sysctls": {"net.a": 1}}]);
+    world.apply(with(direct("1", 1), json!({"files": files, "variants": variants})));
+    world.run(HOUR);
+    assert!(world.status().failures[0].message.starts_with("it lacks the label rack"));
+
+    // The world's own check holds every claim to the budget of one node.
+    ["n0", "n1", "n3"].into_iter().for_each(|node| world.label(node, "rack", "b"));
+    world.label("n2", "unused", "x");
+    world.run(HOUR);
+    let racks = ["n0", "n1", "n2", "n3"].map(|node| world.plugin_on(node).labels["rack"].clone());
+    assert_eq!((racks, world.claims.len()), (["b", "b", "a", "b"].map(String::from), 6));
+
+    world.label("n2", "role", "server");
+    world.run(HOUR);
+    assert_eq!((variant_on(&world, "n2"), world.phase()), (Some(0), Phase::Healthy));
+}

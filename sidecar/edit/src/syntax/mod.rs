@@ -21,7 +21,7 @@ use crate::{
 
 pub(crate) fn of(format: EditFormat) -> &'static dyn Syntax {
     match format {
-        EditFormat::Toml => &toml::Toml,
+        EditFormat::Toml | EditFormat::Template => &toml::Toml,
         EditFormat::Yaml => &yaml::Yaml,
         EditFormat::Json => &json::Json,
         EditFormat::Env => &env::Env,

@@ -196,7 +196,7 @@ proptest! {
 fn mangled_text_of_any_kind_is_edited_correctly_or_refused() {
     let linked =
         "%YAML 1.1\n---\nx: &a !t [b, {c: 'd'}]\n? *a\n: >-\n  e\na:\n- b: |\n    f\n...\n";
-    for format in [Toml, Yaml, Json, Env] {
+    for format in [Toml, Yaml, Json, Env, Lines, Ini] {
         let files = FILES.iter().filter(|file| file.0 == format).map(|file| file.1);
         let samples: Vec<_> = files.chain((format == Yaml).then_some(linked)).collect();
         refit_mangle::text(&samples, |text| any_text::is_edited_correctly_or_refused(format, text));

@@ -20,9 +20,15 @@ impl Activation {
     /// [`Self::settle_undo`] is left to the sidecar or the timer.
     pub(crate) async fn meet_boot(&self, stage: BootStage) -> io::Result<()> {
         let now = Before { boot: self.site.boot_id()?, ..Before::default() };
-        let tried = self.read(Mark::Tried)?.map(|it| it.boot);
+        let mut tried = self.read(Mark::Tried)?.map(|it| it.boot);
         let message = match self.read(Mark::Started)? {
             Some(started) if started.boot == now.boot => return Ok(()),
+            Some(started) if tried.is_none() && self.journal.has_missed_its_trial(&self.site) => {
+                tried = Some(started.boot.clone());
+                self.mark(Mark::Tried, started)?;
+                "the node went down in its trial boot, or GRUB skipped that entry, and it is back on \
+                 the old kernel arguments"
+            }
             Some(_) if self.reboots() && tried.is_none() => return self.begin_trial(now),
             Some(_) if tried.as_ref() == Some(&now.boot) => return Ok(()),
             None if self.read(Mark::Undone)?.is_some() => return Ok(()),

@@ -3,7 +3,7 @@
 use refit_api::{Hook, Hooks, PluginName, Reason};
 use tokio::time::timeout;
 
-use crate::{Failure, process::Command, record::Record, site::Site};
+use crate::{Failure, record::Record, site::Site};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum HookKind {
@@ -29,7 +29,7 @@ impl HookKind {
         record: &Record,
     ) -> Result<(), Failure> {
         let (name, Some(hook)) = self.of(&record.content.hooks) else { return Ok(()) };
-        let command = Command::new(site, record, &hook.command, &hook.env);
+        let command = record.command(site, &hook.command, &hook.env);
         let process = command.start(Some(format!("{plugin}/{name}"))).await.map_err(|failure| {
             let is_denied = failure.reason == Reason::Denied;
             let reason = if is_denied { Reason::Denied } else { Reason::HookFailed };

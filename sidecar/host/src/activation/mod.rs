@@ -156,7 +156,14 @@ impl Activation {
 
     async fn arm(&self) -> Result<(), Failure> {
         match self.record().or(self.old.as_deref()).filter(|_| self.needs_rescue()) {
-            Some(record) => timer::arm(&self.site, &record.content.health, self.reboots()).await,
+            Some(record) => {
+                let fresh = self
+                    .journal
+                    .footprints()
+                    .filter(|it| it.is_new && it.path.contains("/systemd/"));
+                let fresh = fresh.map(|it| it.path.into()).collect();
+                timer::arm(&self.site, &record.content.health, self.reboots(), fresh).await
+            }
             None => Ok(()),
         }
     }

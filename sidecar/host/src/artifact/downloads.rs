@@ -10,6 +10,8 @@ use std::{
     time::Instant,
 };
 
+use bytes::Bytes;
+use parking_lot::Mutex;
 use refit_api::{Digest, NodeName};
 
 use super::pace::Pace;
@@ -46,14 +48,14 @@ pub enum News {
 #[derive(Clone, Default)]
 pub struct Progress {
     bytes: Arc<AtomicU64>,
-    bytes_per_second: Option<NonZeroU64>,
+    bytes_per_second: Option<u64>,
     listener: Option<Arc<dyn Fn(News) + Send + Sync>>,
 }
 
 impl Progress {
     /// `None` and zero set no cap.
     pub fn capped(bytes_per_second: Option<u64>) -> Self {
-        Self { bytes_per_second: bytes_per_second.and_then(NonZeroU64::new), ..Self::default() }
+        Self { bytes_per_second, ..Self::default() }
     }
 
     pub fn reporting(self, listener: impl Fn(News) + Send + Sync + 'static) -> Self {
@@ -65,7 +67,7 @@ impl Progress {
     }
 
     pub(super) fn throttle(&self) -> Throttle {
-        Throttle(self.bytes_per_second.map(|cap| Pace::new(cap, Instant::now())))
+        Throttle::new(self.bytes_per_second)
     }
 
     pub(super) fn tell(&self, news: News) {
@@ -78,15 +80,23 @@ impl Progress {
     }
 }
 
-/// Holds one transfer to the cap, if there is one.
-pub(super) struct Throttle(Option<Pace>);
+/// Holds transfers to a cap, if there is one. Its clones share that cap.
+#[derive(Clone, Default)]
+pub struct Throttle(Option<Arc<Mutex<Pace>>>);
 
 impl Throttle {
-    /// Waits until the cap allows some of `bytes`, and says how many.
-    pub(super) async fn admit(&mut self, bytes: usize) -> usize {
-        let Some(pace) = &mut self.0 else { return bytes };
-        let piece = pace.piece().min(bytes);
-        tokio::time::sleep_until(pace.admit(piece, Instant::now()).into()).await;
-        piece
+    /// `None` and zero set no cap.
+    pub fn new(bytes_per_second: Option<u64>) -> Self {
+        let cap = bytes_per_second.and_then(NonZeroU64::new);
+        Self(cap.map(|cap| Arc::new(Pace::new(cap, Instant::now()).into())))
+    }
+
+    /// Takes from the front of `chunk` as much as the cap allows at a time, once it does.
+    pub async fn take(&self, chunk: &mut Bytes) -> Bytes {
+        let Some(pace) = &self.0 else { return std::mem::take(chunk) };
+        let piece = pace.lock().piece().min(chunk.len());
+        let due = pace.lock().admit(piece, Instant::now());
+        tokio::time::sleep_until(due.into()).await;
+        chunk.split_to(piece)
     }
 }

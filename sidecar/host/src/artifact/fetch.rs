@@ -7,6 +7,7 @@ use std::{
 };
 
 use refit_api::{Access, Digest, Mirrors, Reason, SignatureSource, Variables};
+use refit_web::{self as web, Get, Repository, Signed, Web, redacted};
 use reqwest::Url;
 use tokio::sync::OnceCell;
 
@@ -15,12 +16,10 @@ use super::{
     cache::{self, Slot},
     hashes::Hashes,
     holders::Contact,
-    location::{self, Logins, redacted},
-    registry::{self, Repository},
+    location::{self, Logins},
     signature::Signer,
     transfer::{SharedSlot, Source, Transfer, on_disk},
     trust,
-    web::{self, Get, Web},
 };
 use crate::{
     Failure,
@@ -29,6 +28,26 @@ use crate::{
 
 /// A URL that may be requested, or why what was typed is none.
 type Place = Result<Url, Failure>;
+
+/// One file on its way into the cache.
+#[derive(Clone, Copy)]
+struct Wanted<'a> {
+    digest: &'a Digest,
+    role: Role,
+    slot: &'a SharedSlot,
+    progress: &'a Progress,
+}
+
+/// What a digest stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    File,
+    /// The index or manifest that a release names.
+    Image,
+    /// The last two are parts of one.
+    Manifest,
+    Blob,
+}
 
 pub(super) struct Fetcher<'a> {
     site: &'a Arc<Site>,
@@ -60,37 +79,62 @@ impl<'a> Fetcher<'a> {
     }
 
     pub(super) async fn fetch(&self, progress: &Progress) -> Result<File, Failure> {
-        let Some(source) = self.signature else { return self.download(progress).await };
+        let Some(source) = self.signature else {
+            return self.fetch_part(self.digest, Role::File, progress).await;
+        };
         let signer = Signer::parse(&source.public_key)?;
-        let file = self.download(progress).await?;
+        let file = self.fetch_part(self.digest, Role::File, progress).await?;
         let (digest, algorithms) = (self.digest.clone(), Vec::from_iter(signer.hashes()));
         let (hashes, file) = blocking(move || (Hashes::of(&file, digest, &algorithms), file)).await;
         let verified = self.verify(&signer, source, &hashes?).await;
+        self.keep_signature(verified).await.map(|()| file)
+    }
+
+    /// An image's index or manifest.
+    pub(super) async fn fetch_image(&self, progress: &Progress) -> Result<File, Failure> {
+        let signer = self.signature.map(|it| Signer::parse(&it.public_key)).transpose()?;
+        let file = self.fetch_part(self.digest, Role::Image, progress).await?;
+        if let Some(signer) = signer {
+            self.keep_signature(self.verify_image(&signer).await).await?;
+        }
+        Ok(file)
+    }
+
+    async fn keep_signature(&self, verified: Result<Vec<u8>, Failure>) -> Result<(), Failure> {
         let signature = verified.map_err(|failure| failure.about("signature"))?;
         let (site, digest) = (self.site.clone(), self.digest.clone());
-        let kept = blocking(move || cache::keep_signature(&site, &digest, &signature)).await;
-        kept.map(|()| file).map_err(Failure::unwritable)
+        blocking(move || cache::keep_signature(&site, &digest, &signature))
+            .await
+            .map_err(Failure::unwritable)
     }
 
     /// Reads the trust store anew for each artifact, since another plugin may have added to it.
     async fn web(&self) -> Result<&Web, Failure> {
         let (site, access) = (self.site.clone(), self.access.clone());
-        let make = || blocking(move || Web::new(trust::authorities(&site, &access)?));
+        let make = || blocking(move || Ok(Web::new(Some(trust::authorities(&site, &access)?))?));
         self.web.get_or_try_init(make).await
     }
 
-    async fn download(&self, progress: &Progress) -> Result<File, Failure> {
-        let (site, digest) = (self.site.clone(), self.digest.clone());
+    pub(super) async fn fetch_part(
+        &self,
+        part: &Digest,
+        role: Role,
+        progress: &Progress,
+    ) -> Result<File, Failure> {
+        let (site, digest) = (self.site.clone(), part.clone());
         let urls = || self.mirrors.iter().flatten().cloned().collect::<Vec<_>>();
-        let only_from = (self.holders.are_unseen() && !self.mirrors.is_empty()).then(urls);
+        let only_from =
+            (part == self.digest && self.holders.are_unseen() && !self.mirrors.is_empty())
+                .then(urls);
         let open = move || Slot::open(site, digest, only_from.as_deref());
         let slot = blocking(open).await.map_err(Failure::unwritable)?;
         let is_cached = slot.content.is_whole();
         let (slot, mut search) = (SharedSlot::new(slot.into()), Search::default());
+        let wanted = Wanted { digest: part, role, slot: &slot, progress };
         let _is_over = is_cached
-            || self.ask_holders(self.holders.promising(), &slot, progress, &mut search).await
-            || self.ask_mirrors(&slot, progress, &mut search).await
-            || self.ask_holders(self.holders.last_resorts(), &slot, progress, &mut search).await;
+            || self.ask_holders(self.holders.promising(), wanted, &mut search).await
+            || self.ask_mirrors(wanted, &mut search).await
+            || self.ask_holders(self.holders.last_resorts(), wanted, &mut search).await;
         let slot = Arc::into_inner(slot).expect("every borrower has been awaited").into_inner();
         let whole = blocking(move || slot.close()).await.map_err(Failure::unwritable)?;
         whole.ok_or_else(|| search.gravest())
@@ -100,11 +144,9 @@ impl<'a> Fetcher<'a> {
     async fn ask_holders(
         &self,
         holders: impl Iterator<Item = &Contact>,
-        slot: &SharedSlot,
-        progress: &Progress,
+        Wanted { digest, slot, progress, .. }: Wanted<'_>,
         search: &mut Search,
     ) -> bool {
-        let digest = self.digest;
         for holder in holders {
             let transfer = Transfer { source: Source::Holder(holder), slot, digest, progress };
             let Err(failure) = transfer.run().await else { return true };
@@ -118,14 +160,9 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Says whether the search is over.
-    async fn ask_mirrors(
-        &self,
-        slot: &SharedSlot,
-        progress: &Progress,
-        search: &mut Search,
-    ) -> bool {
+    async fn ask_mirrors(&self, wanted: Wanted<'_>, search: &mut Search) -> bool {
         for place in &self.mirrors {
-            let outcome = async { self.transfer(&place.clone()?, slot, progress).await };
+            let outcome = async { self.transfer(&place.clone()?, wanted).await };
             if search.ends_with(place, outcome.await) {
                 return true;
             }
@@ -136,16 +173,21 @@ impl<'a> Fetcher<'a> {
     async fn transfer(
         &self,
         url: &Url,
-        slot: &SharedSlot,
-        progress: &Progress,
+        Wanted { digest, role, slot, progress }: Wanted<'_>,
     ) -> Result<(), Failure> {
         let (login, is_registry) = (self.logins.of(url), url.scheme() == "oci");
         let source = match is_registry {
-            true => Source::Registry(Repository::open(self.web().await?, url, login).await?),
+            true if matches!(role, Role::Image | Role::Manifest) => {
+                // The first node to fetch an image shows that its tag still has that digest.
+                let is_first = role == Role::Image && self.holders.are_unseen();
+                let tag = url.path().split_once(':').filter(|_| is_first).map(|it| it.1.into());
+                Source::Manifests(self.repository(url).await?, tag.unwrap_or(digest.to_string()))
+            }
+            true => Source::Registry(self.repository(url).await?),
             false => Source::Web(self.web().await?, Get::new(url, login)),
         };
-        Transfer { source, slot, digest: self.digest, progress }.run().await?;
-        if is_registry {
+        Transfer { source, slot, digest, progress }.run().await?;
+        if is_registry && role == Role::File {
             on_disk(slot, drop_manifest).await?;
         }
         let url = url.clone();
@@ -162,7 +204,7 @@ impl<'a> Fetcher<'a> {
         if let Some(inline) = &source.inline {
             return signer.verify(inline.as_bytes(), hashes);
         }
-        if let Some(signature) = self.nearby_signature(signer, hashes).await {
+        if let Some(signature) = self.nearby_signature(|it| signer.verify(it, hashes).ok()).await {
             return Ok(signature);
         }
         let mut search = Search::default();
@@ -175,9 +217,39 @@ impl<'a> Fetcher<'a> {
         Err(search.gravest())
     }
 
+    async fn verify_image(&self, signer: &Signer) -> Result<Vec<u8>, Failure> {
+        let verified = |it: Signed| {
+            serde_json::to_vec(&it)
+                .ok()
+                .filter(|_| it.vouches_for(self.digest) && signer.has_signed(&it))
+        };
+        if let Some(signature) =
+            self.nearby_signature(|it| verified(serde_json::from_slice(it).ok()?)).await
+        {
+            return Ok(signature);
+        }
+        let url = self.mirrors.first().cloned().ok_or_else(|| Search::default().gravest())??;
+        let all = self.repository(&url).await?.signatures(self.digest).await?;
+        if all.is_empty() {
+            return Err(Failure::unavailable(format!(
+                "{} has none for {}; sign that digest with cosign sign",
+                redacted(&url),
+                self.digest
+            )));
+        }
+        let message = format!("none of those of {} is by signature.publicKey", self.digest);
+        all.into_iter()
+            .find_map(verified)
+            .ok_or_else(|| Failure::new(Reason::BadSignature, message))
+    }
+
+    async fn repository(&self, url: &Url) -> Result<Repository<'_>, Failure> {
+        Ok(Repository::open(self.web().await?, url, self.logins.of(url)).await?)
+    }
+
     /// The cache's or a holder's. One that does not verify is no lie: it may be by another key.
-    async fn nearby_signature(&self, signer: &Signer, hashes: &Hashes) -> Option<Vec<u8>> {
-        let verified = |document: Option<Vec<u8>>| signer.verify(&document?, hashes).ok();
+    async fn nearby_signature(&self, verify: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+        let verified = |document: Option<Vec<u8>>| verify(&document?);
         let (site, digest) = (self.site.clone(), self.digest.clone());
         let mut found = verified(blocking(move || cache::signature(&site, &digest).ok()?).await);
         let mut holders = self.holders.promising();
@@ -212,9 +284,9 @@ fn drop_manifest(slot: &mut Slot) -> Result<(), Failure> {
     }
     (&slot.content.file).rewind()?;
     let text = io::read_to_string(&slot.content.file).unwrap_or_default();
-    registry::refuse_manifest(text.as_bytes()).or_else(|failure| {
+    web::refuse_manifest(text.as_bytes()).or_else(|failure| {
         slot.content.clear()?;
-        Err(failure)
+        Err(failure.into())
     })
 }
 

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use refit_api::{Digest, NodeName};
+use refit_web as web;
 use reqwest::{Client, Response, Url, header};
 use tokio::time::timeout;
 
-use super::{patience::Patience, web};
+use super::patience::Patience;
 use crate::{Failure, failure::root_cause};
 
 /// The longest that a task waits for all of its holders together.
@@ -33,11 +34,12 @@ pub struct Holders {
 }
 
 impl Holders {
-    pub fn new(holders: Vec<Holder>) -> Self {
+    /// `cap` is that of this node's own downloads, in bytes a second.
+    pub fn new(holders: Vec<Holder>, cap: Option<u64>) -> Self {
         let share = PATIENCE / holders.len().max(1) as u32;
         let contact = |holder| Contact {
             holder,
-            patience: Patience::new(share).into(),
+            patience: Patience::new(share, cap).into(),
             status: Status::Unheard.into(),
         };
         Self { contacts: holders.into_iter().map(contact).collect(), are_unseen: false }
@@ -108,7 +110,7 @@ impl Contact {
     pub(super) async fn signature(&self, digest: &Digest) -> Result<Vec<u8>, Failure> {
         let url = format!("{}{digest}/signature", self.holder.artifacts);
         let response = self.wait_for(self.holder.client.get(url).send()).await?;
-        self.wait_for(async { Ok(web::document(response).await) }).await?
+        Ok(self.wait_for(async { Ok(web::document(response).await) }).await??)
     }
 
     fn is_too_slow(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Pure: what a release's URLs stand for on this node, and whose credentials are whose.
 
 use refit_api::{Access, Forbidden, Guardrails, Login, Variables};
+use refit_web::is_same_origin;
 use reqwest::Url;
 
 /// `$(NODE_IP)` gets its brackets where it is a URL's host and an IPv6 address.
@@ -10,15 +11,6 @@ pub(super) fn expand(typed: &str, variables: &Variables) -> Result<Url, String> 
         let bracketed = Variables { node_ip, ..variables.clone() };
         Url::parse(&bracketed.expand(typed)).map_err(|_| error.to_string())
     })
-}
-
-/// Without the credentials and the query, either of which can be a secret.
-pub(super) fn redacted(url: &Url) -> String {
-    format!("{}://{}{}", url.scheme(), host_and_port(url), url.path())
-}
-
-pub(super) fn host_and_port(url: &Url) -> &str {
-    url.authority().rsplit('@').next().unwrap_or_default()
 }
 
 /// Compares the URL as it will be requested with the origins, spelled in the same way.
@@ -55,11 +47,6 @@ impl Logins {
     }
 }
 
-/// Unlike [`Url::origin`], this also works for `oci://`.
-pub(super) fn is_same_origin(a: &Url, b: &Url) -> bool {
-    a.scheme() == b.scheme() && host_and_port(a).eq_ignore_ascii_case(host_and_port(b))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -71,6 +58,7 @@ mod tests {
             node_name: "node-1".into(),
             node_ip: "fd00::1".into(),
             root: String::new(),
+            labels: Default::default(),
         }
     }
 

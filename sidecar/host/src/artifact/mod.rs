@@ -7,27 +7,26 @@ mod downloads;
 mod fetch;
 mod hashes;
 mod holders;
+mod image;
 mod location;
 mod pace;
 mod partial;
 mod patience;
-mod registry;
 pub(crate) mod sharing;
 mod signature;
 mod transfer;
 mod trust;
 mod unpack;
-mod web;
 
-use std::{fs::File, sync::Arc};
+use std::sync::Arc;
 
-pub use downloads::{Downloads, News, Progress};
+pub use downloads::{Downloads, News, Progress, Throttle};
 pub use holders::{Holder, Holders};
-use refit_api::{Content, Digest};
+use refit_api::{Content, Digest, Format, PinnedArtifact};
 pub use sharing::Excerpt;
 use tokio_util::sync::CancellationToken;
 
-use self::{fetch::Fetcher, sharing::mirrors_of};
+use self::{fetch::Fetcher, sharing::mirrors_of, unpack::Download};
 use crate::{
     Failure, Request,
     site::{Site, blocking},
@@ -46,7 +45,7 @@ pub(crate) async fn build(
         let digest = artifact.digest_for(arch).ok_or_else(|| {
             Failure::unsupported(format!("artifact {name} has no source for {arch}; add one"))
         })?;
-        let download = fetch(site, &request, digest, &progress).await;
+        let download = fetch(site, &request, (artifact, digest), &progress).await;
         downloads.push(download.map_err(|failure| failure.about(&format!("artifact {name}")))?);
     }
     let (site, cancel) = (site.clone(), CancellationToken::new());
@@ -57,12 +56,20 @@ pub(crate) async fn build(
 async fn fetch(
     site: &Arc<Site>,
     request: &Request,
-    digest: &Digest,
+    (artifact, digest): (&PinnedArtifact, &Digest),
     progress: &Progress,
-) -> Result<File, Failure> {
+) -> Result<Download, Failure> {
     let mirrors = mirrors_of(&request.mirrors, digest);
     // The cache needs no mirror, so a task that names none must not escape the required signers.
     site.guardrails.check(&Content::default(), std::slice::from_ref(&mirrors))?;
     let (version, access) = (&request.content.version, request.secrets.access.get(digest));
-    Fetcher::new(site, version, &mirrors, access, &request.holders)?.fetch(progress).await
+    let fetcher = Fetcher::new(site, version, &mirrors, access, &request.holders)?;
+    if artifact.format != Format::Image {
+        return fetcher.fetch(progress).await.map(Download::File);
+    }
+    let wishes = unpack::selection(request.chosen(), artifact).wishes;
+    let members = wishes.into_iter().map(|it| it.member).collect();
+    image::pull(&fetcher, site.probe.system.arch, members, progress)
+        .await
+        .map(|it| Download::Image(it.into()))
 }

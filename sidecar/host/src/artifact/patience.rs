@@ -3,18 +3,22 @@
 use std::time::Duration;
 
 /// A holder that sends this many bytes a second never runs out of patience.
-const FLOOR: f64 = (1 << 20) as f64;
+const FLOOR: u64 = 1 << 20;
+/// A node with a cap expects less: its holders have the same, and each serves four nodes at once.
+const SHARES_OF_A_CAP: u64 = 5;
 
 /// Waiting uses it up, and bytes earn it back, up to what it began with.
 #[derive(Debug)]
 pub(super) struct Patience {
     allowance: Duration,
     left: Duration,
+    floor: f64,
 }
 
 impl Patience {
-    pub(super) fn new(allowance: Duration) -> Self {
-        Self { allowance, left: allowance }
+    pub(super) fn new(allowance: Duration, cap: Option<u64>) -> Self {
+        let floor = cap.map_or(FLOOR, |cap| (cap / SHARES_OF_A_CAP).clamp(1, FLOOR));
+        Self { allowance, left: allowance, floor: floor as f64 }
     }
 
     pub(super) fn left(&self) -> Duration {
@@ -26,7 +30,8 @@ impl Patience {
     }
 
     pub(super) fn earn(&mut self, bytes: usize) {
-        self.left = self.allowance.min(self.left + Duration::from_secs_f64(bytes as f64 / FLOOR));
+        self.left =
+            self.allowance.min(self.left + Duration::from_secs_f64(bytes as f64 / self.floor));
     }
 }
 
@@ -37,7 +42,7 @@ mod tests {
     #[test]
     fn it_lasts_at_the_floor_runs_out_below_it_and_cannot_be_saved_up() {
         let tenths_endured = |bytes_per_tenth| {
-            let mut patience = Patience::new(Duration::from_secs(1));
+            let mut patience = Patience::new(Duration::from_secs(1), None);
             patience.earn(1 << 30);
             let endures = |_: &u32| {
                 patience.spend(Duration::from_millis(100));

@@ -8,9 +8,10 @@ use std::{
 };
 
 use refit_api::{Digest, Mirrors, Staging};
+use refit_web::Manifest;
 
 pub(crate) use super::cache::signature;
-use super::{Holders, Progress, cache, fetch::Fetcher};
+use super::{Holders, Progress, cache, fetch::Fetcher, image};
 use crate::{Failure, site::Site};
 
 /// The part of a cached file that a peer has asked for.
@@ -30,6 +31,17 @@ pub(crate) fn excerpt(site: &Site, digest: &Digest, range: &str) -> io::Result<O
     let range = resolve(range, size);
     file.seek(SeekFrom::Start(range.as_ref().map_or(0, |it| it.start)))?;
     Ok(Some(Excerpt { file, size, range }))
+}
+
+/// Whether the cache's own documents show that `part` belongs to an image.
+pub(crate) fn is_part_of(site: &Site, part: &Digest, image: &Digest, depth: usize) -> bool {
+    let file = cache::open_whole(site, image).ok().flatten();
+    let manifest = file.and_then(|it| Manifest::parse(&image::document(&it).ok()?).ok());
+    manifest.is_some_and(|manifest| {
+        let is_deeper =
+            |it| depth > 0 && manifest.config().is_none() && is_part_of(site, part, it, depth - 1);
+        manifest.parts().any(|it| it == part || is_deeper(it))
+    })
 }
 
 /// With no mirror, no signer is known either. The task's own are checked when it takes the file.

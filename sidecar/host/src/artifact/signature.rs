@@ -1,4 +1,5 @@
-//! Pure: checks what `cosign sign-blob --key` wrote against the hashes of a download.
+//! Pure: checks what `cosign sign-blob --key` wrote against the hashes of a download, and what
+//! `cosign sign` did against its message.
 
 use aws_lc_rs::{
     digest::{Algorithm, SHA256, SHA384, SHA512},
@@ -6,6 +7,7 @@ use aws_lc_rs::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use refit_api::Reason;
+use refit_web::Signed;
 use serde_json::Value;
 
 use super::hashes::Hashes;
@@ -42,6 +44,11 @@ impl Signer {
     /// What [`Self::verify`] needs to know of a download.
     pub(super) fn hashes(&self) -> impl Iterator<Item = &'static Algorithm> {
         self.0.iter().map(|(_, hash)| *hash)
+    }
+
+    pub(super) fn has_signed(&self, Signed { message, signature }: &Signed) -> bool {
+        let signature = decode(signature.as_bytes()).unwrap_or_default();
+        self.0.iter().any(|(key, _)| key.verify_sig(message.as_bytes(), &signature).is_ok())
     }
 
     /// Of a bundle only the signature counts: its digest and key would vouch for themselves.

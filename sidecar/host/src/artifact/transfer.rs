@@ -5,16 +5,11 @@ use std::{io, sync::Arc, time::Duration};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use refit_api::{Digest, Reason};
+use refit_web::{self as web, Get, Repository, Web};
 use reqwest::{Response, StatusCode, header};
 use tokio::sync::mpsc;
 
-use super::{
-    News, Progress,
-    cache::Slot,
-    holders::Contact,
-    registry::Repository,
-    web::{self, Get, Web},
-};
+use super::{News, Progress, cache::Slot, holders::Contact};
 use crate::{
     Failure,
     failure::size,
@@ -43,6 +38,8 @@ pub(super) enum Source<'a> {
     Holder(&'a Contact),
     Web(&'a Web, Get<'a>),
     Registry(Repository<'a>),
+    /// With the tag or the digest to ask for.
+    Manifests(Repository<'a>, String),
 }
 
 impl Source<'_> {
@@ -50,15 +47,16 @@ impl Source<'_> {
     async fn ask(&self, digest: &Digest, from: u64) -> Result<Response, Failure> {
         match self {
             Self::Holder(holder) => holder.ask(digest, from).await,
-            Self::Web(web, get) => web.get(Get { from, ..*get }).await,
-            Self::Registry(repository) => repository.blob(digest, from).await,
+            Self::Web(web, get) => Ok(web.get(Get { from, ..*get }).await?),
+            Self::Registry(repository) => Ok(repository.blob(digest, from).await?),
+            Self::Manifests(repository, name) => Ok(repository.manifest(name).await?),
         }
     }
 
     async fn chunk(&self, response: &mut Response) -> Result<Option<Bytes>, Failure> {
         match self {
             Self::Holder(holder) => holder.chunk(response).await,
-            _ => response.chunk().await.map_err(web::broken),
+            _ => Ok(response.chunk().await.map_err(web::broken)?),
         }
     }
 }
@@ -142,7 +140,7 @@ impl Transfer<'_> {
             (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE, _) if from > 0 => {
                 return Ok(End::OutOfRange);
             }
-            (status, _) => return Err(web::refusal(status)),
+            (status, _) => return Err(web::refusal(status).into()),
         };
         check_size(total.unwrap_or_default())?;
         on_disk(self.slot, move |slot| {
@@ -192,7 +190,7 @@ impl Transfer<'_> {
         mut len: u64,
         chunks: mpsc::Sender<Bytes>,
     ) -> Result<Option<Failure>, Failure> {
-        let mut throttle = self.progress.throttle();
+        let throttle = self.progress.throttle();
         let news = if matches!(self.source, Source::Holder(_)) {
             News::FromHolder
         } else {
@@ -206,12 +204,13 @@ impl Transfer<'_> {
             len += chunk.len() as u64;
             check_size(len)?;
             while !chunk.is_empty() {
-                let piece = throttle.admit(chunk.len()).await;
-                if chunks.send(chunk.split_to(piece)).await.is_err() {
+                let piece = throttle.take(&mut chunk).await;
+                let size = piece.len() as u64;
+                if chunks.send(piece).await.is_err() {
                     // The writer has failed, and says why.
                     return Ok(None);
                 }
-                self.progress.tell(news(piece as u64));
+                self.progress.tell(news(size));
             }
         }
     }

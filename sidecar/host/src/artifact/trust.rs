@@ -3,7 +3,7 @@
 use std::{env, fs};
 
 use refit_api::Access;
-use reqwest::{Certificate, Client, ClientBuilder};
+use reqwest::Certificate;
 
 use crate::{Failure, site::Site};
 
@@ -30,16 +30,4 @@ pub(super) fn authorities(site: &Site, access: &Access) -> Result<Vec<Certificat
     let text = String::from_utf8_lossy(&bundles.join(&b'\n')).into_owned();
     let blocks = text.split_inclusive("-----END CERTIFICATE-----");
     Ok(blocks.flat_map(|pem| Certificate::from_pem_bundle(pem.as_bytes())).flatten().collect())
-}
-
-/// One malformed certificate in a bundle does not cost the others.
-pub(super) fn client(
-    builder: impl Fn() -> ClientBuilder,
-    mut authorities: Vec<Certificate>,
-) -> reqwest::Result<Client> {
-    builder().tls_certs_only(authorities.clone()).build().or_else(|_| {
-        authorities
-            .retain(|authority| builder().tls_certs_only([authority.clone()]).build().is_ok());
-        builder().tls_certs_only(authorities).build()
-    })
 }

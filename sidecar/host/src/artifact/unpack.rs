@@ -10,6 +10,7 @@ use refit_api::{Body, Content, Format, Mode, PinnedArtifact, PinnedFile, Secrets
 use refit_archive::{DEFAULT_MODE, Data, Entry, Listing, Selection, Tally, Wish, corrupt};
 use tokio_util::sync::CancellationToken;
 
+use super::image::Image;
 use crate::{
     Failure, Request, package_manager,
     site::Site,
@@ -18,23 +19,33 @@ use crate::{
 
 const SECRET_MODE: u32 = 0o600;
 
-/// `downloads` has a verified file for each of the chosen content's artifacts, in their order.
+pub(super) enum Download {
+    File(File),
+    Image(Box<Image>),
+}
+
+/// `downloads` has a verified one for each of the chosen content's artifacts, in their order.
 pub(super) fn unpack(
     site: &Site,
     request: Request,
-    downloads: &[File],
+    downloads: &[Download],
     cancel: &CancellationToken,
 ) -> Result<Revision, Failure> {
     let (scratch, content) = (site.state.scratch()?, request.chosen());
     let mut packer =
         Packer { pack: PackWriter::new(scratch.as_file()), cancel, placed: Tally::default() };
-    let mut layout = Layout::new();
+    let (mut layout, mut capabilities, mut files) = (Layout::new(), BTreeMap::new(), Vec::new());
     for (artifact, download) in content.artifacts.iter().zip(downloads) {
         let selection = selection(content, artifact);
-        let items = match artifact.format {
-            Format::Raw if selection.wishes.is_empty() => continue,
-            Format::Raw => packer.raw(download, &selection),
-            Format::Archive => packer.archive(download, &selection),
+        let items = match download {
+            Download::Image(image) => packer.image(image, selection, &mut capabilities),
+            Download::File(file) if artifact.format == Format::Archive => {
+                packer.archive(file, &selection)
+            }
+            Download::File(file) => {
+                files.push((&*artifact.name, file));
+                packer.raw(file, &selection)
+            }
         };
         let items =
             items.map_err(|failure| failure.about(&format!("artifact {}", artifact.name)))?;
@@ -44,14 +55,14 @@ pub(super) fn unpack(
     for file in &content.files {
         layout.extend(packer.inline(file, &request.secrets)?.map(|item| (file.path.clone(), item)));
     }
-    let packages = package_manager::gather(site, content, downloads, &mut packer.pack, cancel)?;
-    let Request { revision: reference, content, variant, .. } = request;
-    let manifest = Manifest { reference, content, variant, layout, packages };
+    let packages = package_manager::gather(site, content, &files, &mut packer.pack, cancel)?;
+    let Request { revision: reference, content, variant, labels, .. } = request;
+    let manifest = Manifest { reference, content, variant, labels, layout, capabilities, packages };
     packer.seal(&manifest)?;
     Ok(Revision::new(manifest, scratch))
 }
 
-fn selection<'a>(content: &'a Content, artifact: &PinnedArtifact) -> Selection<'a> {
+pub(super) fn selection<'a>(content: &'a Content, artifact: &PinnedArtifact) -> Selection<'a> {
     let wishes = content.files.iter().filter_map(|file| match &file.body {
         Body::Artifact { name, member } if *name == artifact.name => Some(Wish {
             destination: &file.path,
@@ -99,6 +110,9 @@ impl Packer<'_> {
     }
 
     fn raw(&mut self, mut download: &File, selection: &Selection) -> Result<Layout, Failure> {
+        if selection.wishes.is_empty() {
+            return Ok(Layout::new());
+        }
         download.rewind()?;
         let content = self.add(download)?;
         let file = |wish: &Wish| Item::File { content, mode: wish.mode.unwrap_or(DEFAULT_MODE) };
@@ -125,6 +139,36 @@ impl Packer<'_> {
         }
         let packed = |item: Item<Data>| item.map(|data| blobs[&data.index]);
         Ok(placed.into_iter().map(|(path, item)| (path, packed(item))).collect())
+    }
+
+    fn image(
+        &mut self,
+        Image { tree, layers }: &Image,
+        mut selection: Selection,
+        capabilities: &mut BTreeMap<String, String>,
+    ) -> Result<Layout, Failure> {
+        selection.wishes.iter_mut().for_each(|wish| wish.member = tree.follow(&wish.member));
+        let (placed, mut needed) =
+            (selection.place(&tree.listing, &mut self.placed)?, BTreeSet::new());
+        for (path, item) in &placed {
+            if let Item::File { content: Data { index, .. }, .. } = item {
+                needed.insert(*index);
+                capabilities
+                    .extend(tree.capabilities.get(index).map(|it| (path.clone(), hex::encode(it))));
+            }
+        }
+        let mut blobs = BTreeMap::new();
+        for (layer, entries) in layers.iter().zip(&tree.entries) {
+            if needed.range(entries.clone()).next().is_some() {
+                let saved =
+                    self.save(layer, |index, _| Ok(needed.contains(&(entries.start + index))))?;
+                blobs.extend(saved.into_iter().map(|(index, blob)| (entries.start + index, blob)));
+            }
+        }
+        Ok(placed
+            .into_iter()
+            .map(|(path, item)| (path, item.map(|data| blobs[&data.index])))
+            .collect())
     }
 
     /// Reads the archive once, and packs the entries that `wants` picks, by their numbers.

@@ -91,10 +91,13 @@ impl Supervisor {
             let mut hasher = DefaultHasher::new();
             record.holdings.fingerprint(&site.root, &mut hasher);
             let print = hasher.finish();
-            (print, (seen != Some(print)).then(|| compare(site, &name, &record)))
+            (print, began.elapsed(), (seen != Some(print)).then(|| compare(site, &name, &record)))
         };
-        let (print, comparison) = self.on_disk(look).await;
-        let pause = schedule.interval.max(began.elapsed() * TIME_SHARE);
+        let (print, glance, comparison) = self.on_disk(look).await;
+        // One comparison, as after an install, says nothing of what the next look will cost.
+        let is_repeated = std::mem::replace(&mut schedule.has_compared, comparison.is_some());
+        let cost = if is_repeated { began.elapsed() } else { glance };
+        let pause = schedule.interval.max(cost * TIME_SHARE);
         schedule.seen = Some(print);
 
         let result = match comparison {

@@ -10,6 +10,8 @@ pub(crate) struct Schedule {
     pub(super) due: Instant,
     /// The fingerprint at the last comparison.
     pub(super) seen: Option<u64>,
+    /// Whether the last look had to read the contents.
+    pub(super) has_compared: bool,
     /// When to compare again even if it is the same.
     pub(super) retry: Option<Instant>,
 }
@@ -17,6 +19,12 @@ pub(crate) struct Schedule {
 impl Schedule {
     pub(crate) fn new(record: &Record) -> Self {
         let interval = record.content.health.interval.duration();
-        Self { interval, due: Instant::now() + interval, seen: None, retry: None }
+        Self {
+            interval,
+            due: Instant::now() + interval,
+            seen: None,
+            has_compared: false,
+            retry: None,
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{net::Ipv6Addr, path::PathBuf, sync::Arc, time::Duration};
 
-use refit_api::{Reason, UnitState};
+use refit_api::{Containerd, Reason, UnitState};
 use reqwest::{Client, redirect};
 use tokio::net::TcpStream;
 
@@ -10,7 +10,10 @@ use super::{
     runtime,
     unit::{Expectation, Unit, UnitCheck},
 };
-use crate::{Failure, failure::root_cause, process::Command, record::Record, site::Site};
+use crate::{
+    Failure, containerd::not_in_effect, failure::root_cause, process::Command, record::Record,
+    site::Site,
+};
 
 /// How much of a body is searched.
 const BODY_BYTES: usize = 16 << 20;
@@ -30,11 +33,13 @@ pub(super) enum Check {
     /// A container runtime, and its socket.
     Runtime(Unit, PathBuf),
     Kubelet(Unit),
+    /// What containerd must have taken in, and its socket.
+    Containerd(Box<Containerd>, PathBuf),
 }
 
 impl Check {
     pub(super) fn all(site: &Arc<Site>, record: &Record) -> Vec<Self> {
-        let variables = site.variables(&record.content.version);
+        let variables = site.variables_with(&record.content.version, &record.labels);
         let address = |host: &Option<String>, port| {
             let host =
                 host.as_ref().map_or(site.node_ip.to_string(), |host| variables.expand(host));
@@ -56,9 +61,7 @@ impl Check {
             let tcp = check.tcp_socket.as_ref();
             checks.extend(tcp.map(|tcp| Self::Tcp { address: address(&tcp.host, tcp.port) }));
             let exec = check.exec.as_ref();
-            checks.extend(
-                exec.map(|exec| Self::Exec(Command::new(site, record, &exec.command, &[]))),
-            );
+            checks.extend(exec.map(|exec| Self::Exec(record.command(site, &exec.command, &[]))));
             checks.extend(check.unit.as_ref().map(|unit| {
                 Self::Unit(UnitCheck::new(Unit::new(site, &unit.name), Expectation::Active))
             }));
@@ -68,6 +71,11 @@ impl Check {
             checks.push(Self::Unit(UnitCheck::new(unit, Expectation::DoesNotFail)));
         }
         checks.extend(Self::of_restarted(site, &record.content.restart, Expectation::StaysActive));
+        if let Some(installation) = &record.containerd {
+            let socket = site.root.resolve(&installation.socket).unwrap_or_default();
+            let socket = site.executor.root().join(socket.trim_start_matches('/'));
+            checks.push(Self::Containerd(record.content.containerd.clone().into(), socket));
+        }
         checks
     }
 
@@ -113,6 +121,7 @@ impl Check {
             Self::Http { url, .. } => format!("httpGet {url}"),
             Self::Tcp { address } => format!("tcpSocket {address}"),
             Self::Exec(command) => format!("exec {}", command.program()),
+            Self::Containerd(..) => "containerd".into(),
             Self::Unit(check) => format!("unit {}", check.unit.name),
             Self::Runtime(unit, _) | Self::Kubelet(unit) => {
                 format!("unit {} does not answer", unit.name)
@@ -128,6 +137,10 @@ impl Check {
             Self::Exec(command) => command.start(None).await?.succeeded().await,
             Self::Unit(check) => check.run().await,
             Self::Runtime(_, socket) => runtime::ask_version(socket).await.map_err(text),
+            Self::Containerd(wanted, socket) => {
+                let reported = runtime::ask_config(socket).await.map_err(text);
+                reported.and_then(|it| not_in_effect(wanted, &it).map_or(Ok(()), Err))
+            }
             Self::Kubelet(_) => get(KUBELET_HEALTH, None).await,
         };
         result.map_err(miss)

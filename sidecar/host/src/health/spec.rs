@@ -9,7 +9,7 @@ use super::{
     service::Service,
     unit::{Expectation, Unit},
 };
-use crate::{process::Command, record::Record, site::Site, systemd::unit};
+use crate::{record::Record, site::Site, systemd::unit};
 
 pub(crate) struct MonitorSpec {
     pub(super) plugin: PluginName,
@@ -24,7 +24,8 @@ impl MonitorSpec {
         let services = record.content.services.iter().map(|service| Service {
             name: service.name.clone(),
             source: format!("{plugin}/{}", service.name),
-            command: Command::new(site, record, &service.command, &service.env)
+            command: record
+                .command(site, &service.command, &service.env)
                 .run_as(service.user.clone()),
             unit: site.has_systemd().then(|| Unit::new(site, &unit::name(plugin, service))),
         });

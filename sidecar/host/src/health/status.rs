@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
-use refit_api::{Health, Message, PluginName, RevisionRef};
+use refit_api::{Health, Labels, Message, PluginName, RevisionRef};
 use tokio::sync::watch;
 
 use crate::record::Record;
@@ -14,6 +14,7 @@ pub type Plugins = BTreeMap<PluginName, Installed>;
 pub struct Installed {
     pub revision: RevisionRef,
     pub variant: Option<u32>,
+    pub labels: Labels,
     /// Unknown from a start of the services until the first verdict.
     pub health: Health,
     /// The latest loss of health since the install or the sidecar's start, even if health is back.
@@ -26,7 +27,7 @@ pub struct Installed {
 impl Installed {
     pub(crate) fn new(record: &Record, health: Health) -> Self {
         let (revision, variant) = (record.current.clone(), record.variant);
-        Self { revision, variant, health, lapse: None, drift: None }
+        Self { revision, variant, labels: record.labels.clone(), health, lapse: None, drift: None }
     }
 }
 

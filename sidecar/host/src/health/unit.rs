@@ -83,12 +83,12 @@ impl Unit {
 }
 
 /// Passes while a unit is active, and in the run that it was in at the last check. A unit that
-/// keeps crashing is active much of the time.
+/// keeps crashing is active much of the time. One that another plugin has restarted has not crashed.
 pub(super) struct UnitCheck {
     pub(super) unit: Unit,
     expectation: Expectation,
-    /// The run that it was last seen active in.
-    invocation: Mutex<Option<String>>,
+    /// The run that it was last seen active in, and how many orders it had been given by then.
+    invocation: Mutex<Option<(String, u64)>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -109,9 +109,10 @@ impl UnitCheck {
 
     pub(super) async fn run(&self) -> Result<(), String> {
         let status = self.unit.systemd.status(&self.unit.name).await?;
+        let orders = self.unit.systemd.orders_to(&self.unit.name);
         let last = self.invocation.lock().clone();
         if status.is_active() {
-            *self.invocation.lock() = Some(status.invocation().into());
+            *self.invocation.lock() = Some((status.invocation().into(), orders));
         }
         let cause = match last {
             None if self.expectation != Expectation::Active && status.is_idle() => return Ok(()),
@@ -120,7 +121,9 @@ impl UnitCheck {
                 return Ok(());
             }
             _ if !status.is_active() => format!("it {}", status.account()),
-            Some(last) if last != status.invocation() => "it has started anew".into(),
+            Some(last) if last.0 != status.invocation() && last.1 == orders => {
+                "it has started anew".into()
+            }
             _ => return Ok(()),
         };
         Err(self.unit.with_output(&cause).await)

@@ -104,7 +104,7 @@ fn read_files(site: &Site) -> (Inventory, bool, Vec<(String, Record)>) {
 
 async fn run_collector(site: &Site, record: &Record) -> Result<Value, String> {
     let argv = record.content.collector.as_ref().map_or(&[][..], |it| &it.command);
-    let command = Command::new(site, record, argv, &[]);
+    let command = record.command(site, argv, &[]);
     let output = capture(&command, COLLECTOR_BYTES, COLLECTOR_PATIENCE).await?;
     parse_collector_output(&output).map(|value| site.redactor.redact_json(value))
 }

@@ -1,5 +1,6 @@
 //! Pure: the command lines of each package manager, and what its answers mean.
 
+use percent_encoding::percent_decode_str;
 use refit_api::System;
 
 use crate::package::{Package, Wish};
@@ -115,7 +116,7 @@ impl Flavor {
         words(if self == Self::Zypper { "--allow-unsigned-rpm" } else { "" })
     }
 
-    /// Files follow. No repository is looked at, and changed configuration is kept.
+    /// Files follow. Nothing is downloaded, and changed configuration is kept.
     pub(super) fn install(self) -> Vec<String> {
         words(&match self {
             Self::Apt => format!(
@@ -124,7 +125,7 @@ impl Flavor {
             ),
             Self::Dnf => format!("{DNF} --disablerepo=* install"),
             Self::Zypper => format!(
-                "zypper --non-interactive --disable-repositories {ZYPPER} --allow-unsigned-rpm"
+                "zypper --non-interactive --no-remote --no-refresh {ZYPPER} --allow-unsigned-rpm"
             ),
         })
     }
@@ -201,18 +202,46 @@ pub(super) fn verify(name: &str) -> Vec<String> {
     and("dpkg --verify", &[name])
 }
 
-/// Names follow. Some packages delete their users' data when they are purged, so this can write only
-/// to `/etc` and to the records of dpkg and its helpers. Such a purge fails, and leaves all as it is.
-pub(super) fn purge() -> Vec<String> {
-    let writable = "ReadWritePaths=/etc /run /tmp /var/lib/dpkg /var/log -/var/cache/debconf \
-        -/var/lib/systemd -/var/lib/ucf";
-    let confined = "systemd-run --wait --pipe --quiet --collect --setenv=DEBIAN_FRONTEND=noninteractive \
-        -p ProtectSystem=strict -p ProtectHome=read-only -p";
-    and(confined, &[writable, "dpkg", "--purge"])
+pub(super) fn files(name: &str) -> Vec<String> {
+    and("dpkg-query --listfiles", &[name])
+}
+
+/// Paths follow.
+pub(super) fn owners() -> Vec<String> {
+    words("dpkg-query --search")
+}
+
+/// Some packages delete their users' data and settings when they are purged. So this sees empty
+/// folders in place of the host's, but for the records of dpkg, systemd and their helpers. It
+/// cannot change `read_only`, among those.
+pub(super) fn purge(name: &str, read_only: &[String]) -> Vec<String> {
+    let runlevels = String::from_iter("0123456S".chars().map(|it| format!(" -/etc/rc{it}.d")));
+    let properties = [
+        "ProtectSystem=strict",
+        "ProtectHome=tmpfs",
+        "PrivateTmp=yes",
+        "ReadWritePaths=/run",
+        "TemporaryFileSystem=/etc /var /srv /opt",
+        "BindReadOnlyPaths=/etc/passwd /etc/group -/etc/alternatives -/etc/debconf.conf",
+        "BindPaths=/var/lib/dpkg -/var/cache/debconf -/var/lib/systemd -/var/lib/ucf",
+        &format!("BindPaths=/etc/systemd/system{runlevels}"),
+        "Environment=DEBIAN_FRONTEND=noninteractive",
+    ];
+    let confined = words("systemd-run --wait --pipe --quiet --collect");
+    let properties = properties.map(|it| format!("--property={it}")).into();
+    let kept =
+        read_only.iter().map(|it| format!("--property=ReadOnlyPaths=-{}", it.replace('\\', r"\\")));
+    [confined, properties, kept.collect(), and("dpkg --no-triggers --purge", &[name])].concat()
 }
 
 pub(super) fn is_about_a_lock(complaint: &str) -> bool {
     let phrases =
         ["Could not get lock", "locked by another", "is locked by", "create transaction lock"];
     phrases.iter().any(|phrase| complaint.contains(phrase))
+}
+
+/// From the answer to apt's `--print-uris`.
+pub(super) fn local_files(uris: &str) -> impl Iterator<Item = String> {
+    let paths = uris.lines().filter_map(|line| line.strip_prefix("'file:")?.split_once("' "));
+    paths.map(|(path, _)| percent_decode_str(path).decode_utf8_lossy().into())
 }

@@ -1,7 +1,7 @@
 //! Puts into a revision's pack every package that it takes to install it and to undo that.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::File,
     io::{self, Seek},
 };
@@ -9,7 +9,7 @@ use std::{
 use refit_api::{Content, Reason, System};
 use tokio_util::sync::CancellationToken;
 
-use super::{Manager, Workbench};
+use super::{manager::Manager, workbench::Workbench};
 use crate::{
     Failure,
     package::{Before, Database, Package, Wish},
@@ -34,11 +34,11 @@ pub(crate) fn wishes(
     content.packages.iter().filter_map(|it| Some((wish(it)?, it.allow_irreversible))).collect()
 }
 
-/// `downloads` has a verified file for each of the content's artifacts, in their order.
+/// `downloads` are the verified files of the content's artifacts, with their names.
 pub(crate) fn gather(
     site: &Site,
     content: &Content,
-    downloads: &[File],
+    downloads: &[(&str, &File)],
     pack: &mut PackWriter,
     cancel: &CancellationToken,
 ) -> Result<Vec<Archive>, Failure> {
@@ -79,23 +79,21 @@ struct Gatherer<'a, 'b> {
 
 impl Gatherer<'_, '_> {
     /// The artifacts, and whatever the host lacks.
-    fn add_new(&mut self, content: &Content, downloads: &[File]) -> Result<(), Failure> {
+    fn add_new(&mut self, content: &Content, downloads: &[(&str, &File)]) -> Result<(), Failure> {
         let (flavor, bench) = (self.manager.flavor, Workbench::unique(&self.site.root)?);
         let mut files = Vec::new();
-        for (artifact, mut download) in content.artifacts.iter().zip(downloads) {
-            let name = Some(&artifact.name);
-            if content.packages.iter().any(|it| it.artifact.as_ref() == name) {
+        for &(name, mut download) in downloads {
+            if content.packages.iter().any(|it| it.artifact.as_deref() == Some(name)) {
                 let copy = |mut file: &File| {
                     download.rewind().and(io::copy(&mut download, &mut file)).map(drop)
                 };
-                let file = bench.add(&format!("{}.{}", artifact.name, flavor.ending()), copy)?;
+                let file = bench.add(&format!("{name}.{}", flavor.ending()), copy)?;
                 let package = self.manager.describe(&file);
-                let package =
-                    package.map_err(|it| it.about(&format!("artifact {}", artifact.name)))?;
+                let package = package.map_err(|it| it.about(&format!("artifact {name}")))?;
                 files.extend(
                     (!self.installed.has(&package.id(), &package.version)).then(|| file.clone()),
                 );
-                self.add_file(&file, package, true, name.cloned())?;
+                self.add_file(&file, package, true, Some(name.into()))?;
             }
         }
         let named = wishes(content, &self.site.probe.system, &[]).into_iter().map(|it| it.0);
@@ -108,14 +106,13 @@ impl Gatherer<'_, '_> {
         // A repository that is down may not be the one that is needed.
         let stale = self.manager.run(flavor.refresh())?.complaint;
         let options = if files.is_empty() { Vec::new() } else { flavor.for_files() };
-        let download = self
-            .manager
-            .run([flavor.download(&bench.folder, false), options, names, files].concat())?;
+        let argv = [flavor.download(&bench.folder, false), options, names, files].concat();
+        let (download, files) = self.manager.download(argv, &bench)?;
         let summary = download.or_fail(Reason::FetchFailed).map_err(|failure| match stale {
             Some(stale) => Failure::unavailable(format!("{failure}\n{stale}")),
             None => failure,
         })?;
-        for file in bench.find(flavor.ending())? {
+        for file in files {
             let package = self.manager.describe(&file)?;
             if self.archives.iter().all(|it| it.package.id() != package.id()) {
                 self.add_file(&file, package, true, None)?;
@@ -174,23 +171,19 @@ impl Gatherer<'_, '_> {
             lacking.extend(now.filter(|now| !self.has(&id, &now.version)));
         }
         let (flavor, bench) = (self.manager.flavor, Workbench::unique(&self.site.root)?);
-        let mut files = Vec::new();
+        let mut files = BTreeSet::new();
         for package in &lacking {
             match flavor.cached(package).filter(|path| self.site.root.leads_to(path).is_some()) {
-                Some(path) => files.push(path),
+                Some(path) => files.extend([path]),
                 // The plan refuses an upgrade for which this has brought nothing.
-                None => drop(
-                    self.manager.run(
-                        [
-                            flavor.download(&bench.folder, true),
-                            vec![flavor.versioned_name(package)],
-                        ]
-                        .concat(),
-                    )?,
-                ),
+                None => {
+                    let name = vec![flavor.versioned_name(package)];
+                    let argv = [flavor.download(&bench.folder, true), name].concat();
+                    files.extend(self.manager.download(argv, &bench)?.1);
+                }
             }
         }
-        for file in [files, bench.find(flavor.ending())?].concat() {
+        for file in files {
             let package = self.manager.describe(&file)?;
             if lacking.iter().any(|it| (it.id(), &it.version) == (package.id(), &package.version)) {
                 self.add_file(&file, package, false, None)?;

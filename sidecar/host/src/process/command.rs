@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use refit_api::{EnvVar, Reason};
+use refit_api::{EnvVar, Reason, Variables};
 use refit_archive::path;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -20,7 +20,7 @@ use super::{
     refusal::Obstacle,
     shim::{self, Order, Report},
 };
-use crate::{Failure, record::Record, redaction::Redactor, root::Root, site::Site};
+use crate::{Failure, redaction::Redactor, root::Root, site::Site};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Command {
@@ -50,15 +50,20 @@ impl Command {
         }
     }
 
-    /// One of a plugin's commands, with its variables expanded.
-    pub(crate) fn new(site: &Site, record: &Record, argv: &[String], env: &[EnvVar]) -> Self {
-        let variables = site.variables(&record.content.version);
+    /// One of a plugin's commands, with its variables expanded. `is_its_own` knows its files.
+    pub(crate) fn of_plugin(
+        site: &Site,
+        variables: &Variables,
+        (argv, env): (&[String], &[EnvVar]),
+        is_its_own: impl Fn(&str) -> bool,
+    ) -> Self {
         let argv: Vec<_> = argv.iter().map(|word| variables.expand(word)).collect();
         let mut command = Self::system(site, &argv);
         let order = &mut command.order;
         order.env.extend(env.iter().map(|var| (var.name.clone(), variables.expand(&var.value))));
         if site.executor.is_confined()
-            && let Some(path) = installed_program(site, record, &order.program)
+            && let Some(path) =
+                places(site, &order.program).into_iter().find(|path| is_its_own(path))
         {
             order.program = format!("{}{path}", variables.root);
         }
@@ -170,11 +175,11 @@ fn candidates(program: &str) -> Vec<String> {
     }
 }
 
-/// Where beneath a confining root `program` is, if the plugin installed it.
-fn installed_program(site: &Site, record: &Record, program: &str) -> Option<String> {
-    candidates(program).iter().find_map(|candidate| {
+/// Where beneath a confining root `program` could be.
+fn places(site: &Site, program: &str) -> Vec<String> {
+    let place = |candidate: &String| {
         let (folder, name) = path::split(candidate);
-        let path = format!("{}/{name}", site.root.resolve(folder).ok()?);
-        record.holdings.files.holds(&path).then_some(path)
-    })
+        Some(format!("{}/{name}", site.root.resolve(folder).ok()?))
+    };
+    candidates(program).iter().filter_map(place).collect()
 }

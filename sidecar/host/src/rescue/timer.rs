@@ -37,17 +37,19 @@ const MARGIN: Duration = Duration::from_secs(5);
 /// What a sidecar gets on top, to be running again after a boot.
 const BOOT_MARGIN: Duration = Duration::from_mins(5);
 
-/// Starts the timer, from zero. It starts again at each boot until it is disarmed.
+/// Starts the timer, from zero. It starts again at each boot until it is disarmed. `fresh` are the
+/// paths that the change makes.
 pub(crate) async fn arm(
     site: &Arc<Site>,
     rules: &HealthRules,
     reboots: bool,
+    fresh: Vec<String>,
 ) -> Result<(), Failure> {
     let margin = if reboots { BOOT_MARGIN } else { MARGIN };
     let patience = rules.timeout.duration() + rules.stable_for.duration() + margin;
     let (systemd, site) = (Systemd(site.clone()), site.clone());
     let armed = async {
-        blocking(move || install(&site, patience, reboots))
+        blocking(move || install(&site, patience, reboots, &fresh))
             .await
             .map_err(|error| error.to_string())?;
         systemd.reload().await?;
@@ -117,7 +119,7 @@ fn made_folders(site: &Site) -> Vec<String> {
     noted.map_or(Vec::new(), |folders| folders.unwrap_or(vec![FIRST_FOLDER.into()]))
 }
 
-fn install(site: &Site, patience: Duration, reboots: bool) -> io::Result<()> {
+fn install(site: &Site, patience: Duration, reboots: bool, fresh: &[String]) -> io::Result<()> {
     let (root, state_folder) = (&site.root, location::state_folder_on_host(site)?);
     let is_noexec = root.filesystem(&state_folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC);
     let program =
@@ -143,16 +145,21 @@ fn install(site: &Site, patience: Duration, reboots: bool) -> io::Result<()> {
     };
     for (typed, entry) in rescue.entries() {
         let path = place(root, &typed)?;
-        if root.stat(path::parent(&path))?.is_none() {
+        let folder = path::parent(&path);
+        let is_missing = root.stat(folder)?.is_none();
+        // The change's own undo cannot remove a folder while the rescue is in it.
+        if is_missing || fresh.iter().any(|it| it == folder) {
             site.state.write(
                 MADE_FOLDERS,
                 &[made_folders(site), vec![path::parent(&typed).into()]].concat(),
             )?;
-            root.make_folder(path::parent(&path), 0o755)?;
         }
-        root.replace(&path, |fresh| match &entry {
-            Entry::File(text) => root.write(fresh, text.as_bytes(), &Permissions::of_mode(0o644)),
-            Entry::Link(target) => root.symlink(fresh, target),
+        if is_missing {
+            root.make_folder(folder, 0o755)?;
+        }
+        root.replace(&path, |spare| match &entry {
+            Entry::File(text) => root.write(spare, text.as_bytes(), &Permissions::of_mode(0o644)),
+            Entry::Link(target) => root.symlink(spare, target),
         })?;
     }
     Ok(())

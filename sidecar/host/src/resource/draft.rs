@@ -5,7 +5,7 @@ use std::{
     io,
 };
 
-use refit_api::{Content, Guardrails, PluginName};
+use refit_api::{Content, Guardrails, Labels, PluginName};
 use refit_archive::path;
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +51,7 @@ pub(crate) struct Draft<'a> {
     /// `None` for a removal, whose `content` is empty.
     pub(super) revision: Option<&'a Revision>,
     pub(super) content: &'a Content,
+    pub(super) labels: &'a Labels,
     pub(super) others: &'a Claims,
     /// The files that the plugin has until the commit.
     pub(super) own: Comparison<'a>,
@@ -76,7 +77,7 @@ impl<'a> Draft<'a> {
     /// `files` are the plugin's, and `pack` is the path of the revision that they came from.
     pub(crate) fn new(
         (site, plugin, trigger): (&'a Site, &'a PluginName, Trigger),
-        (revision, content): (Option<&'a Revision>, &'a Content),
+        (revision, content, labels): (Option<&'a Revision>, &'a Content, &'a Labels),
         (files, pack): (&'a Files, Option<String>),
         others: &'a Claims,
     ) -> io::Result<Self> {
@@ -94,6 +95,7 @@ impl<'a> Draft<'a> {
             trigger,
             revision,
             content,
+            labels,
             others,
             own: Comparison { site, plugin, files, pack },
             guardrails: Guardrails { allowed_paths, ..Guardrails::default() },

@@ -66,6 +66,11 @@ pub(crate) trait Action {
         }
     }
 
+    /// Whether the boot that was to try it has been and gone, with no trace but this one.
+    fn has_missed_its_trial(&self, _: &Site) -> bool {
+        false
+    }
+
     /// Whether all that it does is done after the commit.
     fn waits_for_commit(&self) -> bool {
         false

@@ -10,7 +10,12 @@ use refit_api::{Reason, module_name};
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Claim, Draft, Kind, Phase, Trigger, Turn, Workspace};
-use crate::{Failure, process::Tools, root::Root, site::Site};
+use crate::{
+    Failure,
+    process::{Output, Tools},
+    root::Root,
+    site::Site,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Modules {
@@ -153,9 +158,8 @@ fn is_available(draft: &Draft, name: &str) -> Result<bool, Failure> {
     if is_loaded(&draft.site.root, name) {
         return Ok(true);
     }
-    let rehearsal = Tools::of(draft.site).run(&["modprobe", "--dry-run", "--verbose", name])?;
     let ships_one = || draft.content.files.iter().any(|it| it.path.contains("/lib/modules"));
-    match rehearsal.or_fail(Reason::Unsupported) {
+    match rehearse(draft.site, name)?.or_fail(Reason::Unsupported) {
         Err(_) if draft.may_bring_more() || ships_one() => Ok(false),
         commands => Ok(commands?.trim().is_empty()),
     }
@@ -177,28 +181,39 @@ fn set(site: &Site, name: &str, loads: bool) -> io::Result<Option<String>> {
     if is_loaded(&site.root, name) == loads {
         return Ok(None);
     }
-    if let Some(interface) = interface_of(&site.root, name).filter(|_| !loads) {
-        return Ok(Some(format!("the interface {interface} needs it")));
+    if !loads && has_interfaces(site, name)? {
+        return Ok(Some("network interfaces may need it".into()));
     }
     // `modprobe --remove` would take what the module depends on along, such as `bridge`.
-    Ok(Tools::of(site).run(&[if loads { "modprobe" } else { "rmmod" }, name])?.complaint)
+    let tools = Tools::of(site);
+    let complaint = tools.run(&[if loads { "modprobe" } else { "rmmod" }, name])?.complaint;
+    if complaint.is_some() || !loads || is_loaded(&site.root, name) {
+        return Ok(complaint);
+    }
+    // It may be another module's alias, or a rule such as `install NAME /bin/true` ran in its place.
+    let rule = rehearse(site, name)?.text;
+    Ok((!rule.trim().is_empty()).then(|| format!("modprobe's own rules say: {}", rule.trim())))
 }
 
-/// The kernel does not count a network interface as a user, and would delete it with its module.
-fn interface_of(root: &Root, module: &str) -> Option<String> {
-    let kind = match module {
-        "bonding" => "bond",
-        "8021q" => "vlan",
-        other => other,
+/// What `modprobe` would do.
+fn rehearse(site: &Site, name: &str) -> io::Result<Output> {
+    Tools::of(site).run(&["modprobe", "--dry-run", "--verbose", name])
+}
+
+/// The kernel does not count a network interface as a user, and deletes it with its module. Virtual
+/// ones may be in any pod's namespace, so a module that can make them is taken to have some.
+fn has_interfaces(site: &Site, module: &str) -> io::Result<bool> {
+    let root = &site.root;
+    let aliases = format!("/lib/modules/{}/modules.alias", site.probe.system.kernel);
+    let (aliases, ending) = (root.read_text(&aliases)?.unwrap_or_default(), format!(" {module}"));
+    let makes_them = |line: &str| line.starts_with("alias rtnl-link-") && line.ends_with(&ending);
+    let beneath = |folder: String| {
+        let names = root.resolve(&folder).and_then(|it| root.list(&it)).unwrap_or_default();
+        names.into_iter().map(move |name| format!("{folder}/{name}"))
     };
-    let needs_it = |interface: &String| {
-        let folder = format!("/sys/class/net/{interface}");
-        let about = root.read_text(&format!("{folder}/uevent")).ok().flatten().unwrap_or_default();
-        let driver = root.resolve(&format!("{folder}/device/driver/module")).unwrap_or_default();
-        about.lines().any(|it| it.strip_prefix("DEVTYPE=") == Some(kind))
-            || driver.strip_prefix("/sys/module/") == Some(module)
-    };
-    root.list("/sys/class/net").ok()?.into_iter().find(needs_it)
+    let mut devices = beneath(format!("/sys/module/{module}/drivers")).flat_map(beneath);
+    Ok(aliases.lines().any(makes_them)
+        || devices.any(|device| root.leads_to(&format!("{device}/net")).is_some()))
 }
 
 #[cfg(test)]

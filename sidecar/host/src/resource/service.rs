@@ -22,7 +22,8 @@ impl Kind for Services {
     fn plan(&self, draft: &mut Draft) -> Result<(Self, Vec<NoStep>), Failure> {
         let Draft { site, plugin, content, .. } = *draft;
         for service in content.services.iter().filter(|_| site.has_systemd()) {
-            let (name, variables) = (unit::name(plugin, service), site.variables(&content.version));
+            let (name, variables) =
+                (unit::name(plugin, service), site.variables_with(&content.version, draft.labels));
             let text = unit::service(plugin, service, &variables, site.has_journal());
             draft.derive_file(format!("{}/{name}", unit::FOLDER), text);
             let link = Item::Link { target: format!("../{name}") };

@@ -1,6 +1,6 @@
 //! Values beneath `/sys`, set now and by systemd-tmpfiles at boot.
 
-use std::hash::DefaultHasher;
+use std::{collections::BTreeMap, hash::DefaultHasher};
 
 use refit_api::sysfs_path;
 use serde::{Deserialize, Serialize};
@@ -36,7 +36,16 @@ impl Kind for Sysfs {
                 lines.collect(),
             );
         }
-        self.sysfs.plan(draft, &wanted).map(|(sysfs, steps)| (Self { sysfs }, steps))
+        // Links give most of them several paths.
+        let mut real = BTreeMap::new();
+        for (path, value) in wanted {
+            if real.insert(draft.site.root.resolve(&path)?, value).is_some() {
+                return Err(Failure::unsupported(format!(
+                    "sysfs has {path} twice, by another path"
+                )));
+            }
+        }
+        self.sysfs.plan(draft, &Vec::from_iter(real)).map(|(sysfs, steps)| (Self { sysfs }, steps))
     }
 
     fn fingerprint(&self, root: &Root, hasher: &mut DefaultHasher) {

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, hash::DefaultHasher, io};
 
 use refit_api::{Reason, UnitState};
+use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::{Action, BootStage, Claim, Draft, Kind, Phase, Turn, Workspace, kind::hash_file};
@@ -22,11 +23,14 @@ pub(crate) struct Units {
 }
 
 /// `None` does not apply to the unit, or does not matter.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct State {
     is_masked: bool,
     is_enabled: Option<bool>,
     is_running: Option<bool>,
+    /// The running units that systemd stops with it, and would not start again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    dependents: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,10 +45,10 @@ pub(crate) struct Step {
 impl State {
     fn wanted(state: UnitState) -> Self {
         let (is_masked, is_on) = (state == UnitState::Masked, state == UnitState::Enabled);
-        Self { is_masked, is_enabled: Some(is_on), is_running: Some(is_on) }
+        Self { is_masked, is_enabled: Some(is_on), is_running: Some(is_on), dependents: Vec::new() }
     }
 
-    fn fits(self, other: Self) -> bool {
+    fn fits(&self, other: &Self) -> bool {
         let agree = |a: Option<bool>, b: Option<bool>| a.zip(b).is_none_or(|(a, b)| a == b);
         self.is_masked == other.is_masked
             && agree(self.is_enabled, other.is_enabled)
@@ -69,7 +73,16 @@ impl Kind for Units {
         for unit in &content.units {
             let (name, mut to) = (unit.full_name(), State::wanted(unit.state));
             draft.others.check(&thing(&name), &Claim::Whole, &thing(&name))?;
-            let (from, exists) = read(site, &name)?;
+            let (mut from, status) = read(site, &name)?;
+            let exists = status.exists();
+            if let Some(real) = status.id().filter(|real| *real != name) {
+                return Err(Failure::unsupported(format!(
+                    "{name} is another name for {real}; write that in units"
+                )));
+            }
+            if to.is_running == Some(false) && from.is_running == Some(true) {
+                from.dependents = dependents(site, &name)?;
+            }
             let may_come = draft.may_bring_more()
                 || content.files.iter().any(|it| it.path.contains("/systemd"));
             if !exists && !may_come && unit.state == UnitState::Enabled {
@@ -77,15 +90,20 @@ impl Kind for Units {
                     "the host has no unit {name}; correct its name in units"
                 )));
             }
-            held.units.insert(name.clone(), *self.units.get(&name).unwrap_or(&from));
+            held.units.insert(name.clone(), self.units.get(&name).unwrap_or(&from).clone());
             // A package that is about to be installed may enable it.
-            let is_due = !from.fits(to) || (!exists && may_come && !self.units.contains_key(&name));
+            let is_due =
+                !from.fits(&to) || (!exists && may_come && !self.units.contains_key(&name));
             to.is_running = to.is_running.filter(|_| !draft.reboots());
             steps.extend(is_due.then_some(Step { name, from, to, gives_back: false }));
         }
-        for (name, &to) in self.units.iter().filter(|it| !held.units.contains_key(it.0)) {
-            let (from, name) = (read(site, name)?.0, name.clone());
-            steps.extend((!from.fits(to)).then_some(Step { name, from, to, gives_back: true }));
+        let is_free = |name: &String| {
+            !held.units.contains_key(name) && !draft.others.has(&thing(name), &Claim::Whole)
+        };
+        for (name, to) in self.units.iter().filter(|it| !held.units.contains_key(it.0)) {
+            let (from, mut to, name) = (read(site, name)?.0, to.clone(), name.clone());
+            to.dependents.retain(is_free);
+            steps.extend((!from.fits(&to)).then_some(Step { name, from, to, gives_back: true }));
         }
         draft.note_setting(!steps.is_empty());
         draft.impact.disturbs |= !steps.is_empty();
@@ -106,9 +124,9 @@ impl Action for Step {
     fn run(&self, phase: Phase, at: &Workspace) -> io::Result<bool> {
         let (site, name) = (at.site, &self.name);
         match phase {
-            Phase::Apply if self.gives_back => drop(reach(site, name, self.to)?),
+            Phase::Apply if self.gives_back => drop(reach(site, name, &self.to)?),
             Phase::AfterHooks if !self.gives_back => {
-                if let Some(complaint) = reach(site, name, self.to)? {
+                if let Some(complaint) = reach(site, name, &self.to)? {
                     return Err(Failure::new(Reason::StartFailed, complaint)
                         .about(&thing(name))
                         .into());
@@ -117,7 +135,7 @@ impl Action for Step {
             Phase::Undo => {
                 // A boot starts what is enabled by itself, and could not wait for this.
                 let is_running = self.from.is_running.filter(|_| at.boot == BootStage::Running);
-                reach(site, name, State { is_running, ..self.from })?;
+                reach(site, name, &State { is_running, ..self.from.clone() })?;
             }
             _ => {}
         }
@@ -137,7 +155,7 @@ impl Action for Step {
     }
 
     fn leftovers(&self, site: &Site, is_undone: bool) -> Vec<String> {
-        let old = if is_undone { Some(self.from) } else { self.gives_back.then_some(self.to) };
+        let old = if is_undone { Some(&self.from) } else { self.gives_back.then_some(&self.to) };
         let is_stuck =
             old.is_some_and(|old| read(site, &self.name).is_ok_and(|it| !it.0.fits(old)));
         Vec::from_iter(is_stuck.then(|| format!("{} is not as it was", thing(&self.name))))
@@ -146,13 +164,27 @@ impl Action for Step {
 
 /// Where a link would start the unit with another.
 fn links(root: &Root, name: &str) -> impl Iterator<Item = String> {
-    let folders =
-        root.list(FOLDER).unwrap_or_default().into_iter().filter(|it| it.ends_with(".wants"));
+    let starts_units = |it: &String| it.ends_with(".wants") || it.ends_with(".requires");
+    let folders = root.list(FOLDER).unwrap_or_default().into_iter().filter(starts_units);
     folders.map(move |folder| format!("{FOLDER}/{folder}/{name}"))
 }
 
-/// Also says whether the unit exists.
-fn read(site: &Site, name: &str) -> io::Result<(State, bool)> {
+fn dependents(site: &Site, name: &str) -> io::Result<Vec<String>> {
+    let (mut left, mut found) = (vec![name.to_owned()], Vec::new());
+    while let Some(unit) = left.pop() {
+        let property = "--property=ActiveState,RequiredBy,BoundBy,ConsistsOf";
+        let status =
+            Status::from(Tools::of(site).run(&["systemctl", "show", property, "--", &unit])?.text);
+        if status.is_active() && !found.contains(&unit) {
+            left.extend(status.dependents().map(String::from));
+            found.push(unit);
+        }
+    }
+    found.retain(|unit| unit != name);
+    Ok(found)
+}
+
+fn read(site: &Site, name: &str) -> io::Result<(State, Status)> {
     let ask = |verb: &[&str]| Tools::of(site).run(&[&["systemctl"], verb, &["--", name]].concat());
     let status = Status::from(ask(&["show", PROPERTIES])?.or_fail(Reason::StartFailed)?);
     let files = ask(&["is-enabled"])?.text;
@@ -165,13 +197,12 @@ fn read(site: &Site, name: &str) -> io::Result<(State, bool)> {
         "disabled" | "enabled-runtime" | "linked" | "not-found" | "" => Some(false),
         _ => None,
     };
-    let state =
-        State { is_masked: files.trim() == "masked", is_enabled, is_running: status.is_running() };
-    Ok((state, status.exists()))
+    let (is_masked, is_running) = (files.trim() == "masked", status.is_running());
+    Ok((State { is_masked, is_enabled, is_running, dependents: Vec::new() }, status))
 }
 
 /// Goes as far as it can, and gives the first complaint.
-fn reach(site: &Site, name: &str, to: State) -> io::Result<Option<String>> {
+fn reach(site: &Site, name: &str, to: &State) -> io::Result<Option<String>> {
     let (tools, mut first) = (Tools::of(site), None);
     let mut order = |verb: &str, is_due: bool| {
         if is_due {
@@ -189,11 +220,22 @@ fn reach(site: &Site, name: &str, to: State) -> io::Result<Option<String>> {
         now = read(site, name)?.0;
     }
     order("enable", to.is_enabled == Some(true) && now.is_enabled == Some(false))?;
-    order("disable", to.is_enabled == Some(false) && now.is_enabled == Some(true))?;
+    if to.is_enabled == Some(false) && now.is_enabled == Some(true) {
+        // `disable` would also delete the link through which systemd finds a unit that is kept elsewhere.
+        if site.root.kind(&format!("{FOLDER}/{name}"))? == Some(FileType::Symlink) {
+            links(&site.root, name).try_for_each(|link| site.root.remove_file(&link))?;
+            tools.run(&["systemctl", "daemon-reload"])?;
+        } else {
+            order("disable", true)?;
+        }
+    }
     order("mask", to.is_masked && !now.is_masked)?;
     if to.is_running == Some(true) && now.is_running != Some(true) {
         tools.run(&["systemctl", "daemon-reload"])?;
         order("start", true)?;
+        for dependent in &to.dependents {
+            tools.run(&["systemctl", "start", "--", dependent])?;
+        }
     }
     Ok(first)
 }

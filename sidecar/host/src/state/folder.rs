@@ -42,7 +42,7 @@ impl OpenError {
 pub(crate) struct State {
     pub(crate) root: Root,
     pub(crate) dir: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl State {
@@ -62,7 +62,7 @@ impl State {
             TryLockError::Error(error) => failed(error),
         })?;
         let root = Root::open(dir, &dir.to_string_lossy()).map_err(&failed)?;
-        let state = Self { root, dir: dir.into(), _lock: lock };
+        let state = Self { root, dir: dir.into(), lock };
         // What is no number is damage, and no newer format.
         let format = state.read("/format").unwrap_or_default();
         if let Some(found) = format.filter(|found| *found > FORMAT) {
@@ -168,4 +168,11 @@ fn set_aside(dir: &Path, path: &Path) -> io::Result<()> {
     let aside = dir.join(format!("damaged-{:08x}-{name}", fastrand::u32(..)));
     tracing::warn!(?path, ?aside, "setting aside what is damaged or foreign");
     fs::rename(path, aside)
+}
+
+/// A child that has been forked, and has yet to start its program, would otherwise keep the lock.
+impl Drop for State {
+    fn drop(&mut self) {
+        let _released_at_the_latest_on_exit = self.lock.unlock();
+    }
 }

@@ -28,6 +28,13 @@ pub(crate) struct Blob {
 }
 
 impl Blob {
+    /// It is in no pack, and serves only to recognize the content.
+    pub(crate) fn describing(content: &[u8]) -> Self {
+        let mut crc = Crc::new();
+        crc.update(content);
+        Self { offset: 0, len: content.len() as u64, crc: crc.sum() }
+    }
+
     /// Whether `file` has this content, as far as a length and a checksum can tell.
     pub(crate) fn describes(self, file: File) -> io::Result<bool> {
         if file.metadata()?.len() != self.len {

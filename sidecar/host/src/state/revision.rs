@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, io, path::Path};
 
-use refit_api::{Body, Content, PluginName, RevisionName, RevisionRef};
+use refit_api::{Body, Content, Labels, PluginName, RevisionName, RevisionRef};
 use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempPath};
 
@@ -23,7 +23,13 @@ pub(crate) struct Manifest {
     /// Whole, with its variants.
     pub(crate) content: Content,
     pub(crate) variant: Option<u32>,
+    /// In the pack, those of its first install. A later one brings its own.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub(crate) labels: Labels,
     pub(crate) layout: Layout,
+    /// The file capabilities of some of its paths, in hex.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) capabilities: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) packages: Vec<Archive>,
 }

@@ -15,7 +15,7 @@ use crate::{
     site::Site,
 };
 
-pub(crate) const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,InvocationID,MainPID,\
+pub(crate) const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,SubState,InvocationID,MainPID,\
                           FragmentPath,Result,ExecMainCode,ExecMainStatus,Job,Type,\
     RemainAfterExit,ConditionResult,ConditionTimestampMonotonic";
 const ANSWER_BYTES: usize = 1 << 20;
@@ -49,7 +49,17 @@ impl Systemd {
         }
         let words: Vec<_> =
             [verb, "--"].into_iter().chain(units.iter().map(AsRef::as_ref)).collect();
-        self.systemctl(&words, RESTART_ALLOWANCE * units.len() as u32).await.map(drop)
+        let answer = self.systemctl(&words, RESTART_ALLOWANCE * units.len() as u32).await;
+        let mut orders = self.0.orders.lock();
+        units
+            .iter()
+            .for_each(|unit| *orders.entry(short_name(unit.as_ref()).into()).or_default() += 1);
+        answer.map(drop)
+    }
+
+    /// How often this sidecar has started, stopped or restarted a unit.
+    pub(crate) fn orders_to(&self, unit: &str) -> u64 {
+        self.0.orders.lock().get(short_name(unit)).copied().unwrap_or(0)
     }
 
     /// Stops those of the units that are running, or about to.
@@ -137,6 +147,10 @@ impl Systemd {
     }
 }
 
+fn short_name(unit: &str) -> &str {
+    unit.strip_suffix(".service").unwrap_or(unit)
+}
+
 /// The file that a unit's text sends its output to.
 fn log_file(text: &str) -> Option<&str> {
     let setting = text.lines().rev().find_map(|line| line.strip_prefix("StandardOutput="))?;
@@ -157,6 +171,18 @@ impl Status {
             self.get("ConditionResult") == "no" && self.get("ConditionTimestampMonotonic") != "0";
         let is_running = !self.is_stopped() || !self.get("Job").is_empty();
         (!self.is_idle() || !(is_one_job || is_skipped)).then_some(is_running)
+    }
+
+    /// Its real name, whichever alias was asked for.
+    pub(crate) fn id(&self) -> Option<&str> {
+        Some(self.get("Id")).filter(|it| !it.is_empty())
+    }
+
+    /// The units that stop when it does.
+    pub(crate) fn dependents(&self) -> impl Iterator<Item = &str> {
+        ["RequiredBy", "BoundBy", "ConsistsOf"]
+            .into_iter()
+            .flat_map(|it| self.get(it).split_whitespace())
     }
 
     pub(crate) fn exists(&self) -> bool {

@@ -100,6 +100,7 @@ mod tests {
             node_name: "n".into(),
             node_ip: "::1".into(),
             root: String::new(),
+            labels: Default::default(),
         };
         let text = service(&"p".into(), &serde_json::from_value(spec).unwrap(), &variables, false);
         for line in expected {

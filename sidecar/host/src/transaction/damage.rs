@@ -78,6 +78,8 @@ fn salvage(site: &Site, plugin: &PluginName) -> io::Result<()> {
             content: manifest.chosen().clone(),
             current: manifest.reference,
             variant: manifest.variant,
+            labels: manifest.labels,
+            containerd: None,
             previous: None,
             stable: None,
             holdings: Holdings { files, ..Holdings::default() },

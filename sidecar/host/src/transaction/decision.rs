@@ -6,6 +6,7 @@ use super::{
     effects::{Effects, Facts},
     journal::Changes,
     preflight::preflight,
+    tailor::{Tailored, tailor},
 };
 use crate::{
     Failure,
@@ -17,6 +18,8 @@ use crate::{
 };
 
 pub(super) struct Decision {
+    /// `None` for a removal.
+    pub(super) tailored: Option<Tailored>,
     pub(super) holdings: Holdings,
     pub(super) steps: Vec<Step>,
     pub(super) effects: Effects,
@@ -96,12 +99,19 @@ pub(super) fn decide(
     for (owner, record) in site.state.records(Some(plugin))? {
         record.followed(&site.root).holdings.claims(&mut |thing, it| others.add(&owner, thing, it));
     }
-    let (old, new) = (before.map(|it| &it.content), revision.map(|it| it.manifest.chosen()));
-    let (nothing, no_content) = Default::default();
+    let tailored =
+        revision.map(|it| tailor(site, plugin, &it.manifest, before, trigger)).transpose()?;
+    let (old, new) = (before.map(|it| &it.content), tailored.as_ref().map(|it| &it.content));
+    let (nothing, no_content, no_labels) = Default::default();
+    let labels = tailored.as_ref().map_or(&no_labels, |it| &it.labels);
     let (held, content) = (before.map_or(&nothing, |it| &it.holdings), new.unwrap_or(&no_content));
     let pack = before.map(|it| paths::revision(plugin, &it.current.name, it.variant));
-    let mut draft =
-        Draft::new((site, plugin, trigger), (revision, content), (&held.files, pack), &others)?;
+    let mut draft = Draft::new(
+        (site, plugin, trigger),
+        (revision, content, labels),
+        (&held.files, pack),
+        &others,
+    )?;
     let (holdings, steps) = held.plan(&mut draft)?;
 
     let Draft { impact, notes, obstacle, .. } = draft;
@@ -118,7 +128,7 @@ pub(super) fn decide(
     })?;
     let lines = notes.into_iter().chain(describe(old.unwrap_or(&no_content), content, &effects));
     let changes = bound_changes(lines.chain(steps.iter().flat_map(|step| step.describe())));
-    Ok(Decision { holdings, steps, effects, changes, impact, obstacle })
+    Ok(Decision { tailored, holdings, steps, effects, changes, impact, obstacle })
 }
 
 /// What starts, stops and restarts.

@@ -85,6 +85,10 @@ impl Journal {
         self.steps.iter().any(|step| step.undone_from() == boot)
     }
 
+    pub(crate) fn has_missed_its_trial(&self, site: &Site) -> bool {
+        self.steps.iter().any(|step| step.has_missed_its_trial(site))
+    }
+
     /// What the change did, once it is applied.
     pub(crate) fn changes(&self, site: &Site) -> Changes {
         let leftovers = self.leftovers(site, false).into_iter().map(|it| format!("~ {it}"));

@@ -9,6 +9,7 @@ mod decision;
 mod effects;
 mod journal;
 mod preflight;
+mod tailor;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +22,7 @@ pub use journal::Changes;
 pub(crate) use journal::{Journal, discard};
 pub(crate) use preflight::check_room;
 use refit_api::{Disruption, PluginName, RevisionName};
+use tailor::Tailored;
 
 use crate::{
     Failure,
@@ -81,7 +83,9 @@ impl Transaction {
         state.ensure_folder(&paths::folder(plugin))?;
         holdings.back_up(site, plugin, id)?;
         let (mut record, mut pack) = (None, None);
-        if let Some(revision) = revision {
+        if let Some((revision, Tailored { content, labels, containerd })) =
+            revision.zip(decision.tailored)
+        {
             let (manifest, before) = (&revision.manifest, before.as_ref());
             let (name, variant) = (&manifest.reference.name, manifest.variant);
             state.adopt(revision.scratch_path(), &paths::revision(plugin, name, variant))?;
@@ -93,7 +97,9 @@ impl Transaction {
             record = Some(Record {
                 current: manifest.reference.clone(),
                 variant,
-                content: manifest.chosen().clone(),
+                labels,
+                content,
+                containerd,
                 previous,
                 stable: stable.unwrap_or_else(|| before?.stable.clone()),
                 holdings,

@@ -131,7 +131,7 @@ fn holders(servers: &[&Server]) -> Holders {
         client: reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(),
         artifacts: server.url("/").parse().unwrap(),
     };
-    Holders::new(servers.iter().enumerate().map(holder).collect())
+    Holders::new(servers.iter().enumerate().map(holder).collect(), None)
 }
 
 #[tokio::test]

@@ -170,6 +170,7 @@ pub(crate) fn request(plugin: &str, spec: &Value, sources: &Sources) -> Request 
         revision,
         content,
         variant: None,
+        labels: Default::default(),
         disruption: Default::default(),
         mirrors,
         holders: Default::default(),

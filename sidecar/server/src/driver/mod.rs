@@ -247,6 +247,7 @@ fn on_host(plugins: &Plugins) -> OnHost {
     let installed = |it: &refit_host::Installed| Installed {
         revision: it.revision.clone(),
         variant: it.variant,
+        labels: it.labels.clone(),
         health: it.health,
         lapse: it.lapse.as_ref().map(numbered),
         drift: it.drift.as_ref().map(numbered),

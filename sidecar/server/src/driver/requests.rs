@@ -45,6 +45,7 @@ impl<H: Host> Driver<H> {
                     revision,
                     content,
                     variant,
+                    labels,
                     disruption,
                     mirrors,
                     supply,
@@ -53,12 +54,13 @@ impl<H: Host> Driver<H> {
                 } = *order;
                 let sources = &self.parts.sharing.sources;
                 let (holders, progress) =
-                    (sources.holders(supply.as_ref()), sources.progress(class));
+                    (sources.holders(supply.as_ref(), class), sources.progress(class));
                 let request = refit_host::Request {
                     plugin,
                     revision,
                     content,
                     variant,
+                    labels,
                     disruption,
                     mirrors,
                     holders,

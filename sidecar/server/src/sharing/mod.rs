@@ -5,12 +5,12 @@ mod shelf;
 mod sources;
 mod staging;
 
-use std::mem::replace;
+use std::{mem::replace, sync::Arc};
 
 use axum::Router;
 use prometheus::{IntCounter, IntCounterVec, Registry, opts};
-use refit_api::NodeCapabilitySpec;
-use refit_host::Host;
+use refit_api::{NodeCapabilitySpec, NodeClass};
+use refit_host::{Host, Throttle};
 use refit_protocol::VerifyingKey;
 use refit_service::{ApiClock, register};
 use tokio::sync::{mpsc, watch};
@@ -67,7 +67,21 @@ impl Sharing {
             let stager = Stager { host: host.clone(), sources: sources.clone(), guardrails };
             tokio::spawn(stager.run(agenda.subscribe()));
         }
-        Ok(Shelf::routes(host.clone(), clock, operator_keys.subscribe(), served))
+        // All uploads share one cap. The node's class decides which, and a label can change that.
+        let throttle = |class| Throttle::new(options.bandwidth.bytes_per_second(class));
+        let (on_edge, elsewhere) = (throttle(NodeClass::Edge), throttle(NodeClass::Server));
+        let (agenda, found) = (agenda.subscribe(), host.probe().class);
+        let throttle = move || match agenda.borrow().class.unwrap_or(found) {
+            NodeClass::Edge => on_edge.clone(),
+            _ => elsewhere.clone(),
+        };
+        Ok(Shelf::routes(
+            host.clone(),
+            clock,
+            operator_keys.subscribe(),
+            served,
+            Arc::new(throttle),
+        ))
     }
 
     pub(crate) fn observe(&self, spec: &NodeCapabilitySpec) {

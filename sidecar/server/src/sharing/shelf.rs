@@ -4,17 +4,17 @@ use std::{io, ops::Range, sync::Arc};
 
 use axum::{
     Extension, Router,
-    body::Body,
+    body::{Body, Bytes},
     extract::{FromRequestParts, Path, State},
     http::{HeaderMap, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
     routing::get,
 };
-use futures::TryStreamExt;
+use futures::{TryStreamExt, stream};
 use prometheus::IntCounter;
 use refit_api::{Digest, Ticket};
-use refit_host::{Excerpt, Host};
-use refit_protocol::{VerifyingKey, verify_ticket};
+use refit_host::{Excerpt, Host, Throttle};
+use refit_protocol::{TicketError, VerifyingKey, verify_ticket};
 use refit_service::ApiClock;
 use tokio::{
     fs::File,
@@ -33,12 +33,15 @@ pub(super) const TICKET: &str = "refit-ticket";
 const TRANSFERS: usize = 16;
 const CHUNK: usize = 128 << 10;
 
+type CurrentThrottle = Arc<dyn Fn() -> Throttle + Send + Sync>;
+
 #[derive(Clone)]
 pub(super) struct Shelf {
     host: Host,
     clock: ApiClock,
     operator_keys: watch::Receiver<Vec<VerifyingKey>>,
     served: IntCounter,
+    throttle: CurrentThrottle,
     room: Arc<Semaphore>,
 }
 
@@ -48,12 +51,13 @@ impl Shelf {
         clock: ApiClock,
         operator_keys: watch::Receiver<Vec<VerifyingKey>>,
         served: IntCounter,
+        throttle: CurrentThrottle,
     ) -> Router {
         let room = Arc::new(Semaphore::new(TRANSFERS));
         Router::new()
             .route(&format!("/{ARTIFACTS}{{digest}}"), get(artifact))
             .route(&format!("/{ARTIFACTS}{{digest}}/signature"), get(signature))
-            .with_state(Self { host, clock, operator_keys, served, room })
+            .with_state(Self { host, clock, operator_keys, served, throttle, room })
     }
 }
 
@@ -72,8 +76,18 @@ impl FromRequestParts<Shelf> for Permitted {
         let ticket = request.headers.get(TICKET);
         let ticket = ticket.and_then(|it| serde_json::from_slice::<Ticket>(it.as_bytes()).ok());
         let ticket = ticket.ok_or_else(|| forbidden("the request has no ticket".into()))?;
-        verify_ticket(&ticket, &shelf.operator_keys.borrow(), &bearer, &digest, shelf.clock.now())
-            .map_err(|flaw| forbidden(flaw.to_string()))?;
+        let verify = |digest: &Digest| {
+            let now = shelf.clock.now();
+            verify_ticket(&ticket, &shelf.operator_keys.borrow(), &bearer, digest, now)
+        };
+        let mut verdict = verify(&digest);
+        // A ticket for an image is good for its parts.
+        if verdict == Err(TicketError::OtherDigest)
+            && let Some(image) = shelf.host.image_of(&digest, &ticket.digests).await
+        {
+            verdict = verify(&image);
+        }
+        verdict.map_err(|flaw| forbidden(flaw.to_string()))?;
         Ok(Self(digest))
     }
 }
@@ -98,7 +112,15 @@ async fn artifact(
         }
     };
     let file = File::from_std(file).take(len);
-    let chunks = ReaderStream::with_capacity(file, CHUNK).inspect_ok(move |chunk| {
+    let throttle = (shelf.throttle)();
+    let in_pieces = move |chunk: Bytes| {
+        stream::unfold((chunk, throttle.clone()), async |(mut rest, throttle)| {
+            (!rest.is_empty()).then_some(())?;
+            Some((io::Result::Ok(throttle.take(&mut rest).await), (rest, throttle)))
+        })
+    };
+    let chunks = ReaderStream::with_capacity(file, CHUNK).map_ok(in_pieces).try_flatten();
+    let chunks = chunks.inspect_ok(move |chunk| {
         let _taken_while_the_body_lasts = &place;
         shelf.served.inc_by(chunk.len() as u64);
     });

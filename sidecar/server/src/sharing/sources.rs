@@ -27,7 +27,7 @@ pub(crate) struct Sources {
 }
 
 impl Sources {
-    pub(crate) fn holders(&self, supply: Option<&Supply>) -> Holders {
+    pub(crate) fn holders(&self, supply: Option<&Supply>, class: NodeClass) -> Holders {
         if supply.is_some_and(|it| it.holders.is_empty()) {
             return Holders::unseen();
         }
@@ -44,7 +44,7 @@ impl Sources {
             let skip = |error: &_| tracing::warn!(holder = %peer.name, "skipping it: {error:#}");
             holder(peer).inspect_err(skip).ok()
         });
-        Holders::new(usable.collect())
+        Holders::new(usable.collect(), self.bandwidth.bytes_per_second(class))
     }
 
     pub(crate) fn progress(&self, class: NodeClass) -> Progress {

@@ -30,7 +30,7 @@ impl Stager {
     async fn stage(&self, entry: Staging, class: Option<NodeClass>) -> Result<(), Failure> {
         let class = class.unwrap_or(self.host.probe().class);
         self.guardrails.check_class(class, &entry.plugin)?;
-        let holders = self.sources.holders(Some(&entry.supply));
+        let holders = self.sources.holders(Some(&entry.supply), class);
         self.host.stage(&entry, holders, self.sources.progress(class)).await
     }
 }

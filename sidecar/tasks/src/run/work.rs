@@ -145,6 +145,7 @@ impl Run {
                     revision: spec.revision.clone()?,
                     content: (**content).clone(),
                     variant: spec.variant,
+                    labels: spec.labels.clone(),
                     disruption: spec.disruption,
                     mirrors: spec.mirrors.clone(),
                     supply: self.dispatch.as_ref().and_then(|it| it.supply.clone()),

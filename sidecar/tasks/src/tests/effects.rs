@@ -66,13 +66,15 @@ impl World {
             }
             Request::Install { .. } => {
                 self.assert_claimed();
-                let Order { plugin, revision, variant, .. } = *self.prepared.take().unwrap();
+                let Order { plugin, revision, variant, labels, .. } =
+                    *self.prepared.take().unwrap();
                 let failure = self.is_cancelled.then_some(Reason::Revoked).or(self.install_fails);
                 if failure.is_none() {
                     self.trace.push(format!("install {plugin}={}", revision.version));
                     let installed = Installed {
                         revision,
                         variant,
+                        labels,
                         health: Health::Healthy,
                         lapse: None,
                         drift: None,

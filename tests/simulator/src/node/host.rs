@@ -139,8 +139,14 @@ impl Host {
         (revision, variant): (RevisionRef, Option<u32>),
         harm_from: Time,
     ) -> Option<(RevisionRef, Option<u32>)> {
-        let installed =
-            Installed { revision, variant, health: Health::Healthy, lapse: None, drift: None };
+        let installed = Installed {
+            revision,
+            variant,
+            labels: Default::default(),
+            health: Health::Healthy,
+            lapse: None,
+            drift: None,
+        };
         self.harm_from.insert(plugin.clone(), harm_from);
         self.starting_until.remove(plugin);
         self.plugins.insert(plugin.clone(), installed).map(|old| (old.revision, old.variant))

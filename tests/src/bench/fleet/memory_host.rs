@@ -111,8 +111,14 @@ impl Host for MemoryHost {
             let message = "the plugin did not become healthy".into();
             return Err(Failure { reason: Reason::Unhealthy, message });
         }
-        let installed =
-            Installed { revision, variant, health: Health::Healthy, lapse: None, drift: None };
+        let installed = Installed {
+            revision,
+            variant,
+            labels: Default::default(),
+            health: Health::Healthy,
+            lapse: None,
+            drift: None,
+        };
         let before = self.put(&plugin, Some(installed));
         self.previous.lock().extend(before.map(|before| (plugin, before)));
         Ok(content.files.iter().map(|file| format!("~ {}", file.path)).collect())

@@ -60,7 +60,8 @@ pub(super) fn make(
     chroot("systemctl enable commands containerd images kubelet network")?;
     chroot(&format!("systemctl mask {PERIODIC}"))?;
 
-    let mut arguments = "console=ttyS0 net.ifnames=0 mitigations=off".to_owned();
+    // With fixed addresses an emulator can reuse what it has translated, so programs start six times faster.
+    let mut arguments = "console=ttyS0 net.ifnames=0 mitigations=off norandmaps".to_owned();
     if system == Debian::TrixieWithSelinux {
         arguments += " security=selinux enforcing=1";
     }

@@ -38,7 +38,8 @@ impl VirtualMachine {
     ) -> Result<Self> {
         let disk = disk::make(site, name, link, kubeconfig, system)?;
         let (tap, hub) = link.add_tap()?;
-        let (accelerator, processor) = if has_kvm() { ("kvm", "host") } else { ("tcg", "max") };
+        let (accelerator, processor) =
+            if has_kvm() { ("kvm", "host") } else { ("tcg", "max,la57=off") };
         let card = format!("virtio-net-pci,netdev=net,romfile=,mac={}", link.hardware_address());
         let boot = Cmd::new(require("/usr/bin/qemu-system-x86_64", "qemu-system-x86")?)
             .netns(Some(hub))

@@ -13,16 +13,11 @@ use crate::recipe;
 const UNFILLED: &str = "FILL-ME-IN";
 
 /// A recipe; a node's ID and ID_LIKE, and its runtime; and text that only the right content has.
-const HOSTS: [(&str, [&str; 2], &str, &str); 13] = [
-    ("crun", ["debian", ""], "containerd://1.7.27", "io.containerd.grpc.v1.cri"),
-    ("crun", ["debian", ""], "containerd://2.1.4", "io.containerd.cri.v1.runtime"),
-    ("crun", ["debian", ""], "containerd://2.1.4-k3s1", "k3s-agent.service"),
-    ("gvisor", ["debian", ""], "containerd://2.0.0", "io.containerd.cri.v1.runtime"),
-    ("gvisor", ["debian", ""], "containerd://1.7.23-k3s2", "config.toml.tmpl"),
-    ("wasmtime", ["debian", ""], "containerd://2.1.4", "io.containerd.cri.v1.runtime"),
-    ("wasmtime", ["debian", ""], "containerd://2.1.4-k3s1", "k3s-agent.service"),
-    ("registry-mirror", ["debian", ""], "containerd://2.1.4", "io.containerd.cri.v1.images"),
-    ("registry-mirror", ["debian", ""], "containerd://2.1.4-k3s1", "registries.yaml"),
+const HOSTS: [(&str, [&str; 2], &str, &str); 8] = [
+    ("sshd", ["rocky", "rhel"], "containerd://2.1.4", "sshd.service"),
+    ("time-servers", ["sles", "suse"], "containerd://2.1.4", "chronyd.service"),
+    ("kdump", ["rocky", "rhel"], "containerd://2.1.4", "kexec-tools"),
+    ("ssm-agent", ["amzn", "fedora"], "containerd://2.1.4", "amazon-ssm-agent.rpm"),
     ("credential-provider", ["rocky", "rhel"], "containerd://2.1.4", "/etc/sysconfig/kubelet"),
     ("credential-provider", ["rocky", "rhel"], "containerd://2.1.4-k3s1", "/var/lib/rancher"),
     ("private-ca", ["amzn", "fedora"], "containerd://2.1.4", "update-ca-trust"),
@@ -41,7 +36,7 @@ pub(super) fn are_refused_only_for_their_digests_and_have_the_right_variants(
         let release = objects.find(|object| object["kind"] == "PluginRelease");
         let spec = release.context("a recipe has a release")?["spec"].to_string();
         let is_accepted = output.contains(&format!("pluginrelease.refit.dev/{name} created"));
-        assert_eq!(is_accepted, !spec.contains("digest"), "{name}: {output}");
+        assert_eq!(is_accepted, !spec.contains(UNFILLED), "{name}: {output}");
 
         let filled = spec.replace(&format!("sha512:{UNFILLED}"), &"0".repeat(128));
         let filled: Value = filled.replace(UNFILLED, &"0".repeat(64)).parse()?;
@@ -50,7 +45,10 @@ pub(super) fn are_refused_only_for_their_digests_and_have_the_right_variants(
             let system: System = serde_json::from_value(json!({
                 "arch": "amd64", "os": os, "osLike": [like], "osVersion": "1", "kernel": "6.1",
             }))?;
-            let variant = spec.variants.iter().find(|it| it.when.matches(&system, runtime));
+            let variant = spec
+                .variants
+                .iter()
+                .find(|it| it.when.matches(&system, runtime, &Default::default()));
             let base = PluginReleaseSpec { variants: Vec::new(), ..spec.clone() };
             let content = variant.map_or(json!(base), |variant| json!(variant)).to_string();
             assert!(content.contains(mark), "{name} on {os} with {runtime} gets {content}");

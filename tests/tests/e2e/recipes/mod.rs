@@ -1,8 +1,10 @@
 //! The files of `examples/`, installed, upgraded and removed together on one node.
 
 mod files;
+mod k3s;
 mod mirror;
 pub(crate) mod runtimes;
+pub(crate) mod settings;
 mod upstream;
 
 use std::collections::BTreeSet;
@@ -19,7 +21,7 @@ use refit_testbed::origin::sha256;
 use serde_json::json;
 
 use self::mirror::{IMAGE, Mirror, REGISTRY};
-use self::upstream::Edition;
+pub(crate) use self::upstream::Edition;
 
 use crate::{exporter, machine, recipe};
 
@@ -56,8 +58,8 @@ async fn install_upgrade_and_remove(cluster: &Cluster) -> Result<()> {
         recipes = upstream::recipes(cluster, &origin, edition)?;
         let starts = machine::containerd_starts(node);
         recipe::roll_out(cluster, &[mirror.secret()], &recipes).await?;
-        // One for crun and one for the mirror, which edit the same file.
-        assert_eq!(machine::containerd_starts(node), starts + 2);
+        // One for crun, and one for the mirror unless containerd knows the folder of registries.
+        assert!((1..=2).contains(&(machine::containerd_starts(node) - starts)));
         the_host_has(edition, node, &mirror)?;
         a_pod_uses(edition, cluster).await?;
         if edition == Edition::First {
@@ -91,6 +93,9 @@ fn the_host_has(edition: Edition, node: &Node, mirror: &Mirror) -> Result<()> {
     let providers = node.read(PROVIDERS).context("there are no providers")?;
     assert!(providers.starts_with(upstream::OTHER_PROVIDER), "{providers}");
     assert!(kubelet_flags(node)?.contains(PROVIDERS));
+
+    let hosts = node.read("/etc/containerd/certs.d/docker.io/hosts.toml").unwrap_or_default();
+    assert!(hosts.contains(&format!("http://{}:30020", node.link().ip())), "{hosts}");
 
     node.write("/tmp/mirror.crt", 0o644, mirror.certificate.as_str())?;
     node.run(["openssl", "verify", "/tmp/mirror.crt"])?;
@@ -127,9 +132,10 @@ async fn a_pod_uses(edition: Edition, cluster: &Cluster) -> Result<()> {
     assert!(state.contains("running"), "{state}");
     let request = node.run(["cat", &format!("/run/credential-request-{}", edition.pick(1, 2))])?;
     assert!(request.contains(REGISTRY), "{request}");
-    let link = kubectl.run("exec user -- /bin/busybox ln -s /bin /link".split(' '));
-    let refusal = link.expect_err("the profile forbids links").to_string();
-    assert!(refusal.contains(edition.pick("not permitted", "Permission denied")), "{refusal}");
+    let exec = |line: &str| kubectl.run(format!("exec user -- /bin/busybox {line}").split(' '));
+    let refusal = exec("ln -s /bin /link").expect_err("the profile forbids links").to_string();
+    assert!(refusal.contains("not permitted"), "{refusal}");
+    assert_eq!(exec("mkdir /folder").is_ok(), edition == Edition::First);
     kubectl.run(["delete", "pod", "user"]).map(drop)
 }
 

@@ -30,13 +30,13 @@ providers:
 ";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Edition {
+pub(crate) enum Edition {
     First,
     Second,
 }
 
 impl Edition {
-    pub(super) fn pick<T>(self, first: T, second: T) -> T {
+    pub(crate) fn pick<T>(self, first: T, second: T) -> T {
         if self == Self::First { first } else { second }
     }
 
@@ -46,7 +46,7 @@ impl Edition {
         program
     }
 
-    pub(super) fn version(self) -> &'static str {
+    pub(crate) fn version(self) -> &'static str {
         self.pick("1.0.0", "2.0.0")
     }
 }
@@ -61,13 +61,15 @@ pub(super) fn furnish(node: &Node) -> Result<()> {
 
     require("/usr/sbin/update-ca-certificates", "ca-certificates")?;
     node.write("/etc/ca-certificates.conf", 0o644, "mozilla/ISRG_Root_X1.crt\n")?;
+    // An emulated processor would take minutes for each pass over the distribution's own.
+    node.run(["rm", "--recursive", "--force", "/etc/ssl/certs"])?;
     node.run(["mkdir", "--parents", "/etc/ssl/certs"])?;
     node.run(["update-ca-certificates"]).map(drop)
 }
 
 /// The recipes, ready to apply. Those that take a Secret or ConfigMap differ only by that.
 pub(super) fn recipes(cluster: &Cluster, origin: &Origin, edition: Edition) -> Result<Vec<Recipe>> {
-    let (load, node) = (|name| Recipe::load(cluster, name), recipe::node(cluster));
+    let load = |name| Recipe::load(cluster, name);
 
     let mut plugins = load("cni-plugins")?;
     plugins.publish(origin, edition.version(), cni_archive(edition)?)?;
@@ -76,21 +78,30 @@ pub(super) fn recipes(cluster: &Cluster, origin: &Origin, edition: Edition) -> R
     let (version, program) = node_exporter(edition)?;
     exporter.publish(origin, &version, exporter::archive(&version, &program)?)?;
 
-    let mut runtime = load("crun")?;
-    runtime.publish(origin, edition.version(), edition.of(crun(node)?))?;
-    runtime.spec()["edits"][0]["set"][0]["value"]["options"]["SystemdCgroup"] =
-        json!(node.is_virtual());
+    // An emulated processor would take longer over all its collectors than a check waits.
+    let command = exporter.spec()["services"][0]["command"].as_array_mut();
+    if let Some(command) = command.filter(|_| recipe::node(cluster).is_virtual()) {
+        command.extend([json!("--collector.disable-defaults"), json!("--collector.uname")]);
+    }
+
+    let runtime = crun_recipe(cluster, origin, edition)?;
 
     let (mut seccomp, mut tuning) = (load("seccomp-profiles")?, load("kernel-tuning")?);
     if edition == Edition::Second {
         let profile = &mut seccomp.object("ConfigMap")["data"]["no-links.json"];
         let text = profile.as_str().context("a profile is text")?;
-        *profile = json!(text.replace(r#"_ERRNO""#, r#"_ERRNO", "errnoRet": 13"#));
+        *profile = json!(text.replace(r#""link","#, r#""mkdir", "mkdirat","#));
         tuning.patch(json!({"sysctls": {"net.core.somaxconn": 16384}}));
     }
     let provider = credential_provider(cluster, origin, edition)?;
     let (mirror, authority) = (load("registry-mirror")?, load("private-ca")?);
     Ok(vec![plugins, exporter, runtime, provider, mirror, authority, seccomp, tuning])
+}
+
+pub(super) fn crun_recipe(cluster: &Cluster, origin: &Origin, edition: Edition) -> Result<Recipe> {
+    let mut recipe = Recipe::load(cluster, "crun")?;
+    recipe.publish(origin, edition.version(), edition.of(crun(recipe::node(cluster))?))?;
+    Ok(recipe)
 }
 
 /// It keeps the kubelet's request, and answers that no credentials are needed.

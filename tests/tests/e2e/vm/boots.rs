@@ -34,7 +34,12 @@ fn unit(target: &str, script: &str) -> Value {
 #[ignore = "slow: three boots"]
 async fn a_missing_disk_in_fstab_is_undone_from_emergency_mode() -> Result<()> {
     let cluster = cluster(Debian::Trixie).await?;
-    install(&cluster, "disks", spec("1", json!({}))).await?;
+    install(
+        &cluster,
+        "disks",
+        spec("1", json!({"files": [{"path": VERSION_FILE, "content": "1"}]})),
+    )
+    .await?;
     let fstab = sh(machine(&cluster), "cat /etc/fstab")? + "\n/dev/vdz /data ext4 defaults 0 2\n";
     let files =
         json!([{"path": "/etc/fstab", "content": fstab}, {"path": VERSION_FILE, "content": "2"}]);

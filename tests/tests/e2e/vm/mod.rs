@@ -39,9 +39,11 @@ async fn reboot(cluster: &Cluster) -> Result<()> {
     cluster.wait_until_recovered(node, &report).await
 }
 
-/// A version for the virtual machine alone, with no steps.
+/// A version for the virtual machine alone, with no steps, and with no blame for what a test does later.
+/// It has no workload check, since an emulated processor takes half a minute for each pod.
 fn spec(version: &str, content: Value) -> Spec {
-    Spec::version(version).all_at_once().with(json!({"nodeSelector": workers()})).with(content)
+    let rest = json!({"files": null, "nodeSelector": workers(), "rollout": {"workloadCheck": false, "breaker": {"observationWindow": "1s"}}});
+    Spec::version(version).all_at_once().with(rest).with(content)
 }
 
 /// Applies a spec, and waits until it is Healthy or has failed.

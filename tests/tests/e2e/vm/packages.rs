@@ -76,7 +76,8 @@ async fn installs_and_undoes(manager: Manager, os: &str, lock: &str) -> Result<(
     // A failure is undone, with the upgrade of what it needed.
     let unhealthy =
         json!({"health": {"checks": [{"exec": {"command": ["false"]}}], "timeout": "1s"}});
-    assert!(failure(&cluster, "unhealthy", app("1", unhealthy)).await?.starts_with("Unhealthy"));
+    let message = failure(&cluster, "unhealthy", app("1", unhealthy)).await?;
+    assert!(message.starts_with("Unhealthy"), "{message}");
     assert_eq!(has()?, "lib-1 old-1");
     if manager == Manager::Apt {
         let message =
@@ -127,19 +128,23 @@ async fn installs_and_undoes(manager: Manager, os: &str, lock: &str) -> Result<(
     sh(node, if manager == Manager::Apt { "dpkg -r t-agent" } else { "rpm -e t-agent" })?;
     cluster.until("the drift is repaired", async || sh(node, "cat /usr/bin/t-agent")).await?;
     cluster.release("agent").reaches(Phase::Healthy).await?;
-    by_hand("t-theirs", &["t-tool"])?;
+    cluster
+        .until("the repair has let go of the lock", async || by_hand("t-theirs", &["t-tool"]))
+        .await?;
     sh(
         node,
-        "mkdir /var/lib/t-app; echo data >/var/lib/t-app/data; echo edited >/etc/t-agent.conf",
+        "for d in /var/lib /var/log /etc; do mkdir $d/t-app; echo data >$d/t-app/data; done; \
+         echo edited >/etc/t-agent.conf",
     )?;
     for name in ["agent", "app", "old"] {
         cluster.release(name).delete().await?;
     }
     assert_eq!(has()?, "lib-1 old-2 theirs-1 tool-1");
     assert_eq!(
-        sh(node, "cat /etc/t-lib.conf /etc/t-agent.conf* /var/lib/t-app/data")?,
-        "mine\nedited\ndata"
+        sh(node, "cat /etc/t-lib.conf /etc/t-agent.conf* /var/l*/t-app/data /etc/t-app/data")?,
+        "mine\nedited\ndata\ndata\ndata"
     );
+    assert!(sh(node, "dpkg-query --show t-app || ls /etc/t-app.conf").is_err());
     assert!(sh(node, "ls /var/cache/refit-packages").is_err());
     Ok(())
 }

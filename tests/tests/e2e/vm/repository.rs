@@ -36,7 +36,7 @@ impl Repository {
     }
 
     /// It has `/etc/NAME.conf` and `/usr/bin/NAME`, each with its version. `needs` is in rpm's syntax.
-    /// `script` runs after its install on Debian, where a purge also deletes `/var/lib/NAME`.
+    /// On Debian it has a service too, `script` runs after its install, and a purge also deletes its users' folders.
     pub(super) fn add(
         &self,
         name: &str,
@@ -64,11 +64,15 @@ impl Repository {
                 "Package: {name}\nVersion: {version}-1\nArchitecture: all\nDepends: {depends}\n"
             );
             put("/DEBIAN/control", about + "Maintainer: Refit\nDescription: a test\n")?;
+            let unit = "[Service]\nExecStart=sleep inf\n[Install]\nWantedBy=multi-user.target\n";
+            put(&format!("/usr/lib/systemd/system/{name}.service"), unit.into())?;
             put("/DEBIAN/conffiles", format!("{}\n", own[0]))?;
             put("/DEBIAN/postinst", format!("#!/bin/sh\n{script}\n"))?;
             put(
                 "/DEBIAN/postrm",
-                format!("#!/bin/sh\n[ $1 != purge ] || rm -rf /var/lib/{name}\n"),
+                format!(
+                    "#!/bin/sh\n[ $1 != purge ] || rm -rf /var/lib/{name} /var/log/{name} /etc/{name}\n"
+                ),
             )?;
             let file = self.dir.path().join(format!("{name}-{version}.deb"));
             return Cmd::new("dpkg-deb").arg("--build").args([&root, &file]).run().map(|_| file);
@@ -92,21 +96,36 @@ impl Repository {
         Ok(self.dir.path().join(format!("noarch/{name}-{version}-1.noarch.rpm")))
     }
 
+    fn index_debs(&self) -> Result<()> {
+        let dir = self.dir.path();
+        let mut index = String::new();
+        for file in files(dir)?.iter().filter(|it| text(it).ends_with(".deb")) {
+            let (name, content) = (text(file.strip_prefix(dir)?), fs::read(file)?);
+            index += &Cmd::new("dpkg-deb").arg("--field").arg(file).run()?;
+            index += &format!(
+                "Filename: {name}\nSize: {}\nSHA256: {}\n\n",
+                content.len(),
+                &sha256(&content)[7..]
+            );
+        }
+        Ok(fs::write(dir.join("Packages"), index)?)
+    }
+
+    /// Makes it apt's only repository, in a folder of the node.
+    pub(super) fn copy_to(&self, node: &Node, folder: &str) -> Result<()> {
+        self.index_debs()?;
+        for file in files(self.dir.path())? {
+            let name = text(file.strip_prefix(self.dir.path())?);
+            node.write(&format!("{folder}/{name}"), 0o644, fs::read(&file)?)?;
+        }
+        node.write("/etc/apt/sources.list", 0o644, format!("deb [trusted=yes] file:{folder} /\n"))
+    }
+
     /// Makes it the node's only repository.
     pub(super) fn serve(&self, origin: &Origin, node: &Node) -> Result<()> {
         let (dir, url) = (self.dir.path(), origin.url("/"));
         if self.manager == Manager::Apt {
-            let mut index = String::new();
-            for file in files(dir)?.iter().filter(|it| text(it).ends_with(".deb")) {
-                let (name, content) = (text(file.strip_prefix(dir)?), fs::read(file)?);
-                index += &Cmd::new("dpkg-deb").arg("--field").arg(file).run()?;
-                index += &format!(
-                    "Filename: {name}\nSize: {}\nSHA256: {}\n\n",
-                    content.len(),
-                    &sha256(&content)[7..]
-                );
-            }
-            fs::write(dir.join("Packages"), index)?;
+            self.index_debs()?;
             node.write("/etc/apt/sources.list", 0o644, format!("deb [trusted=yes] {url} /\n"))?;
         } else {
             Cmd::new(require("/usr/bin/createrepo_c", "createrepo-c")?).arg(dir).run()?;

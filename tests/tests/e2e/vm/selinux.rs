@@ -27,8 +27,10 @@ async fn files_get_their_labels_and_a_rescue_counts_only_if_it_can_run() -> Resu
     assert!(message.contains("emergency mode, so the node undid the change itself"), "{message}");
     assert_eq!(sh(node, "getenforce; grep -c vdz /etc/fstab || true")?, "Enforcing\n0");
 
-    // As a relabelling of the whole disk would.
-    sh(node, "chcon --type=var_lib_t /var/lib/refit/refit-rescue")?;
+    // A sidecar copies its program once, when it first arms the rescue.
+    install(&cluster, "armed", spec("1", json!({"files": [{"path": "/etc/armed", "content": ""}], "restart": ["kubelet.service"]}))).await?;
+    // Debian's policy lets systemd run a program of any label, so this stands in for a stricter one.
+    sh(node, "chmod -x /var/lib/refit/refit-rescue")?;
     let message = failure(&cluster, "unguarded", spec("1", harm)).await?;
     assert!(message.starts_with("WriteFailed: cannot arm the rescue"), "{message}");
     assert!(sh(node, "grep vdz /etc/fstab").is_err());

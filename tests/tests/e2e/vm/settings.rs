@@ -41,6 +41,7 @@ async fn every_kind(is_removed: bool) -> Result<()> {
         "units": [{"name": "systemd-networkd.socket", "state": "Masked"}, {"name": "getty@tty1", "state": "Disabled"}],
         "packages": [{"name": "t-app"}],
         "disruption": "Reboot",
+        "rollout": {"workloadCheck": true},
     });
     install(&cluster, "system", spec("1", content)).await?;
     let expected = "refit.test=1\nbr_netfilter\n0\n[never]\nmasked\ndisabled\n1";
@@ -93,4 +94,50 @@ async fn what_a_boot_overrides_is_not_healthy() -> Result<()> {
         Ok(())
     };
     cluster.until("the committed plugin is unhealthy too", is_unhealthy).await
+}
+
+#[tokio::test]
+#[ignore = "slow: an emulated package manager"]
+async fn what_others_have_built_on_a_setting_outlasts_it() -> Result<()> {
+    let cluster = cluster(Debian::Trixie).await?;
+    let node = machine(&cluster);
+    let unit = |more| {
+        format!(
+            "[Unit]\n{more}\n[Service]\nExecStart=sleep inf\n[Install]\nWantedBy=multi-user.target\n"
+        )
+    };
+    node.write("/opt/base.service", 0o644, unit(""))?;
+    node.write("/etc/systemd/system/top.service", 0o644, unit("Requires=base.service"))?;
+    sh(node, "systemctl enable --now /opt/base.service top")?;
+    let repository = Repository::new(Manager::Apt)?;
+    repository.add("t-app", 1, &[], "")?;
+    repository.copy_to(node, "/srv/debs")?;
+
+    let readahead = |folder| json!({format!("{folder}/vda/queue/read_ahead_kb"): 64});
+    let content = json!({
+        "modules": {"load": ["dummy"]},
+        "units": [{"name": "base", "state": "Disabled"}],
+        "sysfs": readahead("block"),
+        "packages": [{"name": "t-app"}],
+    });
+    install(&cluster, "system", spec("1", content)).await?;
+    let units = "systemctl is-enabled base; systemctl is-active base top; true";
+    assert_eq!(sh(node, units)?, "linked\ninactive\ninactive");
+    sh(node, "ls /usr/bin/t-app && ip link add theirs type dummy")?;
+
+    node.write("/etc/modprobe.d/theirs.conf", 0o644, "install sctp /bin/true\n")?;
+    let alias = json!({"units": [{"name": "kmod", "state": "Masked"}]});
+    for (name, content, expected) in [
+        ("rule", json!({"modules": {"load": ["sctp"]}}), "rules say: install /bin/true"),
+        ("path", json!({"sysfs": readahead("class/block")}), "belongs to the plugin system"),
+        ("alias", alias, "another name for systemd-modules-load.service"),
+    ] {
+        let release = cluster.release(name);
+        release.apply(spec("1", content)).await?;
+        release.shows(expected, |it| json!(it).to_string().contains(expected)).await?;
+    }
+
+    cluster.release("system").delete().await?;
+    assert_eq!(sh(node, units)?, "enabled\nactive\nactive");
+    sh(node, "ip link show theirs && ! ls /usr/bin/t-app").map(drop)
 }

@@ -82,9 +82,7 @@ fn patience(cx: Context, ledger: &Ledger, member: &Member, is_late: bool) -> Opt
         Some(Liveness::Suspect) if !is_late => None,
         _ if member.node.class() == Some(NodeClass::Edge) => Some(EDGE_PATIENCE),
         // A kubelet that the plugin restarted is not Ready for a while, with nothing amiss.
-        _ if !member.node.node.ready
-            && contents.any(|it| !it.restart.is_empty() || it.reboots()) =>
-        {
+        _ if !member.node.node.ready && contents.any(|it| it.restarts() > 0 || it.reboots()) => {
             Some(cx.round.settings.grace)
         }
         // The workload check will find the cause.

@@ -42,7 +42,9 @@ impl Counts {
         let has_task = |it: &Member, phase| it.unclaimed.iter().any(|task| task.phase() == phase);
         let nodes = NodeCounts {
             targeted: count(&|it| it.is_selected),
-            updated: count(&|it| it.is_selected && it.has(state.revision())),
+            updated: count(&|it| {
+                it.is_selected && it.unsupported.is_none() && it.has(state.revision())
+            }),
             in_flight: count(&|it| {
                 it.is_in_flight() || it.node.is_online() && has_task(it, TaskPhase::Pending)
             }),

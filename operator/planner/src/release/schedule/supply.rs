@@ -86,7 +86,9 @@ pub(super) fn stage<'a>(
         members.iter().filter(|it| forecast.get(&**it.node.name) == Some(next_step))
     {
         let Some(target) = next.and_then(|next| next.target) else { continue };
+        // Only the task knows which layers of an image it needs.
         if output.staging.len() >= batch(members)
+            || target.content_for(node).1.has_image()
             || node.is_staging(&cx.release.name, &target.digests_for(node))
         {
             continue;

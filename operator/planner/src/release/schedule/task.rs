@@ -21,6 +21,7 @@ pub(super) fn create(cx: Context, state: &State, member: &Member, next: &NextTas
         sequence,
         revision: target.map(|target| target.revision.reference.clone()),
         variant: target.and_then(|target| target.content_for(node).0),
+        labels: target.map(|target| target.labels_for(node)).unwrap_or_default(),
         disruption: disruption(cx, member, next),
         mirrors,
         keep: state.stable().cloned(),

@@ -197,6 +197,7 @@ fn account_for(task: &SyncTask, outcome: Outcome, node: &mut NodeCapabilityStatu
             version: revision.version.clone(),
             revision: revision.name.clone(),
             variant: task.spec.variant,
+            labels: task.spec.labels.clone(),
             drift: None,
             health: Health::Healthy,
             lapse: None,

@@ -15,7 +15,7 @@ use crate::{
     Failure,
     resource::{Claim, Claims},
     root::Owner,
-    state::Item,
+    state::{Blob, Item},
 };
 
 /// Past this many files, the record says what the plugin has put only where there is an original.
@@ -187,6 +187,11 @@ impl<'a> Situation<'a> {
             _ if !takes && original.is_none() && self.wanted.len() > MAX_REPLACEMENTS => None,
             Item::File { content: Data::Packed(content), mode } => {
                 Some(Item::File { content, mode })
+            }
+            Item::File { content: Data::Text(text), mode }
+                if !self.derived.contains(path) && !self.edited.contains(path) =>
+            {
+                Some(Item::File { content: Blob::describing(text.as_bytes()), mode })
             }
             Item::Link { target } => Some(Item::Link { target }),
             _ => None,

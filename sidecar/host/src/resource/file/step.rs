@@ -21,6 +21,7 @@ use crate::{
 };
 
 const ACL: &str = "system.posix_acl_access";
+const CAPABILITIES: &str = "security.capability";
 const FOLDER_MODE: u32 = 0o755;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,6 +188,11 @@ impl Source {
         // Only its mode and owner say who may read a Secret.
         if let Self::Revision(Wanted { is_secret: true, .. }) = self {
             attributes.get_or_insert_default().remove(ACL);
+        }
+        if let Self::Revision(Wanted { capabilities: Some(hex), .. }) = self
+            && Owner::sidecar().user == 0
+        {
+            attributes.get_or_insert_default().insert(CAPABILITIES.into(), hex.clone());
         }
         let mut file = root.create(path)?;
         match (content, originals.as_ref().or(at.pack)) {

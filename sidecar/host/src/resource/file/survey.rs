@@ -29,7 +29,8 @@ pub(super) fn survey<'a>(draft: &mut Draft<'a>) -> Result<Situation<'a>, Failure
     let mut situation = Situation::new(own, draft.others);
     (situation.edited, situation.handovers) = (take(&mut draft.edited), take(&mut draft.handovers));
     if let Some(revision) = draft.revision {
-        let shipped = situation.want(draft, wanted::shipped(site, &revision.manifest)?)?;
+        let shipped = situation
+            .want(draft, wanted::shipped(site, &revision.manifest, &draft.content.files)?)?;
         // What the plugin holds was allowed when it took it, and must stay repairable.
         let is_held = |it: &String| {
             own.holds(it) || own.folders.contains(it) || situation.handovers.contains_key(it)

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use refit_api::Body;
-use refit_archive::path;
+use refit_api::{Body, PinnedFile};
+use refit_archive::{DEFAULT_MODE, path};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -21,6 +21,9 @@ pub(crate) struct Wanted {
     pub(super) owner: Option<Owner>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_secret: bool,
+    /// Its file capabilities, in hex.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) capabilities: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,13 +49,16 @@ impl Wanted {
 
 impl From<Item<Data>> for Wanted {
     fn from(item: Item<Data>) -> Self {
-        Self { item, owner: None, is_secret: false }
+        Self { item, owner: None, is_secret: false, capabilities: None }
     }
 }
 
-/// The revision's own files, by their paths as typed.
-pub(super) fn shipped(site: &Site, manifest: &Manifest) -> Result<Vec<(String, Wanted)>, Failure> {
-    let files = &manifest.chosen().files;
+/// The revision's own files, by their paths as typed. `files` are as tailored to this node.
+pub(super) fn shipped(
+    site: &Site,
+    manifest: &Manifest,
+    files: &[PinnedFile],
+) -> Result<Vec<(String, Wanted)>, Failure> {
     let is_needed = files.iter().any(|file| file.owner.is_some());
     let accounts = if is_needed { Accounts::read(&site.system_root()?) } else { None };
     let mut owners = BTreeMap::new();
@@ -72,7 +78,12 @@ pub(super) fn shipped(site: &Site, manifest: &Manifest) -> Result<Vec<(String, W
         let is_secret = secrets.contains(&path);
         (
             path.clone(),
-            Wanted { item: item.clone().map(Data::Packed), owner: owner_of(path), is_secret },
+            Wanted {
+                item: item.clone().map(Data::Packed),
+                owner: owner_of(path),
+                is_secret,
+                capabilities: manifest.capabilities.get(path).cloned(),
+            },
         )
     };
     // An archive need not list its folders.
@@ -80,5 +91,14 @@ pub(super) fn shipped(site: &Site, manifest: &Manifest) -> Result<Vec<(String, W
     let owned = folders.into_iter().filter_map(|it| {
         Some((it.into(), Wanted { owner: Some(owner_of(it)?), ..Item::Folder.into() }))
     });
-    Ok(manifest.layout.iter().map(wanted).chain(owned).collect())
+    let tailored = BTreeMap::from_iter(files.iter().filter_map(|file| match &file.body {
+        Body::Text(text) if file.expand || !manifest.layout.contains_key(&file.path) => {
+            let mode = file.mode.map_or(DEFAULT_MODE, |it| it.bits());
+            let item = Item::File { content: Data::Text(text.clone()), mode };
+            Some((file.path.clone(), Wanted { owner: owner_of(&file.path), ..item.into() }))
+        }
+        _ => None,
+    }));
+    let packed = Vec::from_iter(manifest.layout.iter().filter(|it| !tailored.contains_key(it.0)));
+    Ok(packed.into_iter().map(wanted).chain(tailored).chain(owned).collect())
 }

@@ -4,7 +4,8 @@ const TRIAL_BEGINS: &str = "### BEGIN Refit's trial boot ###\n";
 const TRIAL_ENDS: &str = "### END Refit's trial boot ###\n";
 pub(super) const TRIAL_ID: &str = "refit-trial";
 /// The kernel, initramfs-tools, dracut and systemd then reboot where they would wait for a person.
-const NEVER_WAIT: &str = "panic=10 rd.shell=0 rd.emergency=reboot systemd.crash_action=reboot";
+pub(super) const NEVER_WAIT: &str =
+    "panic=10 rd.shell=0 rd.emergency=reboot systemd.crash_action=reboot";
 
 /// The commands between an entry's braces.
 #[derive(Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use refit_api::Reason;
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Claim, Draft, Kind, Phase, Trigger, Workspace, kind::hash_file};
-use crate::{Failure, root::Root};
+use crate::{Failure, root::Root, site::Site};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct KernelArgs {
@@ -121,6 +121,11 @@ impl Action for Step {
         let gone = self.remove.iter().filter(|it| !self.add.contains(it)).map(|it| ('-', it));
         let lines = gone.chain(self.add.iter().map(|it| ('+', it)));
         lines.map(|(sign, arg)| format!("{sign} kernel argument {arg}")).collect()
+    }
+
+    fn has_missed_its_trial(&self, site: &Site) -> bool {
+        let running = site.root.read_text("/proc/cmdline").ok().flatten();
+        self.has_trial && running.is_some_and(|it| !it.contains(entry::NEVER_WAIT))
     }
 
     fn waits_for_commit(&self) -> bool {

@@ -2,6 +2,7 @@
 # apt and dpkg, with a repository that has every name at every version. A package is its line of the database.
 status=var/lib/dpkg/status
 put() { lines=$(grep -v "^$1	" $status; [ -z "$2" ] || cat "$2"); echo "$lines" | sort >$status; }
+case $* in *--print-uris*) exit ;; esac
 for word; do
   case $0:$word in
     *dpkg-query:*) exec cat $status ;;

@@ -129,6 +129,8 @@ impl Bench {
             reference: content.reference(plugin),
             content,
             variant: None,
+            labels: Default::default(),
+            capabilities: Default::default(),
             layout,
             packages,
         };

@@ -1,16 +1,15 @@
 //! OCI registries: a file is a blob, which a registry hands out once its challenge is answered.
 
-use std::collections::BTreeMap;
-
 use refit_api::{Digest, Login};
 use reqwest::{Response, StatusCode, Url, header};
 use serde::Deserialize;
 
-use super::{
-    location::{host_and_port, is_same_origin, redacted},
-    web::{self, Get, Web},
+use crate::{
+    address::{host_and_port, is_same_origin, redacted},
+    error::Error,
+    http::{self, Get, Web},
+    manifest::{Descriptor, Manifest},
 };
-use crate::Failure;
 
 const MANIFESTS: &str = "application/vnd.oci.image.manifest.v1+json, \
     application/vnd.oci.image.index.v1+json, \
@@ -19,7 +18,7 @@ const MANIFESTS: &str = "application/vnd.oci.image.manifest.v1+json, \
 const TITLE: &str = "org.opencontainers.image.title";
 const LAYERS_SHOWN: usize = 3;
 
-pub(super) struct Repository<'a> {
+pub struct Repository<'a> {
     web: &'a Web,
     login: Option<&'a Login>,
     /// The registry's `/v2/`.
@@ -28,14 +27,10 @@ pub(super) struct Repository<'a> {
 }
 
 impl<'a> Repository<'a> {
-    pub(super) async fn open(
-        web: &'a Web,
-        url: &Url,
-        login: Option<&'a Login>,
-    ) -> Result<Self, Failure> {
-        let (mut api, name) = locate(url).map_err(Failure::unavailable)?;
+    pub async fn open(web: &'a Web, url: &Url, login: Option<&'a Login>) -> Result<Self, Error> {
+        let (mut api, name) = locate(url).map_err(Error::unavailable)?;
         // A plain request is the surer question: a TLS server refuses it, or answers 400.
-        if web::is_loopback(&api) {
+        if http::is_loopback(&api) {
             let mut plain = api.clone();
             let _ = plain.set_scheme("http");
             let answer = web.get(request(&plain, None)).await;
@@ -46,19 +41,28 @@ impl<'a> Repository<'a> {
         Ok(Self { web, login, api, name })
     }
 
-    pub(super) async fn blob(&self, digest: &Digest, from: u64) -> Result<Response, Failure> {
+    pub async fn blob(&self, digest: &Digest, from: u64) -> Result<Response, Error> {
         let response = self.get(&format!("blobs/{digest}"), from, "*/*").await?;
         if response.status() == StatusCode::NOT_FOUND
-            && let Ok(manifest) = self.get(&format!("manifests/{digest}"), 0, MANIFESTS).await
-            && let Ok(manifest) = web::document(manifest).await
+            && let Ok(manifest) = self.manifest(&digest.to_string()).await
+            && let Ok(manifest) = http::document(manifest).await
         {
             refuse_manifest(&manifest)?;
         }
         Ok(response)
     }
 
+    /// By its tag or its digest.
+    pub async fn manifest(&self, reference: &str) -> Result<Response, Error> {
+        self.get(&format!("manifests/{reference}"), 0, MANIFESTS).await
+    }
+
+    pub(crate) async fn referrers(&self, digest: &Digest) -> Result<Response, Error> {
+        self.get(&format!("referrers/{digest}"), 0, MANIFESTS).await
+    }
+
     /// Asks for a new token each time, since one may not outlast a slow download.
-    async fn get(&self, path: &str, from: u64, accept: &'static str) -> Result<Response, Failure> {
+    async fn get(&self, path: &str, from: u64, accept: &'static str) -> Result<Response, Error> {
         let mut url = self.api.clone();
         url.set_path(&format!("/v2/{}/{path}", self.name));
         let get = Get { from, accept, ..request(&url, None) };
@@ -77,7 +81,7 @@ impl<'a> Repository<'a> {
         self.web.get(Get { login: Some(&login), ..get }).await
     }
 
-    async fn token(&self, challenge: &Challenge) -> Result<Login, Failure> {
+    async fn token(&self, challenge: &Challenge) -> Result<Login, Error> {
         #[derive(Deserialize)]
         struct Grant {
             token: Option<String>,
@@ -86,7 +90,7 @@ impl<'a> Repository<'a> {
         let mut realm = challenge.realm.clone();
         let about = format!("its token service {}", redacted(&realm));
         if self.login.is_some() && realm.scheme() != "https" && !is_same_origin(&realm, &self.api) {
-            return Err(Failure::unavailable(format!(
+            return Err(Error::unavailable(format!(
                 "{about} is not HTTPS, so it is sent no login"
             )));
         }
@@ -95,18 +99,18 @@ impl<'a> Repository<'a> {
             .extend_pairs(challenge.service.iter().map(|service| ("service", service)))
             .append_pair("scope", &format!("repository:{}:pull", self.name));
         let answer =
-            async { web::document(self.web.get(request(&realm, self.login)).await?).await };
+            async { http::document(self.web.get(request(&realm, self.login)).await?).await };
         let answer = answer.await.map_err(|failure| failure.about(&about))?;
         let grant = serde_json::from_slice::<Grant>(&answer).ok();
         let token = grant.and_then(|it| it.token.filter(|it| !it.is_empty()).or(it.access_token));
-        let token = token.ok_or_else(|| Failure::unavailable(format!("{about} gave no token")))?;
+        let token = token.ok_or_else(|| Error::unavailable(format!("{about} gave no token")))?;
         Ok(Login::Bearer { token })
     }
 }
 
 /// A proxy's loopback is not this node's, and a proxy could read a login sent in plain HTTP.
 fn request<'a>(url: &'a Url, login: Option<&'a Login>) -> Get<'a> {
-    Get { direct: web::is_loopback(url), ..Get::new(url, login) }
+    Get { direct: http::is_loopback(url), ..Get::new(url, login) }
 }
 
 /// The API and the repository of `oci://REGISTRY/REPOSITORY`. A tag or `@digest` is for readers.
@@ -129,29 +133,13 @@ fn locate(url: &Url) -> Result<(Url, String), &'static str> {
 }
 
 /// `oras push` prints the manifest's digest, so that is the one that people paste.
-pub(super) fn refuse_manifest(blob: &[u8]) -> Result<(), Failure> {
-    #[derive(Deserialize)]
-    struct Manifest {
-        #[serde(rename = "schemaVersion")]
-        _schema_version: u8,
-        layers: Option<Vec<Descriptor>>,
-        manifests: Option<Vec<Descriptor>>,
-    }
-    #[derive(Deserialize)]
-    struct Descriptor {
-        digest: Digest,
-        #[serde(default)]
-        annotations: BTreeMap<String, String>,
-    }
-    let layers = match serde_json::from_slice(blob) {
-        Ok(Manifest { layers: Some(layers), .. }) => layers,
-        Ok(Manifest { manifests: Some(_), .. }) => Vec::new(),
-        _ => return Ok(()),
-    };
-    let shown = layers.iter().take(LAYERS_SHOWN).map(|Descriptor { digest, annotations }| {
-        format!("; {} is {digest}", annotations.get(TITLE).map_or("a layer", String::as_str))
-    });
-    Err(Failure::bad_artifact(format!(
+pub fn refuse_manifest(blob: &[u8]) -> Result<(), Error> {
+    let Ok(Manifest { layers, .. }) = Manifest::parse(blob) else { return Ok(()) };
+    let shown =
+        layers.iter().take(LAYERS_SHOWN).map(|Descriptor { digest, annotations, .. }| {
+            format!("; {} is {digest}", annotations.get(TITLE).map_or("a layer", String::as_str))
+        });
+    Err(Error::bad_artifact(format!(
         "the digest is that of a manifest, and must be the file's, as sha256sum prints it{}",
         shown.collect::<String>()
     )))

@@ -3,42 +3,41 @@
 use std::{net::IpAddr, time::Duration};
 
 use refit_api::Login;
-use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url, header, redirect};
-
-use super::{
-    location::{is_same_origin, redacted},
-    trust,
+use refit_archive::size;
+use reqwest::{
+    Certificate, Client, ClientBuilder, RequestBuilder, Response, StatusCode, Url, header, redirect,
 };
+
 use crate::{
-    Failure,
-    failure::{root_cause, size},
+    address::{is_same_origin, redacted},
+    error::{Error, root_cause},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const REDIRECTS: usize = 10;
 /// For what is read into memory: a signature, a token or a manifest.
-pub(super) const DOCUMENT: u64 = 1 << 20;
+pub const DOCUMENT: u64 = 1 << 20;
 
-pub(super) struct Web {
+pub struct Web {
     client: Client,
     without_proxy: Client,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Get<'a> {
-    pub(super) url: &'a Url,
+pub struct Get<'a> {
+    pub url: &'a Url,
     /// Sent to the scheme, host and port of `url`, and nowhere else.
-    pub(super) login: Option<&'a Login>,
+    pub login: Option<&'a Login>,
     /// The first byte that is wanted.
-    pub(super) from: u64,
-    pub(super) accept: &'static str,
+    pub from: u64,
+    pub accept: &'static str,
     /// Whether `url`'s own host is reached with no proxy, whatever the environment says.
-    pub(super) direct: bool,
+    pub direct: bool,
 }
 
 impl<'a> Get<'a> {
-    pub(super) fn new(url: &'a Url, login: Option<&'a Login>) -> Self {
+    pub fn new(url: &'a Url, login: Option<&'a Login>) -> Self {
         // Otherwise GitHub's API describes a release's asset, and does not send it.
         let is_asset = url.path().contains("/releases/assets/");
         let accept = if is_asset { "application/octet-stream" } else { "*/*" };
@@ -47,7 +46,8 @@ impl<'a> Get<'a> {
 }
 
 impl Web {
-    pub(super) fn new(authorities: Vec<Certificate>) -> Result<Self, Failure> {
+    /// With `None`, it trusts the certificate authorities of the machine that it runs on.
+    pub fn new(authorities: Option<Vec<Certificate>>) -> Result<Self, Error> {
         let builder = || {
             Client::builder()
                 .user_agent(concat!("refit/", env!("CARGO_PKG_VERSION")))
@@ -61,13 +61,13 @@ impl Web {
                 .no_deflate()
         };
         Ok(Self {
-            client: trust::client(builder, authorities.clone()).map_err(broken)?,
-            without_proxy: trust::client(|| builder().no_proxy(), authorities).map_err(broken)?,
+            client: trusting(builder, authorities.clone()).map_err(broken)?,
+            without_proxy: trusting(|| builder().no_proxy(), authorities).map_err(broken)?,
         })
     }
 
     /// Follows redirects itself, so that each hop is judged against the first URL.
-    pub(super) async fn get(&self, get: Get<'_>) -> Result<Response, Failure> {
+    pub async fn get(&self, get: Get<'_>) -> Result<Response, Error> {
         let mut url = get.url.clone();
         for hop in 0..=REDIRECTS {
             let response = self.send(get, &url).await.map_err(|error| match hop {
@@ -79,10 +79,10 @@ impl Web {
                 return Ok(response);
             };
             url = url.join(&String::from_utf8_lossy(location.as_bytes())).map_err(|cause| {
-                Failure::unavailable(format!("it redirects to no valid URL: {cause}"))
+                Error::unavailable(format!("it redirects to no valid URL: {cause}"))
             })?;
         }
-        Err(Failure::unavailable(format!("it redirects more than {REDIRECTS} times")))
+        Err(Error::unavailable(format!("it redirects more than {REDIRECTS} times")))
     }
 
     async fn send(&self, get: Get<'_>, url: &Url) -> reqwest::Result<Response> {
@@ -107,12 +107,25 @@ impl Web {
     }
 }
 
+/// One malformed certificate in a bundle does not cost the others.
+fn trusting(
+    builder: impl Fn() -> ClientBuilder,
+    authorities: Option<Vec<Certificate>>,
+) -> reqwest::Result<Client> {
+    let Some(mut authorities) = authorities else { return builder().build() };
+    builder().tls_certs_only(authorities.clone()).build().or_else(|_| {
+        authorities
+            .retain(|authority| builder().tls_certs_only([authority.clone()]).build().is_ok());
+        builder().tls_certs_only(authorities).build()
+    })
+}
+
 fn starting_at(request: RequestBuilder, from: u64) -> RequestBuilder {
     if from == 0 { request } else { request.header(header::RANGE, format!("bytes={from}-")) }
 }
 
 /// The body of a `200 OK`, which must be small.
-pub(super) async fn document(mut response: Response) -> Result<Vec<u8>, Failure> {
+pub async fn document(mut response: Response) -> Result<Vec<u8>, Error> {
     if response.status() != StatusCode::OK {
         return Err(refusal(response.status()));
     }
@@ -120,7 +133,7 @@ pub(super) async fn document(mut response: Response) -> Result<Vec<u8>, Failure>
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
         body.extend(chunk);
         if body.len() as u64 > DOCUMENT {
-            return Err(Failure::unavailable(format!(
+            return Err(Error::unavailable(format!(
                 "the answer is larger than {}",
                 size(DOCUMENT)
             )));
@@ -129,23 +142,23 @@ pub(super) async fn document(mut response: Response) -> Result<Vec<u8>, Failure>
     Ok(body)
 }
 
-pub(super) fn refusal(status: StatusCode) -> Failure {
+pub fn refusal(status: StatusCode) -> Error {
     let advice = match status {
         StatusCode::UNAUTHORIZED => "; check that auth.secret has a valid login for this host",
         _ => "",
     };
-    Failure::unavailable(format!("the server answered {status}{advice}"))
+    Error::unavailable(format!("the server answered {status}{advice}"))
 }
 
-pub(super) fn broken(error: reqwest::Error) -> Failure {
-    Failure::unavailable(match (error.is_timeout(), error.is_connect()) {
+pub fn broken(error: reqwest::Error) -> Error {
+    Error::unavailable(match (error.is_timeout(), error.is_connect()) {
         (true, true) => format!("no connection within {CONNECT_TIMEOUT:?}"),
         (true, false) => format!("nothing arrived for {STALL_TIMEOUT:?}"),
         (false, _) => root_cause(error),
     })
 }
 
-pub(super) fn is_loopback(url: &Url) -> bool {
+pub(crate) fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

@@ -1,22 +1,15 @@
-//! Pure: a manifest for a download, from its URL and its members.
+//! Pure: what to install from a download, by its URL and its members.
 
-use anyhow::{Context, Result, bail, ensure};
-use kube::Resource;
-use refit_api::{Arch, Digest, PluginRelease, PluginReleaseSpec, Sources, names_an_archive};
+use anyhow::{Result, ensure};
+use refit_api::{Arch, Digest, names_an_archive};
 use regex::Regex;
 use reqwest::Url;
-use serde::Serialize;
-use serde_json::{Value, json};
 
-use super::Options;
-use crate::{
-    lint::Schema,
-    output::Report,
-    text::{Page, some_of},
+use super::{
+    options::Options,
+    outline::{MEMBERS_SHOWN, Outline, Program, quoted},
 };
-
-const ARTIFACT: &str = "download";
-const MEMBERS_SHOWN: usize = 10;
+use crate::text::some_of;
 
 pub(super) struct Download {
     pub(super) url: Url,
@@ -25,93 +18,46 @@ pub(super) struct Download {
     pub(super) members: Option<Vec<(String, u32)>>,
 }
 
-#[derive(Serialize)]
-pub(crate) struct Draft {
-    #[serde(flatten)]
-    manifest: Value,
-    /// The same, as a person would write it, with comments.
-    #[serde(skip)]
-    text: String,
-}
-
-impl Draft {
-    pub(super) fn new(download: &Download, options: &Options) -> Result<Self> {
-        let path = download.url.path().replace("%2F", "/");
+impl Download {
+    pub(super) fn outline(&self, options: &Options) -> Result<Outline> {
+        let path = self.url.path().replace("%2F", "/");
         let file = path.rsplit('/').next().unwrap_or_default();
         let program = first_group(
             r"^(.+?)(?:[-_.](?:v?\d|(?i:linux)|amd64|x86_64|arm64|aarch64)|\.|$)",
             file,
         )?;
-        let name = options.name.clone().or(program.map(|it| it.to_lowercase().replace('_', "-")));
-        let name = name.context("the URL suggests no name; give one with --name")?;
         let number = r"(\d+(?:\.\d+)+(?:-(?:alpha|beta|rc)\.?\d*)?)";
-        let version = options
-            .version
-            .as_deref()
-            .or(first_group(number, file)?.or(first_group(number, &path)?));
-        let version = version.context("the URL suggests no version; give one with --version")?;
+        let version = first_group(number, file)?.or(first_group(number, &path)?);
+        let mut outline = Outline::new(options, program, version)?;
 
-        let quoted = |text: &str| json!(text).to_string();
-        let mut lines = vec![
-            format!("apiVersion: {}", PluginRelease::api_version(&())),
-            "kind: PluginRelease\nmetadata:".into(),
-            format!("  name: {}\nspec:\n  version: {}", quoted(&name), quoted(version)),
-            format!("  artifacts:\n    - name: {ARTIFACT}"),
-        ];
-        let (top, programs, others) = download.members.as_deref().map(sort_out).unwrap_or_default();
-        if download.members.is_some() && !names_an_archive(download.url.as_str()) {
-            lines.push("      format: archive".into());
+        let (top, mut programs, mut others) =
+            self.members.as_deref().map(sort_out).unwrap_or_default();
+        let lines = &mut outline.artifact;
+        if self.members.is_some() && !names_an_archive(self.url.as_str()) {
+            lines.push("format: archive".into());
         }
-        lines.extend((top > 0).then(|| format!("      stripComponents: {top}")));
-        lines.push(format!(
-            "      sources:\n        - urls: [{}]",
-            quoted(&with_variable(&download.url, version))
-        ));
-        lines.push(format!("          digest: {}", download.digest));
-        lines.extend(arch(&path).map(|arch| format!("          arch: {arch}")));
-        lines.push("  files:".into());
+        lines.extend((top > 0).then(|| format!("stripComponents: {top}")));
+        let url = quoted(&with_variable(&self.url, &outline.version));
+        lines.extend(["sources:".into(), format!("  - urls: [{url}]")]);
+        lines.push(format!("    digest: {}", self.digest));
+        lines.extend(arch(&path).map(|arch| format!("    arch: {arch}")));
 
-        let mut install = |name: &str, from: String| {
-            let path = quoted(&format!("{}/{name}", options.into.trim_end_matches('/')));
-            lines.push(format!("    - path: {path}\n      from: {{artifact: {ARTIFACT}{from}}}"));
-            lines.push("      mode: \"0755\"".into());
-        };
-        if download.members.is_none() {
-            install(program.unwrap_or(&name), String::new());
-        } else {
-            ensure!(
-                !programs.is_empty(),
-                "it holds no program, only: {}",
-                some_of(&others, MEMBERS_SHOWN)
-            );
+        if !options.member.is_empty() {
+            others.append(&mut programs);
+            for member in options.member.iter().map(|it| it.trim_start_matches('/')) {
+                let all = some_of(&others, MEMBERS_SHOWN);
+                ensure!(others.contains(&member), "it has no file {member}, only: {all}");
+                others.retain(|it| *it != member);
+                programs.push(member);
+            }
         }
-        for member in programs {
-            install(
-                member.rsplit('/').next().unwrap_or(member),
-                format!(", member: {}", quoted(member)),
-            );
+        outline.programs = programs.into_iter().map(Program::member).collect();
+        if self.members.is_none() {
+            let name = program.unwrap_or(&outline.name).into();
+            outline.programs.push(Program { name, member: None });
         }
-        if !others.is_empty() {
-            let others: Vec<_> = others.into_iter().map(quoted).collect();
-            lines.push(format!("  # Also in the archive: {}", some_of(&others, MEMBERS_SHOWN)));
-        }
-        lines.push("  # With no nodeSelector, it goes to every node. Add services and health.checks if it runs.".into());
-
-        let text = lines.join("\n");
-        let manifest: Value = serde_saphyr::from_str(&text)?;
-        if let Some(problem) = Schema::of_release().admit(&mut manifest.clone())?.first() {
-            bail!("the manifest would be refused: {problem}");
-        }
-        PluginReleaseSpec::parse(&manifest["spec"])?
-            .resolve(&Sources::default())
-            .context("the release would be Invalid")?;
-        Ok(Self { manifest, text })
-    }
-}
-
-impl Report for Draft {
-    fn render(&self, page: &mut Page) {
-        self.text.lines().for_each(|line| page.line(line));
+        outline.others = others.into_iter().map(Into::into).collect();
+        Ok(outline)
     }
 }
 
@@ -150,17 +96,17 @@ fn sort_out(members: &[(String, u32)]) -> (u32, Vec<&str>, Vec<&str>) {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
-    use crate::lint::tests::lint;
+    use crate::{draft::Draft, init::outline::ARTIFACT, lint::tests::lint};
 
     fn draft(url: &str, members: Option<&[(&str, u32)]>) -> Result<Draft> {
         let members =
             members.map(|all| all.iter().map(|(path, mode)| (format!("/{path}"), *mode)).collect());
         let download = Download { url: url.parse()?, digest: Digest::sha256(b""), members };
-        Draft::new(
-            &download,
-            &Options { url: url.into(), name: None, version: None, into: "/opt/".into() },
-        )
+        let options = Options { into: "/opt/".into(), ..Options::default() };
+        download.outline(&options)?.draft(&options)
     }
 
     #[test]
@@ -178,6 +124,11 @@ mod tests {
             "files": [{"path": "/opt/node_exporter", "from": from, "mode": "0755"}],
         });
         assert_eq!(manifest["spec"], spec);
+
+        let offer =
+            Regex::new(r"(?m)^  # (services:|health:| )").unwrap().replace_all(&text, "  $1");
+        assert!(offer.contains("\n  services:") && offer.contains("\n  health:"), "{offer}");
+        assert_eq!(lint(&offer), "-: node-exporter is valid\n");
     }
 
     #[test]
