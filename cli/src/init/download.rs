@@ -138,6 +138,7 @@ mod tests {
             ("release/20250106.0/x86_64/runsc", "runsc", "20250106.0", json!("amd64")),
             ("shim%2Fv0.5.0-rc.1/k9s_Linux_aarch64", "k9s", "0.5.0-rc.1", json!("arm64")),
             ("1.10/tool.sh?download=2.0", "tool", "1.10", Value::Null),
+            ("tool-1.0.gz", "tool", "1.0", Value::Null),
         ] {
             let manifest = draft(&format!("https://example.com/{path}"), None).unwrap().manifest;
             assert_eq!(manifest["metadata"]["name"], name);
@@ -150,9 +151,6 @@ mod tests {
     fn what_cannot_be_guessed_is_asked_for() {
         let refusal = |url, members| format!("{:#}", draft(url, members).err().unwrap());
         assert!(refusal("https://example.com/latest/tool", None).contains("--version"));
-        assert!(
-            refusal("https://example.com/a-1.0.gz", None).contains("only a tar is decompressed")
-        );
         let documents = [("a", 0o644), ("b", 0o644)];
         assert!(refusal("https://example.com/a-1.0.zip", Some(&documents)).contains("only: a, b"));
     }

@@ -35,8 +35,8 @@ pub struct Artifact {
     /// The name that files refer to.
     #[schemars(length(max = 63), pattern(DNS_LABEL))]
     pub name: String,
-    /// Whether to unpack, where the URL does not tell. An archive is a zip, or a tar that is
-    /// plain or compressed with gzip, bzip2, xz or zstd.
+    /// How to unpack it, where the URL does not tell. A compressed file is one file in gzip, bzip2,
+    /// xz or zstd. An archive is a zip, or a tar that is plain or compressed in those ways.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<Format>,
     /// How many leading folders to drop from each member's name, as tar does.
@@ -93,6 +93,7 @@ fn default_suffix() -> String {
 pub enum Format {
     Raw,
     Archive,
+    Compressed,
     /// Only in a revision.
     #[schemars(skip)]
     Image,

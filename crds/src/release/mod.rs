@@ -4,6 +4,7 @@ mod calendar;
 mod containerd;
 mod content;
 mod controls;
+mod format;
 mod gates;
 mod health;
 mod history;
@@ -23,9 +24,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    calendar::Calendar, containerd::*, content::*, controls::*, gates::*, health::*, history::*,
-    host::*, ledger::*, rollout::*, status::*, system::*, validate::InvalidSpec, variant::*,
-    workloads::*,
+    calendar::Calendar, containerd::*, content::*, controls::*, format::*, gates::*, health::*,
+    history::*, host::*, ledger::*, rollout::*, status::*, system::*, validate::InvalidSpec,
+    variant::*, workloads::*,
 };
 use self::{content::UnitName, system::KernelArg};
 use crate::{Capability, Labels, Selector, VersionRange, is_default};

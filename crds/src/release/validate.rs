@@ -76,8 +76,10 @@ impl PluginReleaseSpec {
                 let cause = "an image takes neither format nor stripComponents";
                 return Err(InvalidSpec::new(format!("artifacts[{i}]"), cause));
             }
-            if artifact.format == Some(Format::Raw) && self.reaches_into(artifact) {
-                let cause = "raw has no members or components; leave format out, or use archive";
+            let is_one_file = matches!(artifact.format, Some(Format::Raw | Format::Compressed));
+            if is_one_file && self.reaches_into(artifact) {
+                let cause =
+                    "one file has no members or components; leave format out, or use archive";
                 return Err(InvalidSpec::new(format!("artifacts[{i}].format"), cause));
             }
         }
@@ -286,9 +288,7 @@ impl PluginReleaseSpec {
                 "is named twice"
             } else if package.artifact.is_some() && artifact.is_none() {
                 "its artifact must name one of artifacts[]"
-            } else if artifact.is_some_and(|it| {
-                it.format == Some(Format::Archive) || it.image.is_some() || self.reaches_into(it)
-            }) {
+            } else if artifact.is_some_and(|it| it.format_in(self) != Format::Raw) {
                 "its artifact must be the .deb or .rpm itself, and no archive"
             } else {
                 continue;

@@ -13,7 +13,7 @@ use super::{
     PinnedVariant, Secrets, SignatureSource,
 };
 use crate::{
-    Artifact, Digest, Edit, File, Format, ImageName, InvalidSpec, PluginReleaseSpec, Source, Span,
+    Artifact, Digest, Edit, File, ImageName, InvalidSpec, PluginReleaseSpec, Source, Span,
     variables_in,
 };
 
@@ -21,12 +21,6 @@ use crate::{
 const MAX_CONTENT_BYTES: usize = 1024 * 1024;
 const MAX_SECRET_BYTES: usize = 512 * 1024;
 const MAX_LABELS: usize = 16;
-
-const ARCHIVE_ENDINGS: [&str; 11] = [
-    ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz", ".tar.zst", ".tzst",
-    ".zip",
-];
-const COMPRESSED_ENDINGS: [&str; 4] = [".gz", ".bz2", ".xz", ".zst"];
 
 /// The ConfigMaps and Secrets of Refit's namespace, by name.
 #[derive(Clone, Default)]
@@ -80,14 +74,6 @@ impl PluginReleaseSpec {
                 || spec.files.iter().flat_map(|file| &file.from).any(|from| from.secret.is_some())
         })
     }
-
-    /// Whether the spec only makes sense if `artifact` is an archive.
-    pub(crate) fn reaches_into(&self, artifact: &Artifact) -> bool {
-        let mut sources = self.files.iter().filter_map(|file| file.from.as_ref());
-        artifact.strip_components > 0
-            || sources
-                .any(|from| from.artifact.as_ref() == Some(&artifact.name) && from.member.is_some())
-    }
 }
 
 impl Resolver<'_> {
@@ -99,7 +85,7 @@ impl Resolver<'_> {
             for source in &sources {
                 self.add_source(artifact, source).map_err(invalid)?;
             }
-            artifacts.push(pin(spec, artifact, &sources).map_err(invalid)?);
+            artifacts.push(pin(spec, artifact, &sources));
         }
         artifacts.sort_by(|a, b| a.name.cmp(&b.name));
 
@@ -320,48 +306,17 @@ fn used_labels(content: &Content) -> Result<Vec<String>, InvalidSpec> {
     }
 }
 
-fn pin(
-    spec: &PluginReleaseSpec,
-    artifact: &Artifact,
-    sources: &[Source],
-) -> Result<PinnedArtifact, String> {
+fn pin(spec: &PluginReleaseSpec, artifact: &Artifact, sources: &[Source]) -> PinnedArtifact {
     let sources = sources.iter();
     let mut builds: Vec<_> =
         sources.map(|it| Build { arch: it.arch, digest: it.digest.clone() }).collect();
     builds.sort();
-    Ok(PinnedArtifact {
+    PinnedArtifact {
         name: artifact.name.clone(),
-        format: artifact.format.map_or_else(|| implied_format(spec, artifact), Ok)?,
+        format: artifact.format_in(spec),
         strip_components: artifact.strip_components,
         builds,
-    })
-}
-
-/// Whoever names `tool.gz` may expect the program, and would get its compressed bytes.
-fn implied_format(spec: &PluginReleaseSpec, artifact: &Artifact) -> Result<Format, String> {
-    if artifact.image.is_some() {
-        return Ok(Format::Image);
     }
-    let mut urls = artifact.sources.iter().flat_map(|source| &source.urls);
-    if spec.reaches_into(artifact) || urls.clone().any(|url| names_an_archive(url)) {
-        return Ok(Format::Archive);
-    }
-    match urls.find_map(|url| ending_among(&COMPRESSED_ENDINGS, url)) {
-        None => Ok(Format::Raw),
-        Some(ending) => Err(format!(
-            "its URL ends in {ending}, and only a tar is decompressed; set format: archive if it \
-             holds one, or format: raw to install it still compressed"
-        )),
-    }
-}
-
-pub fn names_an_archive(url: &str) -> bool {
-    ending_among(&ARCHIVE_ENDINGS, url).is_some()
-}
-
-fn ending_among(endings: &[&'static str], url: &str) -> Option<&'static str> {
-    let path = url.trim().split(['?', '#']).next().unwrap_or_default().to_ascii_lowercase();
-    endings.iter().copied().find(|ending| path.ends_with(ending))
 }
 
 fn relative(path: &str) -> String {
@@ -376,7 +331,7 @@ fn absolute(path: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Login, RevisionName};
+    use crate::{Format, Login, RevisionName};
 
     fn exporter() -> Value {
         json!({
@@ -417,15 +372,14 @@ mod tests {
     }
 
     #[test]
-    fn a_compressed_file_that_may_be_no_tar_needs_its_format() {
+    fn a_url_tells_an_archive_from_one_compressed_file() {
         let mut spec = edited("/files", json!([{"path": "/a", "from": {"artifact": "bundle"}}]));
         let format = |spec: &Value| {
             resolve(spec, &Sources::default()).map(|it| it.content.artifacts[0].format)
         };
         assert_eq!(format(&spec).unwrap(), Format::Archive);
         spec["artifacts"][0]["sources"][0]["urls"] = json!(["https://example.com/a.GZ?b"]);
-        let refusal = format(&spec).unwrap_err().to_string();
-        assert!(refusal.starts_with("spec.artifacts[0]: its URL ends in .gz"), "{refusal}");
+        assert_eq!(format(&spec).unwrap(), Format::Compressed);
         spec["artifacts"][0]["format"] = json!("raw");
         assert_eq!(format(&spec).unwrap(), Format::Raw);
     }

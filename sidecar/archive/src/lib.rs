@@ -17,5 +17,5 @@ pub use layers::Layers;
 pub use limits::Tally;
 pub use listing::{Data, Entry, Listing};
 pub use members::files;
-pub use read::{DEFAULT_MODE, corrupt, read};
+pub use read::{DEFAULT_MODE, corrupt, decompress, read};
 pub use select::{Selection, Wish};

@@ -4,7 +4,7 @@ use std::{
     cell::Cell,
     collections::BTreeMap,
     fs::File,
-    io::{self, BufReader, Read, Seek, SeekFrom},
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
 };
 
 use rustix::fs::FileType;
@@ -15,7 +15,7 @@ use super::{
     listing::{Entry, Kind},
     sparse::Filled,
 };
-use crate::Error;
+use crate::{Error, size};
 
 pub const DEFAULT_MODE: u32 = 0o644;
 const BUFFER: usize = 128 << 10;
@@ -25,17 +25,67 @@ const DEVICE: Kind = Kind::Unsupported("a device, pipe or other special file");
 /// Takes each entry, with its content.
 type Visitor<'a, E> = dyn FnMut(&Entry, &mut dyn Read) -> Result<(), E> + 'a;
 
-pub fn read<E: From<Error>>(mut file: &File, visit: &mut Visitor<E>) -> Result<(), E> {
-    let mut start = Vec::new();
-    file.rewind()
-        .and_then(|()| file.take(262).read_to_end(&mut start))
-        .and_then(|_| file.rewind())
-        .map_err(corrupt)?;
-    let packed = BufReader::with_capacity(BUFFER, file);
-    let tar: Box<dyn Read> = match start[..] {
+pub fn read<E: From<Error>>(file: &File, visit: &mut Visitor<E>) -> Result<(), E> {
+    let (start, packed) = open(file)?;
+    let tar = match start[..] {
         // First, because a plain tar starts with a name, which can be anything.
-        _ if start.get(257..) == Some(b"ustar") => Box::new(packed),
+        _ if is_tar(&start) => Box::new(packed),
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => return read_zip(packed, visit),
+        _ => decoder(&start, packed)?.unwrap_or_else(|plain| Box::new(plain)),
+    };
+    read_tar(tar, limits::unpacked(file.metadata().map_err(corrupt)?.len()), visit)
+}
+
+/// Gives `take` the content of a file that is compressed by itself, as `tool.gz` is.
+pub fn decompress<T, E: From<Error>>(
+    file: &File,
+    take: impl FnOnce(&mut dyn Read) -> Result<T, E>,
+) -> Result<T, E> {
+    let (start, packed) = open(file)?;
+    let plain =
+        "it is not compressed with gzip, bzip2, xz or zstd; check the URL, or set format: raw";
+    let decoder = decoder(&start, packed)?.map_err(|_| Error::new(plain.into()))?;
+    let limit = limits::unpacked(file.metadata().map_err(corrupt)?.len());
+    let mut content = decoder.take(limit + 1);
+    let start = start_of(&mut content)?;
+    if is_tar(&start) {
+        return Err(
+            Error::new("it holds a tar, and not one file; set format: archive".into()).into()
+        );
+    }
+    let taken = take(&mut start.chain(&mut content))?;
+    match content.limit() {
+        0 => {
+            Err(Error::new(format!("it expands to more than its limit of {}", size(limit))).into())
+        }
+        _ => Ok(taken),
+    }
+}
+
+/// A file's first bytes, and all of it.
+fn open(mut file: &File) -> Result<(Vec<u8>, BufReader<&File>), Error> {
+    file.rewind().map_err(corrupt)?;
+    let start = start_of(file)?;
+    file.rewind().map_err(corrupt)?;
+    Ok((start, BufReader::with_capacity(BUFFER, file)))
+}
+
+/// Enough to tell every format by.
+fn start_of(content: impl Read) -> Result<Vec<u8>, Error> {
+    let mut start = Vec::new();
+    content.take(262).read_to_end(&mut start).map_err(corrupt).map(|_| start)
+}
+
+fn is_tar(start: &[u8]) -> bool {
+    start.get(257..) == Some(b"ustar")
+}
+
+/// Gives `packed` back if it is not compressed.
+fn decoder<'a, R: BufRead + 'a>(
+    start: &[u8],
+    packed: R,
+) -> Result<Result<Box<dyn Read + 'a>, R>, Error> {
+    Ok(Ok(match start {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
         [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
@@ -49,9 +99,8 @@ pub fn read<E: From<Error>>(mut file: &File, visit: &mut Visitor<E>) -> Result<(
             decoder.window_log_max(limits::DECODER_MEMORY_LOG).map_err(corrupt)?;
             Box::new(decoder)
         }
-        _ => Box::new(packed),
-    };
-    read_tar(tar, limits::unpacked(file.metadata().map_err(corrupt)?.len()), visit)
+        _ => return Ok(Err(packed)),
+    }))
 }
 
 pub fn corrupt(cause: impl std::fmt::Display) -> Error {

@@ -69,10 +69,11 @@ spec:
                       - secret
                       type: object
                     format:
-                      description: Whether to unpack, where the URL does not tell. An archive is a zip, or a tar that is plain or compressed with gzip, bzip2, xz or zstd.
+                      description: How to unpack it, where the URL does not tell. A compressed file is one file in gzip, bzip2, xz or zstd. An archive is a zip, or a tar that is plain or compressed in those ways.
                       enum:
                       - raw
                       - archive
+                      - compressed
                       type: string
                     image:
                       description: "In place of sources: a container image as NAME:TAG@sha256:HEX, whose members are paths in it. One digest serves every architecture. kubectl refit pin fills it in."
@@ -1369,10 +1370,11 @@ spec:
                             - secret
                             type: object
                           format:
-                            description: Whether to unpack, where the URL does not tell. An archive is a zip, or a tar that is plain or compressed with gzip, bzip2, xz or zstd.
+                            description: How to unpack it, where the URL does not tell. A compressed file is one file in gzip, bzip2, xz or zstd. An archive is a zip, or a tar that is plain or compressed in those ways.
                             enum:
                             - raw
                             - archive
+                            - compressed
                             type: string
                           image:
                             description: "In place of sources: a container image as NAME:TAG@sha256:HEX, whose members are paths in it. One digest serves every architecture. kubectl refit pin fills it in."

@@ -44,7 +44,7 @@ pub(super) fn unpack(
             }
             Download::File(file) => {
                 files.push((&*artifact.name, file));
-                packer.raw(file, &selection)
+                packer.single(file, artifact.format, &selection)
             }
         };
         let items =
@@ -109,12 +109,20 @@ impl Packer<'_> {
         Ok(Some(Item::File { content: self.add(bytes)?, mode }))
     }
 
-    fn raw(&mut self, mut download: &File, selection: &Selection) -> Result<Layout, Failure> {
+    fn single(
+        &mut self,
+        mut download: &File,
+        format: Format,
+        selection: &Selection,
+    ) -> Result<Layout, Failure> {
         if selection.wishes.is_empty() {
             return Ok(Layout::new());
         }
         download.rewind()?;
-        let content = self.add(download)?;
+        let content = match format {
+            Format::Compressed => refit_archive::decompress(download, |it| self.add(it))?,
+            _ => self.add(download)?,
+        };
         let file = |wish: &Wish| Item::File { content, mode: wish.mode.unwrap_or(DEFAULT_MODE) };
         Ok(selection.wishes.iter().map(|wish| (wish.destination.into(), file(wish))).collect())
     }

@@ -84,6 +84,30 @@ async fn every_compression_is_told_by_its_bytes_and_may_have_several_streams() {
 }
 
 #[tokio::test]
+async fn a_lone_compressed_file_is_unpacked_and_nothing_else_passes_for_one() {
+    let gzip = |bytes: &[u8]| all(flate2::read::GzEncoder::new(bytes, flate2::Compression::fast()));
+    let spec = |body: &[u8]| download(&[Server::answering(ok(body)).url("/tool.gz")], body);
+    let node = Node::new().await;
+    node.install(&spec(&gzip(b"program"))).await.unwrap();
+    assert_eq!(node.read("/opt/tool"), "program");
+
+    let bomb = zstd::encode_all(std::io::repeat(0).take(129 << 20), 1).unwrap();
+    for (body, cause) in [
+        (b"<html>".to_vec(), "not compressed"),
+        (gzip(&tar(&[(Regular, "tool", "")])), "format: archive"),
+        (gzip(&[7; 9999])[..30].to_vec(), "cannot be unpacked"),
+        (bomb, "limit"),
+    ] {
+        let failure = node.install(&spec(&body)).await.unwrap_err();
+        assert!(
+            failure.reason == Reason::BadArtifact && failure.message.contains(cause),
+            "{failure}"
+        );
+    }
+    assert_eq!(node.read("/opt/tool"), "program");
+}
+
+#[tokio::test]
 async fn a_folder_comes_with_its_links_and_long_names_and_without_metadata() {
     let long = "n".repeat(200);
     let archive = tar(&[
