@@ -23,9 +23,11 @@ pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The folders above any of `paths`. It takes time for each folder, however many paths share it.
-pub fn folders_above<'a>(paths: impl Iterator<Item = &'a String>) -> BTreeSet<&'a str> {
+pub fn folders_above<'a, P: AsRef<str> + ?Sized + 'a>(
+    paths: impl Iterator<Item = &'a P>,
+) -> BTreeSet<&'a str> {
     let mut folders = BTreeSet::new();
-    paths.for_each(|path| _ = ancestors(path).all(|folder| folders.insert(folder)));
+    paths.for_each(|path| _ = ancestors(path.as_ref()).all(|folder| folders.insert(folder)));
     folders
 }
 

@@ -30,6 +30,8 @@ pub const MAX_BYTES: usize = 1 << 20;
 pub struct Edited {
     pub text: String,
     pub undo: Undo,
+    /// The [names](key_name) of the assignments that did not hold before.
+    pub changed: Vec<String>,
 }
 
 /// What it takes to undo an edit. It holds the file's text, so it is as secret as the file.
@@ -47,6 +49,11 @@ impl Undo {
     /// Whether there would be no file but for the edit.
     pub fn made_the_file(&self) -> bool {
         self.without.is_none()
+    }
+
+    /// The file as the edit left it.
+    pub fn edited_text(&self) -> &str {
+        &self.with
     }
 }
 
@@ -76,10 +83,11 @@ pub fn apply(
         _ => without.clone(),
     };
     let mut document = Document::parse(format, start.as_deref())?;
+    let changed = set.iter().filter(|it| !slot::holds(&document, it)).map(key_name).collect();
     slot::assign(&mut document, set)?;
     slot::spell_literals(&mut document, set)?;
     let text = document.text();
-    Ok(Edited { undo: Undo { format, slots, without, with: text.clone() }, text })
+    Ok(Edited { undo: Undo { format, slots, without, with: text.clone() }, text, changed })
 }
 
 /// Gives each assigned key the value that it had before the edit, whatever it has now, and keeps

@@ -149,8 +149,13 @@ impl Host {
         keep: Option<RevisionName>,
         cancel: CancellationToken,
     ) -> Result<Changes, Failure> {
-        let Prepared { plugin, revision, granted, .. } = prepared;
-        self.task(plugin, Goal::Install { revision, stable: keep, granted }, Some(cancel)).await
+        let Prepared { plugin, revision, granted, rehearsed, .. } = prepared;
+        self.task(
+            plugin,
+            Goal::Install { revision, stable: keep, granted, rehearsed },
+            Some(cancel),
+        )
+        .await
     }
 
     /// Stops the plugin, takes its files away and restores the originals. It need not be there.

@@ -19,6 +19,7 @@ mod inventory;
 mod kept_off;
 mod package;
 mod package_manager;
+mod parallel;
 mod prepare;
 mod probe;
 mod process;

@@ -6,6 +6,7 @@ use refit_api::{Disruption, PluginName, Reason, RevisionRef};
 
 use crate::{
     Failure, Progress, Request, artifact, kept_off,
+    resource::Rehearsed,
     site::{Site, blocking},
     state::{Revision, paths::is_plain_name},
     transaction,
@@ -17,6 +18,7 @@ pub struct Prepared {
     pub(crate) plugin: PluginName,
     pub(crate) revision: Box<Revision>,
     pub(crate) granted: Disruption,
+    pub(crate) rehearsed: Rehearsed,
     disruption: Disruption,
 }
 
@@ -72,8 +74,9 @@ pub(crate) async fn prepare(
         let (site, plugin, revision) = (site.clone(), plugin.clone(), Box::new(revision));
         blocking(move || {
             revision.pack.teach(&revision.manifest, &site.redactor)?;
-            let disruption = transaction::rehearse(&site, &plugin, &revision, granted)?;
-            Ok::<_, Failure>(Prepared { plugin, revision, granted, disruption })
+            let (disruption, rehearsed) =
+                transaction::rehearse(&site, &plugin, &revision, granted)?;
+            Ok::<_, Failure>(Prepared { plugin, revision, granted, rehearsed, disruption })
         })
         .await
     };

@@ -1,6 +1,10 @@
 //! What an installed plugin holds on the host, and what it can go back to.
 
-use std::{collections::BTreeMap, fs, io};
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{self, Read},
+};
 
 use refit_api::{Content, EnvVar, Labels, PluginName, RevisionName, RevisionRef};
 use serde::{Deserialize, Serialize};
@@ -101,7 +105,11 @@ impl State {
                 })
                 .try_for_each(|name| self.root.remove_tree(&path(name)))?;
             let [original, copy] = [INSTALLED, BACKUP].map(|name| self.path(&path(name)));
-            if fs::read(&copy).ok() != Some(fs::read(&original)?) {
+            let bytes = |path| {
+                fs::File::open(path).map(|it| io::BufReader::new(it).bytes().map_while(Result::ok))
+            };
+            let wanted = bytes(&original)?;
+            if !bytes(&copy).is_ok_and(|found| found.eq(wanted)) {
                 self.root.remove_tree(&path(BACKUP))?;
                 fs::copy(original, copy)?;
             }

@@ -10,6 +10,7 @@ use std::{
     io::{self, ErrorKind, Read, Write},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
+    sync::Arc,
 };
 
 use refit_archive::path;
@@ -29,9 +30,11 @@ const PASSAGE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOE
 
 #[derive(Debug)]
 pub(crate) struct Root {
-    top: OwnedFd,
+    top: Arc<OwnedFd>,
     /// Goes before each path in an error.
-    label: String,
+    label: Arc<str>,
+    /// A folder that is open already.
+    near: Option<(String, Arc<OwnedFd>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,7 +77,15 @@ pub(crate) fn is_same_file(a: &Stat, b: &Stat) -> bool {
 
 impl Root {
     pub(crate) fn open(top: &Path, label: &str) -> io::Result<Self> {
-        Ok(Self { top: fs::open(top, PASSAGE, Mode::empty())?, label: label.into() })
+        let top = fs::open(top, PASSAGE, Mode::empty())?.into();
+        Ok(Self { top, label: label.into(), near: None })
+    }
+
+    /// The same root, for much work in one folder, which it then looks up only once.
+    /// It would not notice if that folder were replaced, so it must not be kept.
+    pub(crate) fn near(&self, folder: &str) -> Self {
+        let near = self.walk(folder).ok().map(|opened| (folder.into(), opened));
+        Self { top: self.top.clone(), label: self.label.clone(), near }
     }
 
     pub(crate) fn resolve(&self, path: &str) -> io::Result<String> {
@@ -339,12 +350,16 @@ impl Root {
     }
 
     /// In one call from Linux 5.6 on. The slow way serves older kernels, and has the last word.
-    fn walk(&self, folder: &str) -> Result<OwnedFd, Errno> {
+    fn walk(&self, folder: &str) -> Result<Arc<OwnedFd>, Errno> {
+        if let Some((_, opened)) = self.near.as_ref().filter(|it| it.0 == folder) {
+            return Ok(opened.clone());
+        }
         // The kernel would take a `..` that stays beneath the top, and so a second name for a file.
         folder.split('/').try_for_each(|name| downward(name).map(drop))?;
         let confined = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
         fs::openat2(&self.top, format!(".{folder}"), PASSAGE, Mode::empty(), confined)
             .or_else(|_| self.walk_stepwise(folder))
+            .map(Arc::new)
     }
 
     fn walk_stepwise(&self, folder: &str) -> Result<OwnedFd, Errno> {
@@ -392,9 +407,14 @@ mod tests {
         std::fs::create_dir_all(top.path().join("a/b")).unwrap();
         std::os::unix::fs::symlink("a", top.path().join("link")).unwrap();
         let root = Root::open(top.path(), "").unwrap();
-        let inode = |folder: Result<OwnedFd, Errno>| folder.and_then(fs::fstat).map(|it| it.st_ino);
+        let inode =
+            |folder: Result<Arc<OwnedFd>, Errno>| folder.and_then(fs::fstat).map(|it| it.st_ino);
         for folder in ["", "/a", "/a/b", "/a/missing", "/link", "/link/b"] {
-            assert_eq!(inode(root.walk(folder)), inode(root.walk_stepwise(folder)), "{folder}");
+            assert_eq!(
+                inode(root.walk(folder)),
+                inode(root.walk_stepwise(folder).map(Arc::new)),
+                "{folder}"
+            );
         }
     }
 }

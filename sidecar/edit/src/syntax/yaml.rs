@@ -48,13 +48,13 @@ impl Syntax for Yaml {
             Some(last) => (text::next_line(text, last.node.span.end), column(text, last.start)),
             None => (text.len(), 0),
         };
-        let member = Layout::of(text).member(step, value, column);
+        let member = Layout::of(text, value).member(step, value, column);
         vec![Splice::insert(at, format!("{:column$}{member}\n", ""))]
     }
 
     fn replace(&self, text: &str, Place { child, .. }: Place<'_>, value: &Value) -> Vec<Splice> {
         let span = child.node.span.clone();
-        let written = Layout::of(text).value(&child.step, value, column(text, child.start));
+        let written = Layout::of(text, value).value(&child.step, value, column(text, child.start));
         let line_end = text::line_end(text, span.start);
         // A comment on the key's line stays there, whether a block comes or goes below it.
         let (on_line, below) = written.split_at(written.find('\n').unwrap_or(written.len()));
@@ -93,7 +93,9 @@ struct Layout {
 }
 
 impl Layout {
-    fn of(text: &str) -> Self {
+    /// A plain `value` needs none, which spares a search through the file for each key that is set.
+    fn of(text: &str, value: &Value) -> Self {
+        let text = if meaning::is_collection(value) { text } else { "" };
         let lines = text.lines().filter(|line| text::next_token(line, 0) < line.len());
         let first = |is_list: bool| {
             lines.clone().zip(lines.clone().skip(1)).find_map(|(key, below)| {

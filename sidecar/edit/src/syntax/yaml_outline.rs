@@ -31,6 +31,9 @@ pub(super) fn read(text: &str) -> Result<Node, EditError> {
 
 /// The parser panics on a tag that a comma ends, as in `[!a, b]`. Masked, it is a plain word.
 pub(super) fn mask_tags(text: &str, mask: &str) -> String {
+    if !text.contains('!') {
+        return text.into();
+    }
     let masked =
         |word: &str| if word.contains(',') { word.replace('!', mask) } else { word.into() };
     text.split_inclusive([' ', '\n']).map(masked).collect()

@@ -113,7 +113,7 @@ proptest! {
             let Some(edited) = attempt(format, &text, &assignment) else { continue };
             prop_assert!(holds(format, &edited.text, &assignment));
             let again = apply(format, Some(&edited.text), &[assignment], Some(&edited.undo));
-            prop_assert_eq!(again, Ok(edited.clone()));
+            prop_assert_eq!(again, Ok(Edited { changed: Vec::new(), ..edited.clone() }));
             prop_assert_eq!(undo(Some(&edited.text), &edited.undo), Ok(Some(text.clone())));
 
             let once = undo(Some(&touched(format, &edited.text)), &edited.undo).unwrap();

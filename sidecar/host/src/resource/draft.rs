@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     claims::{Claim, Claims},
+    edit::keys::Rehearsed,
     file::{held::Files, original::Comparison},
 };
 use crate::{
@@ -65,6 +66,7 @@ pub(crate) struct Draft<'a> {
     /// For each path that becomes, or stops being, the plugin's own file: the text that it has
     /// while it is not. `None` is no file.
     pub(super) handovers: BTreeMap<String, Option<String>>,
+    pub(crate) rehearsed: Rehearsed,
     pub(crate) impact: Impact,
     /// For the receipt, beside the steps.
     pub(crate) notes: Vec<String>,
@@ -103,6 +105,7 @@ impl<'a> Draft<'a> {
             edited: BTreeSet::new(),
             installs_packages: false,
             handovers: BTreeMap::new(),
+            rehearsed: Rehearsed::default(),
             impact: Impact::default(),
             notes: Vec::new(),
             obstacle: None,

@@ -56,6 +56,11 @@ pub(crate) trait Action {
         if self.footprint().is_some_and(|it| it.is_cleanup) { Turn::Last } else { Turn::Usual }
     }
 
+    /// Whether it touches only its own file, and so can run beside others of which that is true.
+    fn is_independent(&self) -> bool {
+        false
+    }
+
     /// How far a boot must have come for the step to be undone.
     fn undone_from(&self) -> BootStage {
         let is_there_early =
@@ -126,6 +131,8 @@ pub(crate) struct Footprint<'a> {
 
 pub(crate) struct Workspace<'a> {
     pub(crate) site: &'a Site,
+    /// The site's, with the step's folder open if the step [is independent](Action::is_independent).
+    pub(crate) root: &'a Root,
     pub(crate) plugin: &'a PluginName,
     pub(crate) spares: Spares,
     pub(crate) boot: BootStage,

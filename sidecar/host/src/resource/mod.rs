@@ -21,6 +21,7 @@ use std::{hash::DefaultHasher, io, ops::Deref};
 
 pub(crate) use claims::{Claim, Claims};
 pub(crate) use draft::{Draft, Impact, Trigger};
+pub(crate) use edit::keys::Rehearsed;
 pub(crate) use file::original::salvage_files;
 pub(crate) use kind::{Action, BootStage, Footprint, Kind, Phase, Turn, Workspace};
 pub(crate) use moves::Moves;

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Failure,
     record::Record,
-    resource::{Claims, Draft, Holdings, Impact, Kind, Step, Trigger},
+    resource::{Claims, Draft, Holdings, Impact, Kind, Rehearsed, Step, Trigger},
     site::Site,
     state::{Revision, paths},
     systemd::unit,
@@ -26,6 +26,7 @@ pub(super) struct Decision {
     pub(super) changes: Changes,
     impact: Impact,
     obstacle: Option<Failure>,
+    rehearsed: Rehearsed,
 }
 
 pub(crate) struct Differences {
@@ -45,10 +46,16 @@ pub(crate) fn rehearse(
     plugin: &PluginName,
     revision: &Revision,
     granted: Disruption,
-) -> Result<Disruption, Failure> {
+) -> Result<(Disruption, Rehearsed), Failure> {
     let before = site.state.last_record(plugin).map(|it| it.followed(&site.root));
-    let effects =
-        decide(site, plugin, (before.as_ref(), Some(revision)), Trigger::Task, granted)?.effects;
+    let Decision { effects, rehearsed, .. } = decide(
+        site,
+        plugin,
+        (before.as_ref(), Some(revision)),
+        Trigger::Task,
+        granted,
+        Rehearsed::default(),
+    )?;
     let folder = unit::FOLDER;
     if effects.is_risky
         && site.has_systemd()
@@ -58,7 +65,7 @@ pub(crate) fn rehearse(
             format!("{folder} is not writable, so no rescue can be armed; exclude this node");
         return Err(Failure::unsupported(message));
     }
-    Ok(effects.disruption)
+    Ok((effects.disruption, rehearsed))
 }
 
 /// Where the host differs from the revision that it should have, and what could not be compared.
@@ -68,8 +75,14 @@ pub(crate) fn differences(
     record: &Record,
     revision: &Revision,
 ) -> Result<Differences, Failure> {
-    let Decision { steps, effects, impact, obstacle, .. } =
-        decide(site, plugin, (Some(record), Some(revision)), Trigger::Repair, Disruption::None)?;
+    let Decision { steps, effects, impact, obstacle, .. } = decide(
+        site,
+        plugin,
+        (Some(record), Some(revision)),
+        Trigger::Repair,
+        Disruption::None,
+        Rehearsed::default(),
+    )?;
     let (content, has_services) = (&record.content, !record.content.services.is_empty());
     Ok(Differences {
         drifted: bound_changes(steps.iter().flat_map(|step| step.describe())),
@@ -94,6 +107,7 @@ pub(super) fn decide(
     (before, revision): (Option<&Record>, Option<&Revision>),
     trigger: Trigger,
     granted: Disruption,
+    rehearsed: Rehearsed,
 ) -> Result<Decision, Failure> {
     let mut others = Claims::default();
     for (owner, record) in site.state.records(Some(plugin))? {
@@ -112,9 +126,10 @@ pub(super) fn decide(
         (&held.files, pack),
         &others,
     )?;
+    draft.rehearsed = rehearsed;
     let (holdings, steps) = held.plan(&mut draft)?;
 
-    let Draft { impact, notes, obstacle, .. } = draft;
+    let Draft { impact, notes, obstacle, rehearsed, .. } = draft;
     let (has_systemd, has_obstacle) = (site.has_systemd(), obstacle.is_some());
     let effects = Facts { trigger, old, new, granted, has_systemd, has_obstacle, impact }.effects();
     let goes_back = trigger != Trigger::Repair && revision.is_none_or(|it| it.is_kept);
@@ -128,7 +143,7 @@ pub(super) fn decide(
     })?;
     let lines = notes.into_iter().chain(describe(old.unwrap_or(&no_content), content, &effects));
     let changes = bound_changes(lines.chain(steps.iter().flat_map(|step| step.describe())));
-    Ok(Decision { tailored, holdings, steps, effects, changes, impact, obstacle })
+    Ok(Decision { tailored, holdings, steps, effects, changes, impact, obstacle, rehearsed })
 }
 
 /// What starts, stops and restarts.

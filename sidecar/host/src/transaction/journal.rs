@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::effects::Effects;
 use crate::{
+    parallel,
     record::Record,
     resource::{BootStage, Footprint, Phase, Spares, Step, Trigger, Workspace},
     root::Root,
@@ -124,33 +125,55 @@ impl Journal {
     }
 
     /// Gives the folders that changed. In an undo, a step that fails stops no other.
-    fn run(
-        &self,
+    fn run<'a>(
+        &'a self,
         (phase, boot): (Phase, BootStage),
         site: &Site,
         plugin: &PluginName,
         pack: Option<&Pack>,
-    ) -> io::Result<BTreeSet<&str>> {
-        let (mut changed, mut result, count) = (BTreeSet::new(), Ok(()), self.steps.len());
-        for turn in 0..count {
-            let index = if phase == Phase::Undo { count - 1 - turn } else { turn };
-            let step = &self.steps[index];
-            if boot != BootStage::Running && step.undone_from() > boot {
-                continue;
+    ) -> io::Result<BTreeSet<&'a str>> {
+        let is_due =
+            |(_, step): &(_, &Step)| boot == BootStage::Running || step.undone_from() <= boot;
+        let mut steps = Vec::from_iter(self.steps.iter().enumerate().filter(is_due));
+        if phase == Phase::Undo {
+            steps.reverse();
+        }
+        let syncs_each = self.steps.len() <= FEW;
+        let take = |run: &[(usize, &'a Step)]| {
+            let (mut changed, mut result) = (BTreeSet::new(), Ok(()));
+            for neighbours in
+                run.chunk_by(|a, b| path::parent(place(a.1)) == path::parent(place(b.1)))
+            {
+                let folder = path::parent(place(neighbours[0].1));
+                let near = (neighbours.len() > 1).then(|| site.root.near(folder));
+                let root = near.as_ref().unwrap_or(&site.root);
+                for &(index, step) in neighbours {
+                    let spares = Spares::beside(place(step), self.id, index);
+                    let at = Workspace { site, root, plugin, spares, boot, pack, syncs_each };
+                    match step.run(phase, &at) {
+                        Ok(has_changed) => changed.extend(has_changed.then_some(folder)),
+                        Err(error) if phase == Phase::Undo => result = Err(error),
+                        Err(error) => return Err(error),
+                    }
+                }
             }
-            let path = step.footprint().map_or("", |it| it.path);
-            let spares = Spares::beside(path, self.id, index);
-            match step.run(
-                phase,
-                &Workspace { site, plugin, spares, boot, pack, syncs_each: count <= FEW },
-            ) {
-                Ok(has_changed) => changed.extend(has_changed.then(|| path::parent(path))),
+            result.map(|()| changed)
+        };
+        let (mut changed, mut result) = (BTreeSet::new(), Ok(()));
+        let groups = steps.chunk_by(|a, b| a.1.is_independent() && b.1.is_independent());
+        for taken in groups.flat_map(|group| parallel::in_runs(group, take)) {
+            match taken {
+                Ok(folders) => changed.extend(folders),
                 Err(error) if phase == Phase::Undo => result = Err(error),
                 Err(error) => return Err(error),
             }
         }
         result.map(|()| changed)
     }
+}
+
+fn place(step: &Step) -> &str {
+    step.footprint().map_or("", |it| it.path)
 }
 
 fn sync(root: &Root, folders: &BTreeSet<&str>) -> io::Result<()> {

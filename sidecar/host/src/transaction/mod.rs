@@ -27,7 +27,7 @@ use tailor::Tailored;
 use crate::{
     Failure,
     record::Record,
-    resource::{Kind, Trigger},
+    resource::{Kind, Rehearsed, Trigger},
     site::Site,
     state::{Pack, Revision, paths},
 };
@@ -38,6 +38,7 @@ pub(crate) enum Goal {
         stable: Option<RevisionName>,
         /// What the task allows for, which may be more than the revision asks.
         granted: Disruption,
+        rehearsed: Rehearsed,
     },
     /// The installed revision, once more.
     Repair(Box<Revision>),
@@ -69,15 +70,25 @@ impl Transaction {
         if state.root.stat(&paths::file(plugin, paths::COMMITTED))?.is_some() {
             journal::tidy(site, plugin)?;
         }
+        let mut worked_out = Rehearsed::default();
         let (revision, stable, granted) = match goal {
-            Goal::Install { revision, stable, granted } => (Some(revision), Some(stable), granted),
+            Goal::Install { revision, stable, granted, rehearsed } => {
+                worked_out = rehearsed;
+                (Some(revision), Some(stable), granted)
+            }
             Goal::Repair(revision) => (Some(revision), None, Disruption::None),
             Goal::Revert(revision) => (revision, None, Disruption::None),
             Goal::Remove => (None, None, Disruption::None),
         };
         let before = state.record(plugin)?.map(|it| it.followed(&site.root));
-        let decision =
-            decide(site, plugin, (before.as_ref(), revision.as_deref()), trigger, granted)?;
+        let decision = decide(
+            site,
+            plugin,
+            (before.as_ref(), revision.as_deref()),
+            trigger,
+            granted,
+            worked_out,
+        )?;
 
         let (id, mut holdings) = (fastrand::u32(..), decision.holdings);
         state.ensure_folder(&paths::folder(plugin))?;

@@ -9,7 +9,7 @@ use super::{
     held::{Endangered, Files, Original},
     original::Author,
     step::{Source, Step},
-    wanted::{Data, Wanted},
+    wanted::{Data, Path, Wanted},
 };
 use crate::{
     Failure,
@@ -40,7 +40,7 @@ pub(super) enum Found {
 pub(super) struct Situation<'a> {
     pub(super) own: &'a Files,
     pub(super) others: &'a Claims,
-    pub(super) wanted: BTreeMap<String, Wanted>,
+    pub(super) wanted: BTreeMap<Path<'a>, Wanted>,
     /// Those of the wanted files that Refit derives.
     pub(super) derived: BTreeSet<String>,
     /// The paths whose originals should return, and are damaged.
@@ -48,8 +48,8 @@ pub(super) struct Situation<'a> {
     /// See `Draft` for these two.
     pub(super) edited: BTreeSet<String>,
     pub(super) handovers: BTreeMap<String, Option<String>>,
-    /// Covers the wanted paths, the plugin's present ones, and the folders above both.
-    pub(super) found: BTreeMap<String, Found>,
+    /// What exists of the wanted paths, the plugin's present ones, and the folders above both.
+    pub(super) found: BTreeMap<Path<'a>, Found>,
     /// Whose each of the plugin's files is now, unless it is still the plugin's.
     pub(super) authors: BTreeMap<String, Author>,
     /// The present owners of the folders that it may give to another.
@@ -78,20 +78,22 @@ impl<'a> Situation<'a> {
         let (mut held, mut steps) =
             (Files { derived: self.derived.clone(), ..Files::default() }, Vec::new());
         // In this order, a folder comes before those in it.
-        let mut folders = path::folders_above(self.wanted.keys().chain(&self.edited));
+        let mut folders = path::folders_above(self.wanted.keys());
+        folders.extend(path::folders_above(self.edited.iter()));
         folders.extend(self.wanted.iter().filter(|it| it.1.is_folder()).map(|it| &**it.0));
         for folder in &folders {
             steps.extend(self.provide_folder(folder, &mut held)?);
         }
         for (path, item) in self.wanted.iter().filter(|(_, item)| !item.is_folder()) {
             steps.extend(self.provide_file(path, item)?);
-            if !self.edited.contains(path) {
+            if !self.edited.contains(&**path) {
                 self.take_over(path, item, &mut held);
             }
         }
         let is_cleared = |path| path::ancestors(path).any(|up| self.at(up) == Found::OwnFolder);
         for (path, original) in &self.own.files {
-            if !self.wanted.contains_key(path) && !folders.contains(&**path) && !is_cleared(path) {
+            if !self.wanted.contains_key(&**path) && !folders.contains(&**path) && !is_cleared(path)
+            {
                 steps.extend(self.give_back(path, original.as_deref()));
             }
         }
@@ -172,7 +174,7 @@ impl<'a> Situation<'a> {
         }
     }
 
-    fn take_over(&self, path: &String, wanted: &Wanted, held: &mut Files) {
+    fn take_over(&self, path: &str, wanted: &Wanted, held: &mut Files) {
         let (original, text) =
             (self.own.files.get(path).cloned().flatten(), self.handovers.get(path));
         let is_there = matches!(self.at(path), Found::Wanted | Found::File) && text != Some(&None);
@@ -180,9 +182,9 @@ impl<'a> Situation<'a> {
         let is_leftover = self.derived.contains(path) && self.at(path) == Found::Wanted;
         let takes = is_there && self.is_the_hosts(path) && !is_leftover;
         if takes {
-            held.endangered.push((path.clone(), Endangered::Original(text.cloned().flatten())));
+            held.endangered.push((path.into(), Endangered::Original(text.cloned().flatten())));
         }
-        held.secrets.extend(wanted.is_secret.then(|| path.clone()));
+        held.secrets.extend(wanted.is_secret.then(|| path.into()));
         let item = match wanted.item.clone() {
             _ if !takes && original.is_none() && self.wanted.len() > MAX_REPLACEMENTS => None,
             Item::File { content: Data::Packed(content), mode } => {
@@ -196,8 +198,8 @@ impl<'a> Situation<'a> {
             Item::Link { target } => Some(Item::Link { target }),
             _ => None,
         };
-        held.replacements.extend(item.map(|item| (path.clone(), item)));
-        held.files.insert(path.clone(), original);
+        held.replacements.extend(item.map(|item| (path.into(), item)));
+        held.files.insert(path.into(), original);
     }
 
     /// Where someone has since put a folder or a newer original, or deleted the one above, their choice stands.
@@ -240,7 +242,7 @@ mod tests {
         found: &[(&str, Found)],
     ) -> Result<(Files, Vec<Step>), Failure> {
         let (own, wanted) = (Files::default(), [(path.into(), link())].into());
-        let found = found.iter().map(|(path, found)| (path.to_string(), *found)).collect();
+        let found = found.iter().map(|(path, found)| ((*path).into(), *found)).collect();
         Situation { wanted, found, ..Situation::new(&own, others) }.plan()
     }
 

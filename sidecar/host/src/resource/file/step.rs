@@ -61,7 +61,7 @@ pub(crate) enum Source {
 
 impl Action for Step {
     fn run(&self, phase: Phase, at: &Workspace) -> io::Result<bool> {
-        let (root, new, old) = (&at.site.root, &at.spares.new, &at.spares.old);
+        let (root, new, old) = (at.root, &at.spares.new, &at.spares.old);
         match (self, phase) {
             (Self::Clear { path }, Phase::Stage) => root.rename(path, old)?,
             (Self::Clear { path } | Self::Remove { path }, Phase::Undo) => {
@@ -113,6 +113,10 @@ impl Action for Step {
         Ok(true)
     }
 
+    fn is_independent(&self) -> bool {
+        matches!(self, Self::Put { .. } | Self::Remove { .. })
+    }
+
     fn describe(&self) -> Vec<String> {
         match self {
             Self::Put { path, source: Source::Original(_), .. } | Self::Remove { path } => {
@@ -162,7 +166,7 @@ impl Source {
     /// Writes the new version under its spare name. A file takes the attributes of the one that it
     /// replaces, and an original has its own.
     fn stage(&self, replaced: Option<&String>, at: &Workspace) -> io::Result<()> {
-        let (root, path) = (&at.site.root, &at.spares.new);
+        let (root, path) = (at.root, &at.spares.new);
         let (item, owner, mut attributes, originals) = match self.clone() {
             Self::Revision(Wanted { item, owner, .. }) => (item, owner, None, None),
             Self::Original(it) => {

@@ -1,10 +1,6 @@
 //! Looks at the host, to learn what the plan needs to know. It changes nothing.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    io,
-    mem::take,
-};
+use std::{collections::BTreeMap, io, mem::take};
 
 use refit_api::Reason;
 use refit_archive::path;
@@ -14,10 +10,10 @@ use super::{
     held::Original,
     original::Author,
     plan::{Found, Situation},
-    wanted::{self, Data, Wanted},
+    wanted::{self, Data, Path, Wanted},
 };
 use crate::{
-    Failure,
+    Failure, parallel,
     resource::{Claim, Draft, Trigger},
     root::{Owner, Root, file_type, is_same_file},
     site::Site,
@@ -28,21 +24,22 @@ pub(super) fn survey<'a>(draft: &mut Draft<'a>) -> Result<Situation<'a>, Failure
     let (site, own) = (draft.site, draft.own.files);
     let mut situation = Situation::new(own, draft.others);
     (situation.edited, situation.handovers) = (take(&mut draft.edited), take(&mut draft.handovers));
+    let mut files = Vec::new();
     if let Some(revision) = draft.revision {
-        let shipped = situation
-            .want(draft, wanted::shipped(site, &revision.manifest, &draft.content.files)?)?;
+        files = resolved(draft, wanted::shipped(site, &revision.manifest, &draft.content.files)?)?;
         // What the plugin holds was allowed when it took it, and must stay repairable.
-        let is_held = |it: &String| {
+        let is_held = |it: &str| {
             own.holds(it) || own.folders.contains(it) || situation.handovers.contains_key(it)
         };
-        shipped
-            .iter()
-            .filter(|it| !is_held(it))
-            .try_for_each(|it| draft.guardrails.check_path(it))?;
+        let mut new = files.iter().filter(|it| !is_held(&it.0));
+        new.try_for_each(|it| draft.guardrails.check_path(&it.0))?;
     }
-    let derived =
-        take(&mut draft.derived).into_iter().map(|(path, it)| (path, it.map(Data::Text).into()));
-    situation.derived = situation.want(draft, derived.collect())?;
+    let derived = take(&mut draft.derived).into_iter();
+    let derived = derived.map(|(path, it)| (path.into(), it.map(Data::Text).into()));
+    let derived = resolved(draft, derived.collect())?;
+    situation.derived = derived.iter().map(|it| it.0.to_string()).collect();
+    files.extend(derived);
+    situation.want(files)?;
     // A file that is only edited from now on is written once more, as the host's own with the keys.
     for (path, text) in situation.handovers.iter().filter(|it| own.holds(it.0)) {
         let (mode, owner) =
@@ -54,7 +51,7 @@ pub(super) fn survey<'a>(draft: &mut Draft<'a>) -> Result<Situation<'a>, Failure
                 _ => (0o644, None),
             };
         let item = Item::File { content: Data::Text(text.clone().unwrap_or_default()), mode };
-        situation.wanted.insert(path.clone(), Wanted { owner, ..item.into() });
+        situation.wanted.insert(path.clone().into(), Wanted { owner, ..item.into() });
     }
     situation.found = situation.look(site, draft.revision.map(|revision| &revision.pack))?;
     for path in own.replacements.keys() {
@@ -64,7 +61,7 @@ pub(super) fn survey<'a>(draft: &mut Draft<'a>) -> Result<Situation<'a>, Failure
             situation.authors.insert(path.clone(), author);
         }
     }
-    for (path, original) in own.files.iter().filter(|it| !situation.wanted.contains_key(it.0)) {
+    for (path, original) in own.files.iter().filter(|it| !situation.wanted.contains_key(&**it.0)) {
         let is_lost = original.as_ref().is_some_and(|it| draft.own.has_lost(it));
         situation.lost_originals.extend(is_lost.then(|| path.clone()));
     }
@@ -76,50 +73,75 @@ pub(super) fn survey<'a>(draft: &mut Draft<'a>) -> Result<Situation<'a>, Failure
     Ok(situation)
 }
 
-impl Situation<'_> {
-    /// Gives the files' resolved paths.
-    fn want(
-        &mut self,
-        draft: &Draft,
-        files: Vec<(String, Wanted)>,
-    ) -> Result<BTreeSet<String>, Failure> {
-        let (mut resolved, mut paths) = (BTreeMap::new(), BTreeSet::new());
-        for (typed, item) in &files {
-            let folder = if item.is_folder() { typed } else { path::parent(typed) };
-            if !resolved.contains_key(folder) {
-                resolved.insert(folder, draft.resolve(folder)?);
-            }
-            let path = format!("{}{}", resolved[folder], &typed[folder.len()..]);
-            let twin = self.wanted.insert(path.clone(), item.clone());
-            if twin.is_some_and(|twin| twin != *item) || self.edited.contains(&path) {
-                let message =
-                    format!("the release has two files for {path} on this host; drop one");
-                return Err(Failure::new(Reason::Conflict, message));
-            }
-            paths.insert(path);
+/// With the links in their folders followed.
+fn resolved<'a>(
+    draft: &Draft,
+    mut files: Vec<(Path<'a>, Wanted)>,
+) -> io::Result<Vec<(Path<'a>, Wanted)>> {
+    let mut folders = BTreeMap::<String, _>::new();
+    for (path, item) in &mut files {
+        let folder = if item.is_folder() { &**path } else { path::parent(path) };
+        if !folders.contains_key(folder) {
+            folders.insert(folder.into(), draft.resolve(folder)?);
         }
-        Ok(paths)
+        if folders[folder] != folder {
+            *path = format!("{}{}", folders[folder], &path[folder.len()..]).into();
+        }
+    }
+    Ok(files)
+}
+
+impl<'a> Situation<'a> {
+    fn want(&mut self, mut files: Vec<(Path<'a>, Wanted)>) -> Result<(), Failure> {
+        files.sort_by(|a, b| a.0.cmp(&b.0));
+        let twins = files.chunk_by(|a, b| a.0 == b.0);
+        let mut clashes = twins.filter(|twins| {
+            twins.iter().any(|it| it.1 != twins[0].1) || self.edited.contains(&*twins[0].0)
+        });
+        if let Some([(path, _), ..]) = clashes.next() {
+            let message = format!("the release has two files for {path} on this host; drop one");
+            return Err(Failure::new(Reason::Conflict, message));
+        }
+        self.wanted = files.into_iter().collect();
+        Ok(())
     }
 
-    fn look(&self, site: &Site, pack: Option<&Pack>) -> Result<BTreeMap<String, Found>, Failure> {
-        let named = self.wanted.keys().chain(self.own.files.keys()).chain(&self.edited);
-        let mut paths = path::folders_above(named.clone());
-        paths.extend(named.map(String::as_str).chain([""]));
+    fn look(&self, site: &Site, pack: Option<&Pack>) -> Result<BTreeMap<Path<'a>, Found>, Failure> {
+        let dropped = self.own.files.keys().filter(|it| !self.wanted.contains_key(&***it));
+        let edited = self.edited.iter().map(|it| it.clone().into());
+        let mut named = Vec::from_iter(self.wanted.keys().cloned());
+        named.extend(dropped.map(Path::from).chain(edited));
         let state_folder = site.state.root.stat("")?;
-        let mut found = BTreeMap::<String, _>::new();
-        for path in paths {
-            let may_exist = found.get(path::parent(path)) != Some(&Found::Nothing);
-            let stat = if may_exist { site.root.stat(path)? } else { None };
+        let look_at = |root: &Root, path: &Path<'a>| {
+            let Some(stat) = root.stat(path)? else { return Ok(None) };
             // Told by identity, since the host's name for a mounted folder is not known here.
-            if stat.zip(state_folder).is_some_and(|(a, b)| is_same_file(&a, &b)) {
+            if state_folder.is_some_and(|it| is_same_file(&stat, &it)) {
                 let path = path::shown(path);
                 let message = format!("{path} is Refit's state folder; install somewhere else");
                 return Err(Failure::unsupported(message));
             }
-            let what = stat.map(|stat| self.identify(&site.root, path, &stat, pack)).transpose()?;
-            found.insert(path.into(), what.unwrap_or(Found::Nothing));
+            Ok(Some((path.clone(), self.identify(root, path, &stat, pack)?)))
+        };
+        let mut folders = BTreeMap::from_iter(look_at(&site.root, &"".into())?);
+        for folder in path::folders_above(named.iter()) {
+            if folders.contains_key(path::parent(folder)) {
+                folders.extend(look_at(&site.root, &folder.to_owned().into())?);
+            }
         }
-        Ok(found)
+        named.retain(|path| folders.contains_key(path::parent(path)));
+        let runs = parallel::in_runs(&named, |run| {
+            let mut found = Vec::new();
+            for neighbours in run.chunk_by(|a, b| path::parent(a) == path::parent(b)) {
+                let root = site.root.near(path::parent(&neighbours[0]));
+                for path in neighbours {
+                    found.extend(look_at(&root, path)?);
+                }
+            }
+            Ok::<_, Failure>(found)
+        });
+        drop(named);
+        let files = runs.into_iter().collect::<Result<Vec<_>, _>>()?;
+        Ok(files.into_iter().flatten().chain(folders).collect())
     }
 
     fn identify(

@@ -1,6 +1,6 @@
 //! What a revision wants at each path.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use refit_api::{Body, PinnedFile};
 use refit_archive::{DEFAULT_MODE, path};
@@ -13,6 +13,9 @@ use crate::{
     site::Site,
     state::{Blob, Item, Manifest},
 };
+
+/// Borrowed wherever it can be, since a revision can have 200,000 of them.
+pub(super) type Path<'a> = Cow<'a, str>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Wanted {
@@ -54,11 +57,11 @@ impl From<Item<Data>> for Wanted {
 }
 
 /// The revision's own files, by their paths as typed. `files` are as tailored to this node.
-pub(super) fn shipped(
+pub(super) fn shipped<'a>(
     site: &Site,
-    manifest: &Manifest,
-    files: &[PinnedFile],
-) -> Result<Vec<(String, Wanted)>, Failure> {
+    manifest: &'a Manifest,
+    files: &'a [PinnedFile],
+) -> Result<Vec<(Path<'a>, Wanted)>, Failure> {
     let is_needed = files.iter().any(|file| file.owner.is_some());
     let accounts = if is_needed { Accounts::read(&site.system_root()?) } else { None };
     let mut owners = BTreeMap::new();
@@ -74,10 +77,10 @@ pub(super) fn shipped(
     };
     let secrets = files.iter().filter(|file| matches!(file.body, Body::Secret(_)));
     let secrets = Vec::from_iter(secrets.map(|file| &file.path));
-    let wanted = |(path, item): (&String, &Item)| {
+    let wanted = |(path, item): (&'a String, &Item)| {
         let is_secret = secrets.contains(&path);
         (
-            path.clone(),
+            path.into(),
             Wanted {
                 item: item.clone().map(Data::Packed),
                 owner: owner_of(path),
@@ -95,10 +98,11 @@ pub(super) fn shipped(
         Body::Text(text) if file.expand || !manifest.layout.contains_key(&file.path) => {
             let mode = file.mode.map_or(DEFAULT_MODE, |it| it.bits());
             let item = Item::File { content: Data::Text(text.clone()), mode };
-            Some((file.path.clone(), Wanted { owner: owner_of(&file.path), ..item.into() }))
+            Some((Path::from(&file.path), Wanted { owner: owner_of(&file.path), ..item.into() }))
         }
         _ => None,
     }));
-    let packed = Vec::from_iter(manifest.layout.iter().filter(|it| !tailored.contains_key(it.0)));
+    let packed =
+        Vec::from_iter(manifest.layout.iter().filter(|it| !tailored.contains_key(&**it.0)));
     Ok(packed.into_iter().map(wanted).chain(tailored).chain(owned).collect())
 }

@@ -152,6 +152,7 @@ impl Bench {
     ) -> Result<(), Failure> {
         let site = &self.site;
         let goal = revision.map_or(Goal::Remove, |it| Goal::Install {
+            rehearsed: Default::default(),
             revision: it.into(),
             stable: None,
             granted: Disruption::None,
@@ -199,6 +200,7 @@ fn an_undo_keeps_what_a_service_wrote_in_a_new_folder() {
     let (old, new) = (tree([("/a", file("1", 0o644))]), tree([("/a/b", file("2", 0o644))]));
     bench.change("p", Some(&old), true).unwrap();
     let goal = Goal::Install {
+        rehearsed: Default::default(),
         revision: bench.revision(plugin, &new).into(),
         stable: None,
         granted: Disruption::None,

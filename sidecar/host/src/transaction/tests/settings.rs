@@ -36,7 +36,12 @@ impl Bench {
         let change = Transaction::begin(
             site,
             plugin,
-            Goal::Install { revision, stable: None, granted: Disruption::None },
+            Goal::Install {
+                revision,
+                stable: None,
+                granted: Disruption::None,
+                rehearsed: Default::default(),
+            },
         )
         .unwrap();
         change

@@ -1,5 +1,7 @@
 //! Keys in files that others own.
 
+pub(super) mod keys;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     hash::DefaultHasher,
@@ -7,12 +9,13 @@ use std::{
     mem::take,
 };
 
-use refit_api::{Assignment, Digest, Edit, EditFormat, Reason};
+use refit_api::{Digest, Edit, Reason};
 use refit_archive::path;
-use refit_edit::{EditError, MAX_BYTES, Undo, key_name};
+use refit_edit::{EditError, MAX_BYTES, key_name};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
+use self::keys::{Keys, Rehearsed, Transformed, changed_keys, transform};
 use super::{
     Action, Claim, Draft, Footprint, Kind, Moves, Phase, Spares, Trigger, Workspace,
     kind::hash_file,
@@ -32,14 +35,6 @@ pub(crate) struct Edits {
     /// The folders in which a pattern chooses the file.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     searched_folders: BTreeSet<String>,
-}
-
-/// The keys that a plugin holds in one file, and the way to give them back.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Keys {
-    format: EditFormat,
-    set: Vec<Assignment>,
-    undo: Undo,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -86,9 +81,10 @@ impl Kind for Edits {
             let attempt = match decode(path, bytes) {
                 Err(error) if error.kind() == ErrorKind::InvalidData => Err(error.to_string()),
                 Err(error) => return Err(error.into()),
-                Ok(text) => rehearse(path, text.as_deref(), before, edit).map(|it| (text, it)),
+                Ok(text) => rehearse(&mut draft.rehearsed, path, text.as_deref(), before, edit)
+                    .map(|it| (text, it)),
             };
-            let (text, (edited, after)) = match attempt
+            let (text, Transformed { text: edited, held: after, set }) = match attempt
                 .map_err(|it| Failure::new(Reason::EditFailed, it))
             {
                 Ok(result) => result,
@@ -113,7 +109,7 @@ impl Kind for Edits {
                 (draft.impact.changes_files, draft.impact.is_risky) = (true, true);
                 steps.push(Step {
                     path: path.clone(),
-                    changes: changed_keys(text.as_deref(), before, after.as_ref()),
+                    changes: changed_keys(set, before, after.as_ref()),
                     size: edited.as_ref().map_or(0, |text| text.len() as u64),
                     from: digest(&text),
                     to: digest(&edited),
@@ -189,14 +185,15 @@ fn first_match(root: &Root, folder: &str, pattern: &str) -> Option<String> {
     names.filter(|name| path::matches(pattern, name)).filter(is_file).min()
 }
 
-/// The new text, and the keys that are then held. A file of nothing but a plugin's
-/// keys would pass for its owner's whole configuration, so one that they deleted is not made again.
+/// A file of nothing but a plugin's keys would pass for its owner's whole configuration, so one
+/// that they deleted is not made again.
 fn rehearse(
+    rehearsed: &mut Rehearsed,
     path: &str,
     text: Option<&str>,
     held: Option<&Keys>,
     edit: Option<&Edit>,
-) -> Result<(Option<String>, Option<Keys>), String> {
+) -> Result<Transformed, String> {
     match edit.filter(|_| text.is_none()) {
         Some(_) if held.is_some_and(|keys| !keys.undo.made_the_file()) => {
             Err(format!("{path}: its owner has deleted it; bring it back, or drop the edit"))
@@ -204,45 +201,9 @@ fn rehearse(
         Some(edit) if edit.must_exist => {
             Err(format!("{path} does not exist; correct the path, or drop mustExist"))
         }
-        _ => transform(text, held, edit.map(|edit| (edit.format, &edit.set[..])))
+        _ => rehearsed
+            .transform(text, held, edit.map(|edit| (edit.format, &edit.set[..])))
             .map_err(|error| format!("{path}: {error}")),
-    }
-}
-
-/// Gives back the keys that are `held`, and sets those that are `wanted`.
-fn transform(
-    text: Option<&str>,
-    held: Option<&Keys>,
-    wanted: Option<(EditFormat, &[Assignment])>,
-) -> Result<(Option<String>, Option<Keys>), EditError> {
-    match (held.map(|keys| &keys.undo), wanted) {
-        (earlier, Some((format, set))) => {
-            let edited = refit_edit::apply(format, text, set, earlier)?;
-            Ok((Some(edited.text), Some(Keys { format, set: set.into(), undo: edited.undo })))
-        }
-        (Some(undo), None) => Ok((refit_edit::undo(text, undo)?, None)),
-        (None, None) => Ok((text.map(Into::into), None)),
-    }
-}
-
-fn changed_keys(
-    text: Option<&str>,
-    before: Option<&Keys>,
-    after: Option<&Keys>,
-) -> Vec<(char, String)> {
-    let names = |keys: Option<&Keys>| -> BTreeSet<_> {
-        keys.iter().flat_map(|keys| &keys.set).map(key_name).collect()
-    };
-    let (old, new) = (names(before), names(after));
-    let unmet = after.and_then(|keys| refit_edit::unmet(keys.format, text, &keys.set).ok());
-    let set = unmet.into_iter().flatten().map(key_name);
-    let set = set.map(|name| (if old.contains(&name) { '~' } else { '+' }, name));
-    set.chain(old.difference(&new).map(|name| ('-', name.clone()))).collect()
-}
-
-impl Keys {
-    fn wanted(&self) -> (EditFormat, &[Assignment]) {
-        (self.format, &self.set)
     }
 }
 
@@ -271,16 +232,23 @@ impl Action for Step {
 impl Step {
     /// Edits the file as it is now, so that nobody's change since the plan is lost.
     fn apply(&self, root: &Root, spares: &Spares) -> io::Result<()> {
-        let wanted = self.after.as_deref().map(Keys::wanted);
-        match transform(read(root, &self.path)?.as_deref(), self.before.as_deref(), wanted) {
-            Ok((text, after)) if after.as_ref() == self.after.as_deref() => {
-                if root.stat(&self.path)?.is_some() {
-                    hold(root, &self.path, &spares.old)?;
+        let (text, after) = (read(root, &self.path)?, self.after.as_deref());
+        let edited = match after {
+            Some(keys) if digest(&text) == self.from => Some(keys.undo.edited_text().into()),
+            _ => {
+                match transform(text.as_deref(), self.before.as_deref(), after.map(Keys::wanted)) {
+                    Ok(Transformed { text, held, .. }) if held.as_ref() == after => text,
+                    _ => {
+                        let cause = io::Error::other("it changed while it was edited");
+                        return Err(root.blame(&self.path, cause));
+                    }
                 }
-                self.replace(root, spares, text.as_deref())
             }
-            _ => Err(root.blame(&self.path, io::Error::other("it changed while it was edited"))),
+        };
+        if root.stat(&self.path)?.is_some() {
+            hold(root, &self.path, &spares.old)?;
         }
+        self.replace(root, spares, edited.as_deref())
     }
 
     /// A file that nobody else has touched returns whole, which needs no space. So does one that
@@ -299,8 +267,8 @@ impl Step {
         if digest(&text) != self.from {
             let held = self.after.as_deref().or(self.before.as_deref());
             match transform(text.as_deref(), held, self.before.as_deref().map(Keys::wanted)) {
-                Ok((undone, _)) if undone == text => {}
-                Ok((undone, _)) => self.replace(root, spares, undone.as_deref())?,
+                Ok(undone) if undone.text == text => {}
+                Ok(undone) => self.replace(root, spares, undone.text.as_deref())?,
                 Err(_) => return put_back(root, &spares.old, &self.path),
             }
         }

@@ -1,0 +1,35 @@
+//! Shares work on very many files among a few threads, since the kernel spends most of the time.
+
+use std::{num::NonZero, panic::resume_unwind, thread};
+
+/// Fewer items than this are not worth a thread.
+const MANY: usize = 1000;
+/// The node's other cores belong to its workloads.
+const MAX_THREADS: usize = 4;
+
+/// Gives each thread one run of neighbours, so that few of them work in the same folder.
+/// The results are in the order of the runs.
+pub(crate) fn in_runs<T: Sync, R: Send>(items: &[T], work: impl Fn(&[T]) -> R + Sync) -> Vec<R> {
+    if items.len() < MANY {
+        return vec![work(items)];
+    }
+    let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
+    thread::scope(|scope| {
+        let runs = items.chunks(items.len().div_ceil(threads));
+        let running = Vec::from_iter(runs.map(|run| scope.spawn(|| work(run))));
+        running.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it))).collect()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_item_is_worked_on_once_and_the_order_stays() {
+        for count in [0, MANY - 1, MANY, 3 * MANY + 1] {
+            let items = Vec::from_iter(0..count);
+            assert_eq!(in_runs(&items, <[usize]>::to_vec).concat(), items);
+        }
+    }
+}
