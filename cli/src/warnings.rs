@@ -17,7 +17,8 @@ pub(crate) fn of(
             .filter_map(|it| Some(&fleet.nodes.get(&it.node)?.labels))
     };
     let mut warnings = Vec::from_iter(left_over_digest(fleet, release));
-    for (number, step) in (1..).zip(&spec.rollout.steps) {
+    let has_nodes = !fleet.nodes.is_empty();
+    for (number, step) in (1..).zip(&spec.rollout.steps).filter(|_| has_nodes) {
         if step.node_selector.as_ref().is_some_and(|it| !labels().any(|labels| it.matches(labels)))
         {
             warnings.push(format!(
@@ -26,6 +27,7 @@ pub(crate) fn of(
         }
     }
     if let Some(Topology { key, .. }) = &spec.rollout.topology
+        && has_nodes
         && !labels().any(|it| it.contains_key(key))
     {
         warnings.push(format!("no node has the label {key}, so they all count as one zone"));

@@ -1,12 +1,13 @@
 //! `why`: the planner's one reason for where a node stands.
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use refit_api::RevisionName;
-use refit_planner::Standing;
+use refit_planner::{Explanation, Standing, explain_apart};
 use serde::Serialize;
 
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, View},
     output::Report,
     text::{Line, Page, Tone},
 };
@@ -28,8 +29,18 @@ pub(crate) struct Why {
 }
 
 pub(crate) async fn run(cluster: &Cluster, name: &str, node: &str) -> Result<Why> {
-    let view = cluster.view().await?;
-    let (_, explanation) = view.explain_in_full(name)?;
+    let releases = cluster.view_of_releases().await?;
+    if releases.is_large_and_uneventful(name) {
+        let view = cluster.with_nodes(releases.clone(), Some(node)).await?;
+        if let Some(explanation) = explain_apart(&view.fleet, name, Timestamp::now()) {
+            return answer(&view, explanation, name, node);
+        }
+    }
+    let view = cluster.with_nodes(releases, None).await?;
+    answer(&view, view.explain_valid(name)?.1, name, node)
+}
+
+fn answer(view: &View, explanation: Explanation, name: &str, node: &str) -> Result<Why> {
     let mut why = Why {
         release: name.into(),
         node: node.into(),

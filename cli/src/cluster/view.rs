@@ -1,6 +1,6 @@
 //! The planner's [`Fleet`], read from the cluster and kept up to date.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use futures::{Stream, StreamExt, future::try_join_all, stream::select_all};
 use jiff::Timestamp;
 use k8s_openapi::api::{
@@ -12,7 +12,7 @@ use kube::{
     api::{ListParams, ObjectMeta, WatchEvent, WatchParams},
     core::Request,
 };
-use refit_api::{NodeCapability, Phase, PluginRelease, SyncTask};
+use refit_api::{NodeCapability, Phase, PluginName, PluginRelease, SyncTask};
 use refit_planner::{Explanation, Fleet, Kind, Object, Release, explain};
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::Value;
@@ -20,19 +20,16 @@ use serde_json::Value;
 use super::{Cluster, is_denied, no_release, refusal};
 
 /// Releases come last, so that each is resolved once, against all of its sources.
-const KINDS: [Kind; 7] = [
-    Kind::ConfigMap,
-    Kind::Secret,
-    Kind::Revision,
-    Kind::Node,
-    Kind::NodeCapability,
-    Kind::Task,
-    Kind::Release,
-];
+const OF_RELEASES: [Kind; 4] = [Kind::ConfigMap, Kind::Secret, Kind::Revision, Kind::Release];
+const OF_NODES: [Kind; 3] = [Kind::Node, Kind::NodeCapability, Kind::Task];
+/// With more nodes than this, to list them all takes a noticeable time and loads the API server.
+const MANY_NODES: u32 = 500;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct View {
     pub(crate) fleet: Fleet,
+    /// The releases that name a Secret which the user may not read.
+    pub(crate) with_hidden_secrets: Vec<PluginName>,
     /// Where the list of each kind that the user may read has ended.
     versions: Vec<(Kind, String)>,
 }
@@ -41,8 +38,24 @@ pub(crate) struct Change(Kind, WatchEvent<Value>);
 
 impl Cluster {
     pub(crate) async fn view(&self) -> Result<View> {
-        let list = async |kind: Kind| {
+        self.with_nodes(self.view_of_releases().await?, None).await
+    }
+
+    /// It has no nodes and no tasks.
+    pub(crate) async fn view_of_releases(&self) -> Result<View> {
+        self.extend(View::default(), &OF_RELEASES, None).await
+    }
+
+    /// Adds every node, or `only` one.
+    pub(crate) async fn with_nodes(&self, view: View, only: Option<&str>) -> Result<View> {
+        self.extend(view, &OF_NODES, only).await
+    }
+
+    async fn extend(&self, mut view: View, kinds: &[Kind], node: Option<&str>) -> Result<View> {
+        let list = async |&kind: &Kind| {
             let (labels, fields) = selectors(kind);
+            let field = if kind == Kind::Task { "spec.nodeName" } else { "metadata.name" };
+            let fields = node.map(|node| format!("{field}={node}")).or(fields);
             let params =
                 ListParams { label_selector: labels, field_selector: fields, ..Default::default() };
             match self.list_at(&self.path(kind).await?, &params, move |it| decode(kind, it)).await {
@@ -50,13 +63,12 @@ impl Cluster {
                 listed => listed.map(|listed| Some((kind, listed))),
             }
         };
-        let mut view = View::default();
-        for (kind, listed) in try_join_all(KINDS.map(list)).await?.into_iter().flatten() {
-            for object in listed.items {
-                view.fleet.insert(object);
-            }
+        let (mut objects, lists) = (Vec::new(), try_join_all(kinds.iter().map(list)).await?);
+        for (kind, listed) in lists.into_iter().flatten() {
+            objects.extend(listed.items);
             view.versions.push((kind, listed.resource_version));
         }
+        view.insert(objects);
         Ok(view)
     }
 
@@ -95,12 +107,19 @@ impl Cluster {
 }
 
 impl View {
+    pub(crate) fn insert(&mut self, objects: impl IntoIterator<Item = Object>) {
+        objects.into_iter().for_each(|object| _ = self.fleet.insert(object));
+        if !self.has(Kind::Secret) {
+            self.with_hidden_secrets = self.fleet.assume_unchanged_secrets();
+        }
+    }
+
     pub(crate) fn apply(&mut self, Change(kind, event): Change) -> Result<()> {
         let name = |object: &Value| object["metadata"]["name"].as_str().map(String::from);
         match event {
             WatchEvent::Added(object) | WatchEvent::Modified(object) => {
                 match decode(kind, &object) {
-                    Ok(object) => drop(self.fleet.insert(object)),
+                    Ok(object) => self.insert([object]),
                     Err(_) => self.fleet.remove(kind, &name(&object).unwrap_or_default()),
                 }
             }
@@ -113,25 +132,28 @@ impl View {
         Ok(())
     }
 
-    /// The release, and the planner's account of it unless that needs a Secret that is hidden.
-    pub(crate) fn explain(&self, name: &str) -> Result<(&Release, Option<Explanation>)> {
-        let release = self.fleet.releases.get(name).ok_or_else(|| no_release(name))?;
-        let reads_secrets = self.versions.iter().any(|(kind, _)| *kind == Kind::Secret);
-        let is_hidden = !reads_secrets && release.spec.as_ref().is_ok_and(|it| it.names_a_secret());
-        let explanation = || explain(&self.fleet, name, Timestamp::now());
-        Ok((
-            release,
-            (!is_hidden || release.metadata.deletion_timestamp.is_some())
-                .then(explanation)
-                .flatten(),
-        ))
+    fn has(&self, kind: Kind) -> bool {
+        self.versions.iter().any(|(listed, _)| *listed == kind)
     }
 
-    /// For a command that is of no use without that account.
-    pub(crate) fn explain_in_full(&self, name: &str) -> Result<(&Release, Explanation)> {
+    pub(crate) fn has_nodes(&self) -> bool {
+        self.has(Kind::Node)
+    }
+
+    /// Whether the release has very many nodes, and its own status tells all that matters of them.
+    pub(crate) fn is_large_and_uneventful(&self, name: &str) -> bool {
+        let status = self.fleet.releases.get(name).map(|release| &release.status);
+        status.is_some_and(|it| it.nodes.targeted > MANY_NODES && it.is_uneventful())
+    }
+
+    pub(crate) fn explain(&self, name: &str) -> Result<(&Release, Explanation)> {
+        let explanation = explain(&self.fleet, name, Timestamp::now());
+        self.fleet.releases.get(name).zip(explanation).ok_or_else(|| no_release(name))
+    }
+
+    /// For a command that is of no use with an invalid release.
+    pub(crate) fn explain_valid(&self, name: &str) -> Result<(&Release, Explanation)> {
         let (release, explanation) = self.explain(name)?;
-        let hidden = || format!("{name} names a Secret, and you may not list Refit's Secrets");
-        let explanation = explanation.with_context(hidden)?;
         if explanation.phase == Phase::Invalid {
             bail!("{name} is Invalid, so no node gets it: {}", explanation.message);
         }

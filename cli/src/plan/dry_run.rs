@@ -88,8 +88,17 @@ where
     }
     let (params, patch) = (dry_run().force(), Patch::Apply(as_new(&document.object)));
     match cluster.own::<K>().await?.patch(document.name(), &params, &patch).await.map_err(refusal) {
+        // A Secret's hash depends on its UID, which only the API server knows.
+        Err(error) if is_denied(&error) && document.is::<Secret>() => {
+            output::note(&format!(
+                "you may not apply the Secret {}, so it is left out",
+                document.name()
+            ));
+            Ok(None)
+        }
+        Err(error) if is_denied(&error) => Ok(Some(from_value(as_new(&document.object))?)),
         // Its words can quote the value that it refuses.
-        Err(error) if document.is::<Secret>() && !is_denied(&error) => {
+        Err(_) if document.is::<Secret>() => {
             bail!("the API server did not take the Secret; see: kubectl apply --dry-run=server")
         }
         answer => Ok(Some(answer?.into())),

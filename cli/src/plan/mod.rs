@@ -21,13 +21,14 @@ pub(crate) async fn run(cluster: &Cluster, documents: &[Document]) -> Result<Pla
     let names: Vec<_> = lint::releases(documents)?.into_iter().map(Document::name).collect();
     let (mut view, objects) = tokio::try_join!(cluster.view(), dry_run::apply(cluster, documents))?;
     let before: Vec<_> = names.iter().map(|name| Before::of(&view.fleet, name)).collect();
-    for object in objects {
-        view.fleet.insert(object);
-    }
+    view.insert(objects);
     let mut items = Vec::new();
     for (name, before) in names.into_iter().zip(before) {
-        let (release, explanation) = view.explain_in_full(name)?;
+        let (release, explanation) = view.explain_valid(name)?;
         let mut preview = Preview::new(&view.fleet, before, release, explanation)?;
+        if view.with_hidden_secrets.contains(&release.name) {
+            preview.warn("you may not read its Secrets, so each is taken to be unchanged");
+        }
         preview.add_drains(cluster, release).await?;
         items.push(preview);
     }

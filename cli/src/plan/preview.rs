@@ -161,6 +161,10 @@ impl Preview {
         })
     }
 
+    pub(super) fn warn(&mut self, warning: &str) {
+        self.warnings.push(warning.into());
+    }
+
     pub(super) async fn add_drains(&mut self, cluster: &Cluster, release: &Release) -> Result<()> {
         let (Ok(spec), Ok(revision)) = (&release.spec, release.revision()) else { return Ok(()) };
         let nodes = BTreeSet::from_iter(self.steps.iter().flat_map(|it| &it.nodes).map(|it| &**it));
@@ -170,9 +174,9 @@ impl Preview {
             return Ok(());
         }
         match drain::preview(cluster, &nodes, &spec.rollout.drain).await {
-            Err(error) if is_denied(&error) => self
-                .warnings
-                .push(format!("it drains nodes, and their pods cannot be shown: {error}")),
+            Err(error) if is_denied(&error) => {
+                self.warn(&format!("it drains nodes, and their pods cannot be shown: {error}"))
+            }
             drains => self.drains = Some(drains?),
         }
         Ok(())

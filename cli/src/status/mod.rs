@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::summary::Summary;
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, View},
     output::{self, Format, Screen},
     text::Page,
 };
@@ -37,12 +37,29 @@ pub(crate) struct Options {
     /// Give up waiting after this long, such as 10m
     #[arg(long, requires = "wait", value_name = "DURATION")]
     timeout: Option<Span>,
+    /// Read every node, also of a release that has over 500 and no failure
+    #[arg(long, requires = "name")]
+    all_nodes: bool,
+}
+
+impl Options {
+    fn needs_nodes(&self, view: &View, name: &str, format: Format) -> bool {
+        self.all_nodes || format != Format::Text || !view.is_large_and_uneventful(name)
+    }
+
+    async fn view(&self, cluster: &Cluster, name: &str, format: Format) -> Result<View> {
+        let view = cluster.view_of_releases().await?;
+        match self.needs_nodes(&view, name, format) {
+            true => cluster.with_nodes(view, None).await,
+            false => Ok(view),
+        }
+    }
 }
 
 pub(crate) async fn run(cluster: &Cluster, options: &Options, format: Format) -> Result<()> {
     let Some(name) = &options.name else { return format.show(&overview::run(cluster).await?) };
     if !options.watch && !options.wait {
-        return format.show(&Summary::new(&cluster.view().await?, name)?);
+        return format.show(&Summary::new(&options.view(cluster, name, format).await?, name)?);
     }
     let screen = Screen::open().filter(|_| options.watch && format == Format::Text);
     let mut follower = Follower { name, options, format, screen, last: None };
@@ -64,7 +81,7 @@ struct Follower<'a> {
 /// Why one stretch of watching is over.
 enum End {
     Verdict(Result<()>),
-    /// The API server ends each watch after some minutes.
+    /// The API server has ended a watch, as it does after some minutes, or the nodes are needed now.
     Expired,
     /// Each watch has its own pace, so the nodes may be behind the verdict until they are read again.
     Decided,
@@ -89,7 +106,7 @@ impl Follower<'_> {
 
     /// An error is the connection's.
     async fn stretch(&mut self, cluster: &Cluster) -> Result<End> {
-        let mut view = cluster.view().await?;
+        let mut view = self.options.view(cluster, self.name, self.format).await?;
         if let Some(verdict) = self.show(Summary::new(&view, self.name)) {
             return Ok(End::Verdict(verdict));
         }
@@ -104,6 +121,9 @@ impl Follower<'_> {
                 if next_frame <= Instant::now() {
                     break;
                 }
+            }
+            if !view.has_nodes() && self.options.needs_nodes(&view, self.name, self.format) {
+                return Ok(End::Expired);
             }
             let summary = Summary::new(&view, self.name);
             if self.options.wait && summary.as_ref().is_ok_and(|it| it.outcome().is_some()) {

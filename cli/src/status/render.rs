@@ -16,8 +16,6 @@ const NODES_OF_A_CAUSE: usize = 5;
 /// The cause comes first in a message, and the end of the failing output last.
 const LAST_LINES: usize = 3;
 const LABEL: usize = 10;
-const HIDDEN: &str = "not shown: the release names a Secret, and you may not list Refit's Secrets";
-
 impl Report for Summary {
     fn render(&self, page: &mut Page) {
         let title = format!("{} {}", self.name, self.version.as_deref().unwrap_or_default());
@@ -34,7 +32,7 @@ impl Report for Summary {
             page.heading("Nodes");
             match &self.nodes {
                 Some(nodes) => grid::render(nodes, page),
-                None => page.paragraph("  ", HIDDEN),
+                None => self.counts(page),
             }
         }
         if !self.failures.is_empty() {
@@ -91,6 +89,15 @@ impl Summary {
         let more = Some(&hold.message).filter(|it| !self.message.contains(&***it));
         let more = more.map(|message| format!(": {message}")).unwrap_or_default();
         page.paragraph(label("Hold"), &format!("{}{countdown}{more}", hold.reason));
+    }
+
+    fn counts(&self, page: &mut Page) {
+        let NodeCounts { updated, in_flight, queued, unsupported, .. } = self.counts;
+        let counts = format!(
+            "{updated} updated, {in_flight} in flight, {queued} offline or queued, {unsupported} unsupported"
+        );
+        page.paragraph("  ", &counts);
+        page.paragraph("  ", "--all-nodes shows them by zone and step");
     }
 
     /// Rounded up, so that it shows 0s only when the time is up.
@@ -190,7 +197,7 @@ mod tests {
         let zone = |node: &refit_api::NodeName| {
             Some(if node.ends_with(['0', '2', '4']) { "east" } else { "west" }.into())
         };
-        Summary::of(&release(json!({}), status), Some(explanation), zone, Timestamp::UNIX_EPOCH)
+        Summary::of(&release(json!({}), status), explanation, zone, Timestamp::UNIX_EPOCH)
     }
 
     #[test]

@@ -40,7 +40,7 @@ pub(super) struct Summary {
     pub(super) skipped_steps: BTreeMap<u32, &'static str>,
     /// From 1. One past the last step is the rest of the nodes, and two past it, all is done.
     pub(super) step: u32,
-    /// `None` if the release names a Secret that the user may not read.
+    /// `None` if they were not read.
     pub(super) nodes: Option<Vec<Placed>>,
     pub(super) failures: Vec<Cause>,
     #[serde(skip)]
@@ -67,23 +67,24 @@ impl Summary {
         let (release, explanation) = view.explain(name)?;
         let zone = |node: &NodeName| Some(view.fleet.nodes.get(node)?.zone()?.to_owned());
         let now = Timestamp::now();
-        let warnings =
-            explanation.as_ref().map(|it| crate::warnings::of(&view.fleet, release, it, now));
-        Ok(Self {
-            warnings: warnings.unwrap_or_default(),
-            ..Self::of(release, explanation, zone, now)
-        })
+        let warnings = crate::warnings::of(&view.fleet, release, &explanation, now);
+        let summary = Self { warnings, ..Self::of(release, explanation, zone, now) };
+        if view.has_nodes() {
+            return Ok(summary);
+        }
+        let sample = release.status.failures.iter().map(|it| (&it.node, it.message.to_string()));
+        Ok(Self { nodes: None, failures: causes(sample), ..summary })
     }
 
     /// Only the leader times bakes and silences, so the phase and the hold are its own.
     pub(super) fn of(
         release: &Release,
-        explanation: Option<Explanation>,
+        explanation: Explanation,
         zone: impl Fn(&NodeName) -> Option<String>,
         now: Timestamp,
     ) -> Self {
         let (status, spec) = (&release.status, release.spec.as_ref().ok());
-        let observed = is_observed(release, explanation.as_ref());
+        let observed = is_observed(release, &explanation);
         let steps = spec.map(|spec| spec.rollout.steps.clone()).unwrap_or_default();
         let rest = steps.len() as u32 + 1;
         let progress = status.ledger.as_ref().map(|it| it.steps.clone()).unwrap_or_default();
@@ -98,18 +99,10 @@ impl Summary {
         let skipped = (progress.skipped.iter().map(|step| (*step, "it adds no node")))
             .chain(not_taken.map(|step| (step, why_not)));
         let told = status.conditions.iter().find(|it| it.kind == ConditionKind::Ready);
-        let failures = match &explanation {
-            Some(explanation) => causes(explanation.nodes.iter().filter_map(|it| {
-                let is_unfit = matches!(it.standing, Standing::Failed | Standing::Unsupported);
-                Some((&it.node, it.failure.clone().or(is_unfit.then(|| it.reason.clone()))?))
-            })),
-            None => causes(
-                status
-                    .failures
-                    .iter()
-                    .map(|it| (&it.node, format!("{}: {}", it.reason, it.message))),
-            ),
-        };
+        let failures = causes(explanation.nodes.iter().filter_map(|it| {
+            let is_unfit = matches!(it.standing, Standing::Failed | Standing::Unsupported);
+            Some((&it.node, it.failure.clone().or(is_unfit.then(|| it.reason.clone()))?))
+        }));
         let place = |account: NodeAccount| Placed { zone: zone(&account.node), account };
         Self {
             name: release.name.clone(),
@@ -134,7 +127,7 @@ impl Summary {
             steps,
             skipped_steps: skipped.collect(),
             step: if is_complete { rest + 1 } else { status.step.unwrap_or(1) },
-            nodes: explanation.map(|it| it.nodes.into_iter().map(place).collect()),
+            nodes: Some(explanation.nodes.into_iter().map(place).collect()),
             failures,
             now,
         }
@@ -156,13 +149,13 @@ impl Summary {
 }
 
 /// Neither a control nor an edit to a ConfigMap or Secret raises the generation.
-fn is_observed(release: &Release, explanation: Option<&Explanation>) -> bool {
+fn is_observed(release: &Release, now: &Explanation) -> bool {
     let status = &release.status;
     is_up_to_date(&release.metadata, status)
-        && match (explanation, status.phase) {
-            (None, _) | (_, Some(Phase::Removing)) => true,
-            (Some(now), Some(Phase::Invalid)) => now.phase == Phase::Invalid,
-            (Some(now), _) => now.revision == status.revision,
+        && match status.phase {
+            Some(Phase::Removing) => true,
+            Some(Phase::Invalid) => now.phase == Phase::Invalid,
+            _ => now.revision == status.revision,
         }
 }
 
@@ -221,7 +214,7 @@ pub(super) mod tests {
     }
 
     fn outcome(release: &Release, revision: &str) -> Option<bool> {
-        let explanation = Some(explanation(revision, Vec::new()));
+        let explanation = explanation(revision, Vec::new());
         let summary = Summary::of(release, explanation, |_| None, Timestamp::UNIX_EPOCH);
         summary.outcome().map(|outcome| outcome.is_ok())
     }

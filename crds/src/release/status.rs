@@ -272,6 +272,13 @@ impl PluginReleaseStatus {
         self.history.iter().find(|entry| entry.revision == *revision)
     }
 
+    /// Whether the revision is on its way or has arrived, and no node has failed or is going back.
+    pub fn is_uneventful(&self) -> bool {
+        matches!(self.phase, Some(Phase::Progressing | Phase::Paused | Phase::Healthy))
+            && !self.breaker.is_open()
+            && self.nodes.failed + self.nodes.rolling_back == 0
+    }
+
     pub fn holds(&self, kind: ConditionKind) -> bool {
         self.conditions.iter().any(|c| c.kind == kind && c.status == ConditionStatus::True)
     }

@@ -4,6 +4,7 @@
 //! be left out while it has its default, or every host would reinstall on an upgrade of Refit.
 
 mod download;
+mod hidden;
 mod resolve;
 mod secrets;
 mod stored;

@@ -66,13 +66,17 @@ impl PluginReleaseSpec {
         Ok(Resolved { content, mirrors: mirrors.into_values().collect(), secrets })
     }
 
-    /// Whether it cannot be resolved without reading a Secret.
-    pub fn names_a_secret(&self) -> bool {
+    /// Each Secret that it names, with a key that would do for it.
+    pub fn named_secrets(&self) -> Vec<(String, String)> {
         let variants = self.variants.iter().map(|variant| self.with_variant(variant));
-        variants.chain([self.clone()]).any(|spec| {
-            spec.artifacts.iter().any(|artifact| artifact.auth.is_some())
-                || spec.files.iter().flat_map(|file| &file.from).any(|from| from.secret.is_some())
-        })
+        let mut named = Vec::new();
+        for spec in variants.chain([self.clone()]) {
+            let logins = spec.artifacts.into_iter().filter_map(|it| it.auth);
+            named.extend(logins.map(|auth| (auth.secret, "token".into())));
+            let files = spec.files.into_iter().filter_map(|file| file.from);
+            named.extend(files.filter_map(|from| from.secret.zip(from.key)));
+        }
+        named
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Access {
     /// In PEM, to trust beside the host's own.
     pub certificate_authority: Option<String>,
     /// The Secret's UID, so that a hash of all this gives nothing away.
-    salt: String,
+    pub(super) salt: String,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -32,6 +32,6 @@ pub use crate::{
         VerifiedStatement,
     },
     planner::Planner,
-    release::{Explanation, NodeAccount, Standing, explain},
+    release::{Explanation, NodeAccount, Standing, explain, explain_apart},
     round::{Leader, Settings},
 };

@@ -141,7 +141,14 @@ async fn secrets_are_never_shown_and_a_viewer_needs_none() -> Result<()> {
     }
     let status = async || refit(&fleet, &format!("status NAME --as=cli-viewer {WAIT}"));
     let told = fleet.until("the viewer is let in", status).await?;
-    assert_says(&told, &["Healthy", "1/1", "you may not list Refit's Secrets"]);
+    assert_says(&told, &["Healthy", "1/1", "1 updated"]);
+    let why = format!("why NAME {} --as=cli-viewer", fleet.nodes[0].name);
+    assert_says(&refit(&fleet, &why)?, &["it has the revision"]);
+    let file = format!("{}\n---\n{}", secret("third-password"), fleet.manifest(&spec));
+    assert_says(
+        &command(&fleet, "plan -f - --as=cli-viewer")?.stdin(file).run()?,
+        &["the same revision", "taken to be unchanged", "on it already"],
+    );
     assert_says(
         &plan(&fleet, &Spec::version("2"))?.arg("--as=cli-viewer").run()?,
         &["1 node in step 1"],

@@ -1,6 +1,6 @@
 //! The planner's reasons, for people: where each node stands, why, and what would move it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use refit_api::{Control, Hold, HoldReason, NodeName, Phase, RevisionName};
@@ -62,23 +62,55 @@ fn say(standing: Standing, reason: &str, remedy: &str) -> Judgement {
 /// Plans one release as the operator would, and writes nothing. To preview an edit, insert it into
 /// the fleet first, with the stored object's metadata and status.
 pub fn explain(fleet: &Fleet, release: &str, now: Timestamp) -> Option<Explanation> {
+    in_context(fleet, release, now, |cx| {
+        let mut report = flow::decide(cx, &mut Output::default());
+        // Bakes and analyses are timed by the leader, so only its word on them is true.
+        let (stored, serial) = (&cx.release.status, report.progress.state.ledger.serial);
+        let is_current = stored.ledger.as_ref().is_some_and(|it| it.serial == serial);
+        report.hold = stored.hold.clone().filter(|_| is_current).or(report.hold);
+        let Progress { state, members, .. } = &report.progress;
+        Some(account_for(cx, &report, &forecast(cx, state, members)))
+    })
+}
+
+/// The same for a `fleet` that has only some of the nodes, with the rollout where the operator has
+/// last reported it. It foretells no steps. `None` if the answer could depend on the other nodes.
+pub fn explain_apart(fleet: &Fleet, release: &str, now: Timestamp) -> Option<Explanation> {
+    in_context(fleet, release, now, |cx| {
+        let (stored, mut report) = (&cx.release.status, flow::as_reported(cx));
+        report.hold.clone_from(&stored.hold);
+        let is_clear = |member: &Member| {
+            let is_due = member.next.is_some_and(|it| it.due == Due::Now);
+            let wait = report.schedule.waits.get(member.node.name);
+            member.node.liveness == member.node.status().and_then(|it| it.liveness)
+                && (!is_due || matches!(wait, Some(Wait::Offline | Wait::Held(_) | Wait::Step)))
+        };
+        let is_known = stored.is_uneventful()
+            && report.progress.state.to_status() == *stored
+            && report.progress.members.iter().all(is_clear);
+        is_known.then(|| account_for(cx, &report, &BTreeMap::new()))
+    })
+}
+
+fn in_context(
+    fleet: &Fleet,
+    release: &str,
+    now: Timestamp,
+    explain: impl FnOnce(Context) -> Option<Explanation>,
+) -> Option<Explanation> {
     let settings = Settings { confirmation: Duration::ZERO, ..Settings::default() };
     let (nodes, timers) = (observe::nodes(fleet), Timers::new(now));
     let round = Round::new(fleet, &nodes, &settings, &timers);
-    let cx = Context::new(&round, fleet.releases.get(release)?);
-    let mut report = flow::decide(cx, &mut Output::default());
-    // Bakes and analyses are timed by the leader, so only its word on them is true.
-    let (stored, serial) = (&cx.release.status, report.progress.state.ledger.serial);
-    let is_current = stored.ledger.as_ref().is_some_and(|it| it.serial == serial);
-    report.hold = stored.hold.clone().filter(|_| is_current).or(report.hold);
+    explain(Context::new(&round, fleet.releases.get(release)?))
+}
 
+fn account_for(cx: Context, report: &Report, forecast: &BTreeMap<&str, u32>) -> Explanation {
     let Progress { state, members, .. } = &report.progress;
-    let forecast = forecast(cx, state, members);
     let account = |member: &Member| {
         let (node, version) = (member.node.name.clone(), member.installed.map(|it| &it.version));
         let failure = report.counts.failures.get(&node).map(|(_, why, it)| format!("{why}: {it}"));
         let (step, version) = (forecast.get(&*node).copied(), version.cloned());
-        let (standing, reason, remedy) = judge(cx, &report, member, step, failure.as_deref())?;
+        let (standing, reason, remedy) = judge(cx, report, member, step, failure.as_deref())?;
         let remedy = Some(remedy).filter(|it| !it.is_empty());
         Some(NodeAccount { node, standing, step, version, reason, remedy, failure })
     };
@@ -86,7 +118,7 @@ pub fn explain(fleet: &Fleet, release: &str, now: Timestamp) -> Option<Explanati
     let has_had_turn = |it: &NodeAccount| it.standing <= Standing::InFlight;
     nodes.sort_by_key(|it| it.step.unwrap_or(if has_had_turn(it) { 0 } else { u32::MAX }));
     let (phase, message) = (report.summary.phase, report.summary.message.clone());
-    Some(Explanation { phase, message, revision: state.revision().cloned(), nodes })
+    Explanation { phase, message, revision: state.revision().cloned(), nodes }
 }
 
 fn judge(
@@ -172,8 +204,11 @@ fn judge_wait(cx: Context, report: &Report, member: &Member, step: Option<u32>) 
     let say_so = |standing, remedy: &str| say(standing, &wait.describe(cx), remedy);
     match wait {
         Wait::Step => {
-            let turn = step.filter(|it| *it as usize <= cx.rules.steps.len());
-            let turn = turn.map_or("after the last step".into(), |it| format!("in step {it}"));
+            let turn = match step {
+                Some(step) if step as usize <= cx.rules.steps.len() => format!("in step {step}"),
+                Some(_) => "after the last step".into(),
+                None => "in a later step".into(),
+            };
             let now = report.progress.state.ledger.steps.passed + 1;
             let remedy = report.hold.as_ref().map_or("wait for the step's nodes", Hold::advice);
             say(waiting, &format!("its turn is {turn}, and the rollout is in step {now}"), remedy)

@@ -22,3 +22,11 @@ pub(super) fn decide<'a>(cx: Context<'a>, output: &mut Output<'a>) -> Report<'a>
     let schedule = schedule::run(cx, &mut progress, output);
     report::run(cx, progress, schedule)
 }
+
+/// With no judgement of the revision, which would take all of its nodes.
+pub(super) fn as_reported(cx: Context<'_>) -> Report<'_> {
+    let output = &mut Output::default();
+    let mut progress = advance::as_reported(cx, intake::run(cx, output));
+    let schedule = schedule::run(cx, &mut progress, output);
+    report::run(cx, progress, schedule)
+}

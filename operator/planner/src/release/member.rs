@@ -177,10 +177,14 @@ impl<'a> Member<'a> {
     /// The node's failure or refusal to install `target`, or with none, to remove the plugin.
     /// One from before the claim is void once the URLs or the capabilities change.
     pub(super) fn failure(&self, ledger: &Ledger, target: Option<&Target>) -> Option<&Outcome> {
+        let is_basis_unknown =
+            target.and_then(|it| it.downloads).is_some_and(|it| it.has_hidden_login());
         self.outcome_in(ledger).filter(|outcome| {
             outcome.phase != TaskPhase::Succeeded
                 && outcome.revision.as_ref() == target.map(Target::name)
-                && (outcome.claimed || outcome.attempt.basis == Target::basis(target, self.node))
+                && (outcome.claimed
+                    || is_basis_unknown
+                    || outcome.attempt.basis == Target::basis(target, self.node))
         })
     }
 }

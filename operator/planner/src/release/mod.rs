@@ -15,5 +15,5 @@ mod support;
 mod target;
 mod workloads;
 
-pub use self::explain::{Explanation, NodeAccount, Standing, explain};
+pub use self::explain::{Explanation, NodeAccount, Standing, explain, explain_apart};
 pub(crate) use self::flow::plan;

@@ -1,7 +1,7 @@
 //! What people are told agrees with what happens.
 
 use refit_api::{Arch, Phase, ZONE_LABEL};
-use refit_planner::{Standing, explain};
+use refit_planner::{Standing, explain, explain_apart};
 use serde_json::json;
 
 use crate::world::*;
@@ -74,5 +74,35 @@ fn a_wrong_url_is_named_by_the_release_and_for_every_node() {
             let told = account.reason + &account.remedy.unwrap_or_default();
             assert!(told.contains(cause), "{told}");
         }
+    }
+}
+
+#[test]
+fn a_node_that_is_explained_apart_stands_as_it_does_in_the_whole_fleet() {
+    let steps = json!([{"nodes": 1, "bake": "20s"}, {"nodes": "50%", "approval": "Manual"}]);
+    let (mut world, mut told) = (World::settled_on(6, spec("1")), Vec::new());
+    world.set_online("n0", false);
+    for spec in [with(spec("2"), json!({"rollout": {"steps": steps}})), spec("broken"), spec("3")] {
+        world.apply(spec);
+        for _ in 0..100 {
+            world.run(3 * SECOND);
+            for whole in explain(&world.fleet, PLUGIN, world.now).unwrap().nodes {
+                let mut fleet = world.fleet.clone();
+                fleet.nodes.retain(|name, _| *name == whole.node);
+                fleet.node_capabilities.retain(|name, _| *name == whole.node);
+                let Some(mut apart) = explain_apart(&fleet, PLUGIN, world.now) else { continue };
+                let apart = apart.nodes.remove(0);
+                assert_eq!((apart.standing, apart.remedy), (whole.standing, whole.remedy));
+                let is_later = |reason: &str| reason.starts_with("its turn is");
+                assert!(
+                    apart.reason == whole.reason
+                        || is_later(&apart.reason) && is_later(&whole.reason)
+                );
+                told.push(apart.reason);
+            }
+        }
+    }
+    for kind in ["in a later step", "held: Approval", "it has the revision", "not online"] {
+        assert!(told.iter().any(|reason| reason.contains(kind)), "none was told: {kind}");
     }
 }

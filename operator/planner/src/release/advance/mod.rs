@@ -25,16 +25,10 @@ use crate::output::Output;
 
 pub(super) fn run<'a>(
     cx: Context<'a>,
-    (state, intake): (State, Intake<'a>),
+    taken_in: (State, Intake<'a>),
     output: &mut Output<'a>,
 ) -> Progress<'a> {
-    let target = match intake.spec {
-        Spec::Taken { target, .. } => Some(target),
-        Spec::Waiting | Spec::Invalid(_) => Target::stored(cx, state.revision()),
-        Spec::Deleted => None,
-    };
-    let (members, holds) = (members::gather(cx, &state, target), outside_holds(cx));
-    let mut progress = Progress { state, intake, members, holds, findings: vec![], quota: None };
+    let (mut progress, target) = begin(cx, taken_in);
     if cx.release.is_deleted() {
         assign::for_deletion(cx, &mut progress);
         return progress;
@@ -53,6 +47,30 @@ pub(super) fn run<'a>(
     }
     promotion::review(cx, &mut progress, output);
     progress
+}
+
+/// Says what each node needs next, under the hold that the operator has last reported.
+pub(super) fn as_reported<'a>(cx: Context<'a>, taken_in: (State, Intake<'a>)) -> Progress<'a> {
+    let ((mut progress, target), hold) = (begin(cx, taken_in), &cx.release.status.hold);
+    assign::for_rollout(cx, &mut progress, target);
+    // A step bakes only once it has all of its nodes.
+    let is_full = |it: &&Hold| matches!(it.reason, HoldReason::Baking | HoldReason::Analysis);
+    progress.quota = hold.as_ref().filter(is_full).map(|_| Quota::default());
+    progress.holds.extend(hold.clone());
+    progress
+}
+
+fn begin<'a>(
+    cx: Context<'a>,
+    (state, intake): (State, Intake<'a>),
+) -> (Progress<'a>, Option<Target<'a>>) {
+    let target = match intake.spec {
+        Spec::Taken { target, .. } => Some(target),
+        Spec::Waiting | Spec::Invalid(_) => Target::stored(cx, state.revision()),
+        Spec::Deleted => None,
+    };
+    let (members, holds) = (members::gather(cx, &state, target), outside_holds(cx));
+    (Progress { state, intake, members, holds, findings: vec![], quota: None }, target)
 }
 
 /// Those that no node is the cause of.

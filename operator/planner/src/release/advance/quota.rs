@@ -60,8 +60,8 @@ pub(super) fn candidates<'m, 'a>(
     members.iter().filter_map(candidate).collect()
 }
 
-/// How many more nodes the step takes: of each platform, or of any.
-#[derive(Clone)]
+/// How many more nodes the step takes: of each platform, or of any. The default takes none.
+#[derive(Clone, Default)]
 pub(crate) struct Quota {
     per_platform: bool,
     allowlist: Option<Selector>,
