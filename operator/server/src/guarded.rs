@@ -6,7 +6,9 @@
 use std::borrow::Cow;
 
 use kube::{Resource, ResourceExt, api::ObjectMeta, core::PartialObjectMeta};
-use refit_api::{NodeCapability, Receipt, SyncTask, SyncTaskStatus, TaskPhase};
+use refit_api::{
+    Health, NodeCapability, NodeCapabilityStatus, Receipt, SyncTask, SyncTaskStatus, TaskPhase,
+};
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, Error},
@@ -25,11 +27,36 @@ pub(crate) trait Salvage: DeserializeOwned + Resource {
     fn salvage(json: &str) -> Option<Self>;
 }
 
-/// With a field left out, the node would seem to lack what it has.
+/// A node that the planner cannot see would hold no slot, whatever the health of its plugins. So
+/// it keeps each field and entry of its status that parses, and a plugin that does not is unhealthy.
 impl Salvage for NodeCapability {
-    fn salvage(_: &str) -> Option<Self> {
-        None
+    fn salvage(json: &str) -> Option<Self> {
+        let mut record: Value = from_str(json).ok()?;
+        let created = record["metadata"]["creationTimestamp"].clone();
+        let parses = |field: &str, value: Value| {
+            from_value::<NodeCapabilityStatus>(json!({field: value})).is_ok()
+        };
+        record.get_mut("status")?.as_object_mut()?.retain(|field, value| {
+            let Some(entries) = value.as_array_mut() else { return parses(field, value.clone()) };
+            entries.retain_mut(|entry| {
+                if !parses(field, json!([entry])) {
+                    match field.as_str() {
+                        "plugins" => *entry = unhealthy(entry),
+                        "outcomes" => entry["finishedAt"] = created.clone(),
+                        _ => {}
+                    }
+                }
+                parses(field, json!([entry]))
+            });
+            true
+        });
+        from_value(record).ok()
     }
+}
+
+fn unhealthy(plugin: &Value) -> Value {
+    let [name, version, revision] = ["name", "version", "revision"].map(|field| &plugin[field]);
+    json!({"name": name, "version": version, "revision": revision, "health": Health::Unhealthy})
 }
 
 /// A task that the planner cannot see would hold no slot. So each field of its status that does not
@@ -123,6 +150,25 @@ mod tests {
             panic!("{list:?}")
         };
         assert!(metadata.name.as_deref() == Some("Fly") && cause.contains("`Fly`"), "{cause}");
+    }
+
+    #[test]
+    fn a_node_whose_status_is_garbled_still_shows_its_plugins() {
+        let late = json!({"at": "9999-12-31T23:59:59Z", "message": "down"});
+        let plugin = |name, lapse| json!({"name": name, "version": "1", "revision": "a-1", "health": "Healthy", "lapse": lapse});
+        let plugins = [plugin("a", late), plugin("b", Value::Null)];
+        let record = json!({
+            "metadata": {},
+            "spec": {"systemUUID": "", "epoch": 1, "sequence": 1},
+            "status": {"plugins": plugins, "incarnation": -1, "lastNonce": "n"},
+        });
+        let read = from_str::<Guarded<NodeCapability>>(&record.to_string()).unwrap();
+        let Guarded::Readable(NodeCapability { status: Some(status), .. }) = read else {
+            panic!("{read:?}")
+        };
+        let healths = Vec::from_iter(status.plugins.iter().map(|it| it.health));
+        assert_eq!(healths, [Health::Unhealthy, Health::Healthy]);
+        assert_eq!(status.last_nonce.as_deref(), Some("n"));
     }
 
     #[test]
