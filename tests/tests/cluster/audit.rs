@@ -67,6 +67,11 @@ async fn each_task_decision_and_unsupported_node_has_one_record() -> Result<()> 
     assert_eq!(outcome(&first), Some(json!(["Succeeded", null, first, "Verified"])));
     assert_eq!(outcome(&second), Some(json!(["Failed", first, first, "Verified"])));
     assert_eq!(outcome(&third), Some(json!(["Succeeded", first, third, "Verified"])));
+    let applier =
+        fleet.status().await?.history[0].applied_by.clone().context("nobody applied it")?;
+    for record in records.iter().filter(|it| it["revision"] == *first) {
+        assert_eq!((&record["version"], &record["appliedBy"]), (&json!("1"), &json!(applier)));
+    }
     assert!(records.iter().any(|record| record["diff"].to_string().contains(VERSION_FILE)));
     let keys = values(&fleet.audit_records()?, "NodeKey", "node");
     assert_eq!(keys.iter().filter(|node| node.starts_with("audited-")).count(), 2);

@@ -5,6 +5,7 @@
 //! whose facts no longer add up is sent again: an error repeats records, and never skips one.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// Up to this many facts, each is a run of its own.
 pub(super) const MAX_RUNS: usize = 256;
@@ -21,6 +22,9 @@ pub(super) struct Cursor(Vec<(Mark, u64)>);
 pub(super) struct Progress {
     pub(super) log: Cursor,
     pub(super) webhook: Cursor,
+    /// The records that the webhook has yet to take, and that a later leader may not find again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) undelivered: Vec<Value>,
 }
 
 impl Cursor {

@@ -8,6 +8,7 @@ use std::pin::pin;
 use futures::TryStreamExt;
 use kube::Api;
 use refit_api::SyncTask;
+use refit_planner::Fleet;
 use refit_service::backoff;
 use tokio::time::sleep;
 use tracing::warn;
@@ -34,10 +35,10 @@ impl Earlier {
     }
 
     async fn try_list(api: &Api<SyncTask>) -> anyhow::Result<(Self, Vec<(u64, Mark)>)> {
-        let (mut packed, mut marks) = (Vec::new(), Vec::new());
+        let (mut packed, mut marks, no_fleet) = (Vec::new(), Vec::new(), Fleet::default());
         let mut portions = pin!(watch::succeeded_tasks(api).try_chunks(PORTION));
         while let Some(tasks) = portions.try_next().await? {
-            marks.extend(tasks.iter().map(|task| Fact::Task(task, None).entry()));
+            marks.extend(tasks.iter().map(|task| Fact::Task(task, &no_fleet).entry()));
             packed.push(zstd::encode_all(&*serde_json::to_vec(&tasks)?, 1)?.into());
         }
         Ok((Self(packed), marks))

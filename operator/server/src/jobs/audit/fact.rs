@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use super::{
     cursor::Mark,
-    record::{Body, Record, Subject},
+    record::{Body, Record, Revision, Subject},
 };
 
 pub(super) enum Fact<'a> {
@@ -27,8 +27,7 @@ pub(super) enum Fact<'a> {
     NodeKey(&'a NodeName, &'a NodeCapability, &'a KeyBinding),
     OperatorKey(&'a str),
     Unsupported(&'a Release, &'a Unsupported),
-    /// With its node's record.
-    Task(&'a SyncTask, Option<&'a NodeCapability>),
+    Task(&'a SyncTask, &'a Fleet),
     /// A task as its node has answered it through this carrier. It is the same fact as the task
     /// that the node will store, so whichever is seen first is the one recorded.
     Forwarded(Box<SyncTask>, &'a NodeName, &'a Fleet),
@@ -70,8 +69,7 @@ pub(super) fn all<'a>(fleet: &'a Fleet, plan: &'a Plan) -> impl Iterator<Item = 
     let unsupported = (plan.unsupported.iter())
         .filter_map(|it| Some(Fact::Unsupported(fleet.releases.get(&it.release)?, it)));
     let finished = fleet.tasks.values().filter(|task| task.phase().is_final());
-    let tasks = finished
-        .map(move |task| Fact::Task(task, fleet.node_capabilities.get(&task.spec.node_name)));
+    let tasks = finished.map(move |task| Fact::Task(task, fleet));
     let forwarded = fleet.forwarded().filter_map(move |(carrier, forwarded)| {
         match fleet.check_forwarded(forwarded)? {
             Ok(VerifiedStatement::Receipt(task)) => Some(Fact::Forwarded(task, carrier, fleet)),
@@ -149,6 +147,15 @@ impl<'a> Fact<'a> {
         matches!(self, Self::Task(..) | Self::Forwarded(..))
     }
 
+    /// Whether newer ones can push it out of its object.
+    pub(super) fn is_fleeting(&self) -> bool {
+        use Fact::{BadHolder, BadStatement, Decision, Forwarded, Rejection};
+        matches!(
+            self,
+            Decision(..) | Rejection(..) | BadHolder(..) | Forwarded(..) | BadStatement(..)
+        )
+    }
+
     /// The nonce of the task that may be deleted once this fact is in the trail.
     pub(super) fn task(&self) -> Option<&'a str> {
         if let Self::Task(task, _) = self { Some(task.nonce()) } else { None }
@@ -162,19 +169,15 @@ impl<'a> Fact<'a> {
             let id = Digest::of_json(&(self.identity(), subject)).hex()[..32].into();
             Record::new(id, self.time().unwrap_or(now), kind, body)
         };
-        let finished = |task, carrier, node| {
-            let (body, alarms) = describe(task, carrier, node);
+        let finished = |task, carrier, fleet| {
+            let (body, alarms) = describe(task, carrier, fleet);
             let alarms = alarms.into_iter().map(|alarm| record("Security", alarm));
             [record("Task", body)].into_iter().chain(alarms).collect()
         };
         let only = match *self {
-            Self::Task(task, node) => return finished(task, None, node),
+            Self::Task(task, fleet) => return finished(task, None, fleet),
             Self::Forwarded(ref task, carrier, fleet) => {
-                return finished(
-                    task,
-                    Some(carrier),
-                    fleet.node_capabilities.get(&task.spec.node_name),
-                );
+                return finished(task, Some(carrier), fleet);
             }
             Self::BadStatement(carrier, Forwarded { node, .. }, flaw) => {
                 let message =
@@ -182,8 +185,12 @@ impl<'a> Fact<'a> {
                 record("Security", alarm(carrier, None, Subject::Statement, flaw, message))
             }
             Self::Decision(release, Decision { kind, revision, message, .. }) => {
-                let (revision, message) = (revision.clone(), message.clone());
-                let body = Body::Decision { plugin: release.name.clone(), revision, message };
+                let revision = Revision::of(Some(release), Some(revision));
+                let body = Body::Decision {
+                    plugin: release.name.clone(),
+                    revision,
+                    message: message.clone(),
+                };
                 record(&kind.to_string(), body)
             }
             Self::Rejection(node, Rejection { task, flaw, .. }) => {
@@ -205,8 +212,9 @@ impl<'a> Fact<'a> {
                 record("NodeKey", body)
             }
             Self::OperatorKey(key) => record("OperatorKey", Body::OperatorKey { key: key.into() }),
-            Self::Unsupported(_, decision) => {
+            Self::Unsupported(release, decision) => {
                 let Unsupported { release: plugin, revision, node, cause } = decision.clone();
+                let revision = Revision::of(Some(release), Some(&revision));
                 let body = Body::Unsupported { node, plugin, revision, message: cause.into() };
                 record("Unsupported", body)
             }
@@ -216,14 +224,12 @@ impl<'a> Fact<'a> {
 }
 
 /// A finished task, and the security events in it.
-fn describe(
-    task: &SyncTask,
-    carrier: Option<&NodeName>,
-    record: Option<&NodeCapability>,
-) -> (Body, Vec<Body>) {
+fn describe(task: &SyncTask, carrier: Option<&NodeName>, fleet: &Fleet) -> (Body, Vec<Body>) {
     let (node, name) = (&task.spec.node_name, task.id());
     let message = task.status.as_ref().and_then(|status| status.message.clone());
-    let mut alarms = Vec::new();
+    let (record, mut alarms) = (fleet.node_capabilities.get(node), Vec::new());
+    let release = task.spec.plugin.as_ref().and_then(|plugin| fleet.releases.get(plugin));
+    let version = task.spec.revision.as_ref().map(|it| it.version.clone());
 
     let (receipt, (authenticity, flaw)) = (task.receipt(), Authenticity::of(task, record));
     if let Some(flaw) = flaw {
@@ -240,7 +246,7 @@ fn describe(
         task: name,
         operation: task.spec.operation,
         plugin: task.spec.plugin.clone(),
-        revision: task.revision().cloned(),
+        revision: Revision { version, ..Revision::of(release, task.revision()) },
         result: task.phase(),
         reason: task.reason(),
         message,

@@ -23,7 +23,10 @@ use refit_api::SyncTask;
 use refit_planner::{Event, Fleet, Plan, Report};
 use refit_service::{ApiClock, backoff, register};
 use serde_json::json;
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
@@ -96,6 +99,7 @@ struct Shared {
     earlier: Mutex<Earlier>,
     queued: Notify,
     moved: Notify,
+    urgent: Notify,
 }
 
 impl Auditor {
@@ -109,6 +113,7 @@ impl Auditor {
             earlier: Mutex::default(),
             queued: Notify::new(),
             moved: Notify::new(),
+            urgent: Notify::new(),
         });
         let bookmark = Bookmark(Api::namespaced(connection.client.clone(), &options.namespace));
         let job = shared.clone().run(bookmark, Api::all(connection.client.clone()));
@@ -121,7 +126,8 @@ impl Auditor {
     }
 
     pub(super) fn follow(&self, fleet: &Fleet, plan: &Plan) {
-        let Shared { audit, fence, reporter, trail, earlier, queued, moved } = &*self.shared;
+        let Shared { audit, fence, reporter, trail, earlier, queued, moved, urgent } =
+            &*self.shared;
         let Some(trail) = trail.get().filter(|_| fence.is_open()) else { return };
         // Held until the records are logged, so that no cursor covers one that is not.
         let mut trail = trail.lock();
@@ -134,6 +140,9 @@ impl Auditor {
         }
         if review.has_moved {
             moved.notify_one();
+        }
+        if review.is_urgent {
+            urgent.notify_one();
         }
         if review.has_more || !review.audited.is_empty() {
             reporter.send(Report::Audited(review.audited)).ok();
@@ -221,7 +230,7 @@ impl Shared {
     ) {
         loop {
             self.moved.notified().await;
-            sleep(CURSOR_DELAY).await;
+            let _urgent_or_due = timeout(CURSOR_DELAY, self.urgent.notified()).await;
             let news = trail.lock().progress().filter(|it| Some(it) != stored.as_ref());
             let Some(progress) = news.filter(|_| self.fence.is_open()) else { continue };
             match bookmark.store(&progress).await {

@@ -5,6 +5,7 @@ use refit_api::{
     InventoryKind, Message, NodeName, Operation, PluginName, Reason, RevisionName, TaskName,
     TaskPhase,
 };
+use refit_planner::Release;
 use refit_protocol::Authenticity;
 use serde::Serialize;
 
@@ -29,7 +30,8 @@ pub(super) enum Body {
         task: TaskName,
         operation: Operation,
         plugin: Option<PluginName>,
-        revision: Option<RevisionName>,
+        #[serde(flatten)]
+        revision: Revision,
         result: TaskPhase,
         reason: Option<Reason>,
         message: Option<Message>,
@@ -43,7 +45,8 @@ pub(super) enum Body {
     },
     Decision {
         plugin: PluginName,
-        revision: RevisionName,
+        #[serde(flatten)]
+        revision: Revision,
         message: Message,
     },
     Security {
@@ -66,9 +69,31 @@ pub(super) enum Body {
     Unsupported {
         node: NodeName,
         plugin: PluginName,
-        revision: RevisionName,
+        #[serde(flatten)]
+        revision: Revision,
         message: Message,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Revision {
+    #[serde(rename = "revision")]
+    pub(super) name: Option<RevisionName>,
+    pub(super) version: Option<String>,
+    pub(super) applied_by: Option<String>,
+}
+
+impl Revision {
+    /// With what the release's history says of it.
+    pub(super) fn of(release: Option<&Release>, name: Option<&RevisionName>) -> Self {
+        let entry = release.zip(name).and_then(|(release, name)| release.status.entry(name));
+        Self {
+            name: name.cloned(),
+            version: entry.map(|it| it.version.clone()),
+            applied_by: entry.and_then(|it| it.applied_by.clone()),
+        }
+    }
 }
 
 /// What a security event found fault with.

@@ -14,7 +14,6 @@ use serde_json::{Value, json};
 use super::{
     cursor::{MAX_RUNS, Progress},
     fact::{self, Fact},
-    record::Record,
     trail::{FACTS_AT_ONCE, QUEUE, Review, Trail},
 };
 
@@ -63,7 +62,7 @@ fn settle(trail: &mut Trail, fleet: &Fleet) -> Review {
     }
 }
 
-fn deliver(trail: &mut Trail) -> Vec<Record> {
+fn deliver(trail: &mut Trail) -> Vec<Value> {
     let (records, facts) = trail.batch();
     trail.delivered(facts);
     records
@@ -135,6 +134,23 @@ fn a_dead_webhook_holds_back_deletion_but_not_the_log() {
 }
 
 #[test]
+fn a_record_that_has_left_its_object_reaches_the_webhook_through_later_leaders() {
+    let (mut fleet, mut trail) = (Fleet::default(), trail_after(None, true));
+    let rejection = Rejection { task: "t".into(), flaw: Flaw::BadHash, at: Timestamp::MIN };
+    add_node(
+        &mut fleet,
+        NodeCapabilityStatus { rejections: vec![rejection], ..Default::default() },
+    );
+    let logged = settle(&mut trail, &fleet).to_log;
+    for fleet in [fleet, Fleet::default(), Fleet::default()] {
+        trail = trail_after(Some(&trail), true);
+        settle(&mut trail, &fleet);
+    }
+    assert_eq!((logged.len(), json!(deliver(&mut trail))), (1, json!(logged)));
+    assert_eq!(trail.progress(), Some(Progress::default()));
+}
+
+#[test]
 fn the_next_leader_sends_each_destination_only_what_it_lacks() {
     let mut first = trail_after(None, true);
     settle(&mut first, &cancelled(100));
@@ -143,7 +159,8 @@ fn the_next_leader_sends_each_destination_only_what_it_lacks() {
     let mut next = trail_after(Some(&first), true);
     let review = settle(&mut next, &cancelled(101));
     assert_eq!((review.to_log.len(), review.audited.len()), (1, sent.len()));
-    let ids: BTreeSet<_> = deliver(&mut next).into_iter().chain(sent).map(|it| it.id).collect();
+    let ids: BTreeSet<_> =
+        deliver(&mut next).into_iter().chain(sent).map(|it| it["id"].to_string()).collect();
     assert_eq!(ids.len(), 101);
 }
 
@@ -153,7 +170,7 @@ fn tasks_that_are_out_of_view_stay_in_the_cursor_until_they_are_deleted() {
     settle(&mut first, &all);
     settle(&mut first, &Fleet::default());
 
-    let earlier = all.tasks.values().map(|task| Fact::Task(task, None).entry()).collect();
+    let earlier = all.tasks.values().map(|task| Fact::Task(task, &all).entry()).collect();
     let mut next = Trail::new(false, Vec::from_iter(first.progress()), earlier);
     settle(&mut next, &Fleet::default());
     let review = settle(&mut next, &all);

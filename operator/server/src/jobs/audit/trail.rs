@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
+use itertools::Itertools;
 use jiff::Timestamp;
+use serde_json::{Value, json};
 
 use super::{
     cursor::{Cursor, MAX_RUNS, Mark, Progress},
@@ -14,8 +16,10 @@ use super::{
 pub(super) const FACTS_AT_ONCE: usize = 512;
 /// How many facts wait in memory for the webhook. The rest are derived again once there is room.
 pub(super) const QUEUE: usize = 1024;
-/// A task stays until it is delivered and other facts may not, so tasks leave room for those.
-const QUEUE_FOR_TASKS: usize = QUEUE / 4;
+/// What can be derived again later leaves room for the facts that may be gone by then.
+const QUEUE_FOR_LASTING: usize = QUEUE / 4;
+/// The ConfigMap holds 1 MiB, with the cursors.
+const MAX_UNDELIVERED_BYTES: usize = 900 << 10;
 const BATCH: usize = 64;
 
 pub(super) struct Trail {
@@ -25,7 +29,15 @@ pub(super) struct Trail {
     /// By fingerprint.
     entries: HashMap<u64, Entry>,
     reviews: u64,
-    queue: VecDeque<(u64, Vec<Record>)>,
+    queue: VecDeque<Queued>,
+}
+
+struct Queued {
+    /// `None` if an earlier leader has left the records.
+    fingerprint: Option<u64>,
+    records: Vec<Value>,
+    /// A task is kept until it is delivered, so its records need not be.
+    is_of_a_task: bool,
 }
 
 struct Entry {
@@ -54,6 +66,8 @@ pub(super) struct Review {
     pub(super) has_more: bool,
     /// Whether the stored [`Progress`] is worth writing again.
     pub(super) has_moved: bool,
+    /// Whether a fact has left its object undelivered, so that only [`Progress`] can keep it.
+    pub(super) is_urgent: bool,
     /// How many facts have yet to reach the webhook.
     pub(super) backlog: usize,
 }
@@ -66,12 +80,18 @@ impl Trail {
         earlier: Vec<(u64, Mark)>,
     ) -> Self {
         let entry = |(key, mark)| (key, Entry::new(mark, true, has_webhook));
+        let left = inherited.iter().flat_map(|it| &it.undelivered).filter(|_| has_webhook);
+        let left = left.unique_by(|record| &record["id"]).map(|record| Queued {
+            fingerprint: None,
+            records: vec![record.clone()],
+            is_of_a_task: false,
+        });
         Self {
             has_webhook,
+            queue: left.collect(),
             inherited: Some(inherited),
             entries: earlier.into_iter().map(entry).collect(),
             reviews: 0,
-            queue: VecDeque::new(),
         }
     }
 
@@ -96,7 +116,7 @@ impl Trail {
             if std::mem::replace(&mut entry.review, self.reviews) == self.reviews {
                 continue;
             }
-            let room = if fact.task().is_some() { QUEUE_FOR_TASKS } else { QUEUE };
+            let room = if fact.is_fleeting() { QUEUE } else { QUEUE_FOR_LASTING };
             let may_queue = entry.delivery == Delivery::Due && self.queue.len() < room;
             let is_wanted = may_queue || !entry.is_logged;
             review.has_more |= is_wanted && allowance == 0;
@@ -108,7 +128,9 @@ impl Trail {
                 }
                 if may_queue {
                     entry.delivery = Delivery::Queued;
-                    self.queue.push_back((key, records));
+                    let records = records.iter().map(|record| json!(record)).collect();
+                    let (fingerprint, is_of_a_task) = (Some(key), fact.is_lasting());
+                    self.queue.push_back(Queued { fingerprint, records, is_of_a_task });
                 }
             }
             review.backlog += usize::from(entry.delivery == Delivery::Due);
@@ -126,10 +148,14 @@ impl Trail {
         for nonce in deleted {
             self.entries.remove(&fingerprint_of_task(nonce));
         }
-        self.entries.retain(|_, entry| entry.is_lasting || entry.review == self.reviews);
+        self.entries.retain(|_, entry| {
+            let stays = entry.is_lasting || entry.review == self.reviews;
+            review.is_urgent |= !stays && entry.delivery == Delivery::Queued;
+            stays
+        });
         // A fact that is gone spoils the checksum of its run, which matters if it had company.
         let has_spoilt_a_run = self.entries.len() < known && known > MAX_RUNS;
-        review.has_moved = has_spoilt_a_run || !review.to_log.is_empty();
+        review.has_moved = has_spoilt_a_run || review.is_urgent || !review.to_log.is_empty();
         review
     }
 
@@ -148,14 +174,15 @@ impl Trail {
     }
 
     /// The next records for the webhook, and how many facts they are of.
-    pub(super) fn batch(&self) -> (Vec<Record>, usize) {
+    pub(super) fn batch(&self) -> (Vec<Value>, usize) {
         let facts = self.queue.iter().take(BATCH);
-        (facts.clone().flat_map(|(_, records)| records).cloned().collect(), facts.len())
+        let records = facts.clone().flat_map(|it| &it.records).unique_by(|it| &it["id"]);
+        (records.cloned().collect(), facts.len())
     }
 
     /// The webhook has taken a batch of this many facts.
     pub(super) fn delivered(&mut self, facts: usize) {
-        for (key, _) in self.queue.drain(..facts) {
+        for key in self.queue.drain(..facts).filter_map(|it| it.fingerprint) {
             self.entries.entry(key).and_modify(|entry| entry.delivery = Delivery::Done);
         }
     }
@@ -165,7 +192,14 @@ impl Trail {
         let cursor = |is_sent: &dyn Fn(&Entry) -> bool| {
             Cursor::new(self.entries.values().filter(|it| is_sent(it)).map(|it| it.mark).collect())
         };
+        let (waiting, mut bytes) = (self.queue.iter().filter(|it| !it.is_of_a_task), 0);
+        let undelivered = waiting.flat_map(|it| &it.records).unique_by(|it| &it["id"]);
+        let undelivered = undelivered.take_while(|record| {
+            bytes += record.to_string().len();
+            bytes <= MAX_UNDELIVERED_BYTES
+        });
         self.inherited.is_none().then(|| Progress {
+            undelivered: undelivered.cloned().collect(),
             log: cursor(&|entry| entry.is_logged),
             webhook: cursor(&|entry| self.has_webhook && entry.delivery == Delivery::Done),
         })

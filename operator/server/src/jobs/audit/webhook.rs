@@ -7,8 +7,8 @@ use reqwest::{
     Url,
     header::{AUTHORIZATION, HeaderMap, HeaderValue},
 };
+use serde_json::Value;
 
-use super::record::Record;
 use crate::outbound;
 
 /// Not a flag, since anyone on the machine can read a command line.
@@ -37,7 +37,7 @@ impl Webhook {
         Ok(Self { http: outbound::client(DEADLINE)?, url, headers })
     }
 
-    pub(super) async fn post(&self, records: &[Record]) -> anyhow::Result<()> {
+    pub(super) async fn post(&self, records: &[Value]) -> anyhow::Result<()> {
         let request = self.http.post(self.url.clone()).headers(self.headers.clone());
         let response = request.json(records).send().await.map_err(reqwest::Error::without_url)?;
         ensure!(response.status().is_success(), "it answered {}", response.status());
