@@ -40,19 +40,36 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     result
 }
 
-/// A sidecar that listens on no port, so that a process can hold thousands. It has no heartbeats
-/// and shares nothing. It runs until it is dropped.
+/// A sidecar that shares nothing and serves no page, so that a process can hold thousands.
+/// It runs until it is dropped.
 pub fn serve_alone<H: Host>(
     options: &Options,
     api_server: kube::Config,
     host: H,
+    has_heartbeats: bool,
 ) -> anyhow::Result<impl Future<Output = ()> + Send + use<H>> {
-    let admin = Admin::default();
+    let (admin, Options { node_name, node_ip, .. }) = (Admin::default(), options);
     let connection = Connection::to(api_server, USER_AGENT, API_DEADLINE, &admin.registry)?;
     let key = Arc::new(mesh::load_or_create_key(&options.state_dir)?);
-    let mesh = Mesh::unplugged(&options.mesh, &options.node_name, options.node_ip, key.clone());
+    let mesh = match has_heartbeats {
+        true => Mesh::start(&options.mesh, node_name, *node_ip, key.clone(), &admin.registry)?,
+        false => Mesh::unplugged(&options.mesh, node_name, *node_ip, key.clone()),
+    };
+    let heartbeats = LeaveOnDrop(mesh.clone());
     let (parts, _) = assemble(options, &admin, connection, host, key, mesh, None)?;
-    Ok(driver::run(parts, CancellationToken::new()))
+    Ok(async move {
+        let _heartbeats = heartbeats;
+        driver::run(parts, CancellationToken::new()).await;
+    })
+}
+
+/// The heartbeats have a thread of their own, which ends only with their goodbye.
+struct LeaveOnDrop(Mesh);
+
+impl Drop for LeaveOnDrop {
+    fn drop(&mut self) {
+        self.0.leave();
+    }
 }
 
 /// Opens the ports for heartbeats, peers and probes.

@@ -54,11 +54,14 @@ fn pack(program: &[u8], format: &str) -> Result<Vec<u8>> {
 
 /// Each once, since a disk that discards what is freed takes most of a minute to remove the larger.
 pub(super) async fn small_files() -> Result<Vec<Figure>> {
-    let (rig, mut figures) = (Rig::start().await?, Vec::new());
+    let (rig, mut figures) = (Rig::start().await?, Vec::<Figure>::new());
     for count in FILES {
         let folder = scratch("by-hand")?;
-        let figure =
-            |verb, run| beside(format!("seconds to {verb} {count} files"), by_hand::NAME, &[run]);
+        let figure = |verb, run: (f64, f64)| {
+            let target = (count == FILES[1]).then_some(1.2 * run.1);
+            let quantity = format!("seconds to {verb} {count} files");
+            Figure { target, ..beside(quantity, by_hand::NAME, &[run]) }
+        };
         let kept = || {
             Ok::<_, std::io::Error>(fs::metadata(rig.node().path(UNPACKED).join(name(0)))?.ino())
         };
@@ -68,7 +71,12 @@ pub(super) async fn small_files() -> Result<Vec<Figure>> {
             let (archive, first) = (tree(count, version, changed)?, kept().ok());
             let archive = rig.origin.publish("/tree.tar.gz", archive);
             let by_hand = by_hand::unpack(&archive, folder.path()).await?;
-            figures.push(figure(verb, (rig.unpack(&archive).await?, by_hand)));
+            let mut timed = figure(verb, (rig.unpack(&archive).await?, by_hand));
+            if changed < count {
+                let install = &figures[figures.len() - 2];
+                timed.target = timed.target.map(|_| install.refit.median / 5.0);
+            }
+            figures.push(timed);
             let last = rig.node().read(&format!("{UNPACKED}/{}", name(count - 1)));
             ensure!(last == Some(content(count - 1, version)), "the last file is {last:?}");
             ensure!(changed == count || first == Some(kept()?), "an unchanged file was written");
@@ -76,7 +84,8 @@ pub(super) async fn small_files() -> Result<Vec<Figure>> {
         let removal = (rig.remove().await?, by_hand::remove(folder.path()).await?);
         ensure!(!rig.node().path(UNPACKED).exists(), "{UNPACKED} is left");
         figures.push(figure("remove", removal));
-        figures.push(Figure::alone("MiB resident in the sidecar, at most", peak_mib(rig.node())?));
+        let peak = Figure::alone("MiB resident in the sidecar, at most", peak_mib(rig.node())?);
+        figures.push(peak.at_most(48.0));
     }
     Ok(figures)
 }

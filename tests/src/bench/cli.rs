@@ -2,19 +2,19 @@
 //! own start comes on top.
 //!
 //! One real node takes a release. Its objects are then copied for the rest of the fleet, straight
-//! into the API server, with no operator running.
+//! into the API server, with no operator running. The controls need one, so `fleet` times those.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
-use refit_api::{Controls, HoldReason, NodeCapability, PluginRelease, SyncTask, ZONE_LABEL};
-use refit_inventory::{Header, Installed, Interface, Inventory, Snapshot};
+use refit_api::{HoldReason, NodeCapability, PluginRelease, SyncTask, ZONE_LABEL};
+use refit_inventory::{Header, Interface, Inventory, Snapshot};
 use refit_protocol::NodeKey;
 use serde_json::{from_value, json};
 
@@ -29,13 +29,13 @@ use crate::process::Cmd;
 const RELEASE: &str = "plugin";
 const SMALL_FLEET: usize = 10;
 const WRITERS: usize = 32;
-/// About what a real Node lists, and a real host has installed.
+/// About what a real Node lists.
 const IMAGES: usize = 20;
-const PACKAGES: usize = 500;
 
 /// Each command, and the kind that `kubectl get` lists beside it.
-const COMMANDS: [(&str, &str); 17] = [
+const COMMANDS: [(&str, &str); 14] = [
     ("status plugin", "nodecapabilities"),
+    ("status plugin --all-nodes", "nodecapabilities"),
     ("kubectl refit status plugin", "nodecapabilities"),
     ("plan -f -", "nodecapabilities"),
     ("why plugin node-2", "nodecapabilities"),
@@ -44,14 +44,10 @@ const COMMANDS: [(&str, &str); 17] = [
     ("audit", "synctasks"),
     ("inventory", "configmaps"),
     ("inventory --package package-7", "configmaps"),
-    ("promote plugin", "pluginreleases"),
-    ("abort plugin", "pluginreleases"),
-    ("retry plugin", "pluginreleases"),
-    ("pause plugin", "pluginreleases"),
-    ("resume plugin", "pluginreleases"),
     ("stop", "pluginreleases"),
     ("lint -f -", "pluginreleases"),
     ("init URL", "pluginreleases"),
+    ("status", "pluginreleases"),
 ];
 
 pub(super) async fn run(large_fleet: usize) -> Result<Vec<Figure>> {
@@ -66,44 +62,46 @@ pub(super) async fn run(large_fleet: usize) -> Result<Vec<Figure>> {
         copies.try_collect::<()>().await?;
         println!("  {size} nodes written in {:.0?}", start.elapsed());
         nodes = size;
-        figures.extend(measure(&fleet, &download.url, size, target).await?);
+        let count = Patch::Merge(json!({"status": {"nodes": {"targeted": size}}}));
+        fleet.api::<PluginRelease>().patch_status(RELEASE, &PatchParams::default(), &count).await?;
+        let why = fleet.kubectl().refit(["why", RELEASE, "node-2"])?.run()?;
+        ensure!(why.contains("held: Approval"), "{why}");
+        figures.extend(measure(&fleet, &download.url, size, target)?);
     }
     Ok(figures)
 }
 
-async fn measure(fleet: &Fleet, url: &str, size: usize, target: f64) -> Result<Vec<Figure>> {
+fn measure(fleet: &Fleet, url: &str, size: usize, target: f64) -> Result<Vec<Figure>> {
     let kubectl = fleet.kubectl();
     let manifest = fleet.manifest(&Spec::version("3")).to_string();
     let (mut baselines, mut figures) = (BTreeMap::new(), Vec::new());
     for (command, kind) in COMMANDS {
         if !baselines.contains_key(kind) {
             let get = kubectl.cmd(&tool("kubectl")?).args(["get", kind, "-n", NAMESPACE]);
-            baselines.insert(kind, samples(fleet, &get).await?);
+            baselines.insert(kind, samples(&get)?);
         }
         let line = command.replace("URL", url);
         let refit = match line.strip_prefix("kubectl refit ") {
             Some(line) => kubectl.refit(line.split(' '))?,
             None => kubectl.cmd(&product("kubectl-refit")?).args(line.split(' ')).stdin(&*manifest),
         };
+        let baseline = Series::new(format!("get {kind}").leak(), baselines[kind].clone());
+        let is_brief =
+            size > SMALL_FLEET && ["status plugin", "why plugin node-2"].contains(&command);
         figures.push(Figure {
             quantity: format!("ms at {size}: {command}").leak(),
-            refit: Series::new("Refit", samples(fleet, &refit).await?),
-            baseline: Series::new(format!("get {kind}").leak(), baselines[kind].clone()),
-            target: Some(target),
+            refit: Series::new("Refit", samples(&refit)?),
+            target: Some(if is_brief { baseline.median / 10.0 } else { target }),
+            baseline,
         });
     }
     kubectl.refit(["stop", "--clear"])?.run()?;
     Ok(figures)
 }
 
-async fn samples(fleet: &Fleet, command: &Cmd) -> Result<Vec<f64>> {
-    // A control waits until the operator has taken in the one before, and none is running.
-    let annotations =
-        json!({Controls::PROMOTE: null, Controls::ABORT: null, Controls::RETRY: null});
-    let reset = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
+fn samples(command: &Cmd) -> Result<Vec<f64>> {
     let mut samples = Vec::new();
     for _ in 0..RUNS {
-        fleet.api::<PluginRelease>().patch(RELEASE, &PatchParams::default(), &reset).await?;
         let start = Instant::now();
         command.run()?;
         samples.push(start.elapsed().as_secs_f64() * 1000.0);
@@ -133,14 +131,7 @@ impl Model {
         // The copies are written by no operator or sidecar, as this cluster's admission demands.
         fleet.kubectl().run(["delete", "validatingadmissionpolicybindings", "--all"])?;
 
-        let mut inventory = Inventory::default();
-        for number in 0..PACKAGES {
-            let (name, version) =
-                (&format!("package-{number}"), &format!("1.{}-{number}", number % 7));
-            inventory
-                .add_package(Installed { manager: "dpkg", name, arch: "amd64", version }, None);
-        }
-        let model = Self { record, task, inventory };
+        let model = Self { record, task, inventory: super::inventory::of_a_server() };
         let probe = PostParams { dry_run: true, ..PostParams::default() };
         let task = SyncTask::new("probe", model.task.spec.clone());
         let admitted = async || Ok(fleet.api().create(&probe, &task).await.map(drop)?);

@@ -35,7 +35,12 @@ pub(super) async fn run() -> Result<Vec<Figure>> {
             }
             let kib = before.len() >> 10;
             let quantity = format!("seconds for {keys} of the keys in {kib} KiB of {format}");
-            figures.push(beside(quantity, "sed", &runs));
+            let figure = beside(quantity, "sed", &runs);
+            let is_largest = (tables, keys) == (TABLES[1], KEYS[1]);
+            figures.push(Figure {
+                target: is_largest.then_some(3.0 * figure.baseline.median),
+                ..figure
+            });
         }
     }
     Ok(figures)

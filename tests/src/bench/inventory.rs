@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use kube::api::PostParams;
 use kube::runtime::wait::await_condition;
 use refit_api::{Operation, SyncTask, SyncTaskSpec};
+use refit_inventory::{Installed, Inventory};
 use tokio::time::timeout;
 
 use super::RUNS;
@@ -31,6 +32,16 @@ pub(super) async fn run() -> Result<Vec<Figure>> {
         figures.push(beside(quantity, "dpkg-query", &runs[1..]));
     }
     Ok(figures)
+}
+
+/// With about as many packages as a real one has.
+pub(super) fn of_a_server() -> Inventory {
+    let mut inventory = Inventory::default();
+    for number in 0..PACKAGES[0] {
+        let (name, version) = (&format!("package-{number}"), &format!("1.{}-{number}", number % 7));
+        inventory.add_package(Installed { manager: "dpkg", name, arch: "amd64", version }, None);
+    }
+    inventory
 }
 
 /// About as long as one of Debian's.

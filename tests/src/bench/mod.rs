@@ -11,10 +11,12 @@ mod edits;
 mod figure;
 mod file_change;
 pub mod fleet;
+mod host_tools;
 mod idle;
 mod image;
 mod inventory;
 mod large_artifact;
+mod pin;
 mod report;
 mod rig;
 mod serf;
@@ -55,16 +57,22 @@ pub enum Benchmark {
     Idle,
     /// Time each command of kubectl refit, on a small and a large fleet, beside kubectl get
     Cli,
+    /// Fill in the digest of a small and a large download, beside curl and sha256sum
+    Pin,
     /// Roll out a file from an origin of 100 Mbit/s to local nodes, beside the same with no sharing
     Sharing,
     /// Fetch 64 MiB at 4 MiB/s from a holder that lies or is killed, beside an honest one
     UnsoundHolders,
     /// Roll out to thousands of sidecars with hosts in memory, beside a bare client's writes
     Fleet,
+    /// The same with heartbeats and inventory, on 2,000 sidecars
+    ShippedFleet,
     /// See whether release after release leaves anything behind in etcd
     ManyReleases,
     /// Take 20 MB from an image of 500 MB over 100 Mbit/s, beside a DaemonSet that pulls it
     Image,
+    /// Install a package, and give containerd runtimes, beside the same by hand
+    HostTools,
     /// Change one host file, one node at a time, beside a DaemonSet
     OneByOne,
     /// The same on all nodes at once
@@ -79,9 +87,9 @@ pub enum Benchmark {
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// Run one benchmark
-    #[arg(long)]
-    only: Option<Benchmark>,
+    /// Run only these benchmarks, with commas between them
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Benchmark>,
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u8).range(3..))]
     nodes: u8,
     /// How many nodes the large fleet of the benchmark cli has
@@ -106,7 +114,7 @@ pub async fn run(options: &Options) -> Result<()> {
         Ok(cluster)
     };
 
-    let chosen = options.only.as_ref().map_or(Benchmark::value_variants(), std::slice::from_ref);
+    let chosen = if options.only.is_empty() { Benchmark::value_variants() } else { &options.only };
     let mut report =
         Report::open(json!({"profile": profile, "cores": cores, "kubelets": options.nodes}))?;
     for benchmark in chosen {
@@ -140,6 +148,11 @@ impl Benchmark {
             Self::Sharing => sharing::run(&options.sharing).await,
             // It takes minutes, so it reports as it goes.
             Self::Fleet => fleet::run(&options.fleet, report).await.map(|()| Vec::new()),
+            Self::ShippedFleet => {
+                fleet::as_shipped(&options.fleet, report).await.map(|()| Vec::new())
+            }
+            Self::Pin => pin::run().await,
+            Self::HostTools => host_tools::run().await,
             Self::ManyReleases => fleet::many_releases().await,
             Self::Image => image::run().await,
             Self::OneByOne => file_change::one_by_one(cluster.await?).await,

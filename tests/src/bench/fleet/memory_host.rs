@@ -1,6 +1,6 @@
 //! A host on which a change takes no time, and the tally that all such hosts keep together.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -13,6 +13,13 @@ use refit_inventory::Inventory;
 use refit_sidecar::Host;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+
+/// Every host has the same.
+static INVENTORY: LazyLock<(Inventory, Digest)> = LazyLock::new(|| {
+    let inventory = crate::bench::inventory::of_a_server();
+    let hash = inventory.hash();
+    (inventory, hash)
+});
 
 /// What the hosts have been asked since the tally was last replaced.
 #[derive(Debug, Default)]
@@ -156,11 +163,11 @@ impl Host for MemoryHost {
     }
 
     async fn inventory_hash(&self) -> Digest {
-        Inventory::default().hash()
+        INVENTORY.1.clone()
     }
 
     async fn answer_inventory(&self, base: Option<&Digest>) -> Result<InventoryAnswer, Failure> {
-        refit_inventory::answer(&Inventory::default(), None, base).map_err(|error| Failure {
+        refit_inventory::answer(&INVENTORY.0, None, base).map_err(|error| Failure {
             reason: Reason::InventoryFailed,
             message: error.to_string().into(),
         })

@@ -1,7 +1,7 @@
 //! The fleet benchmark: the real operator, API server and etcd, with up to 5,000 sidecars.
 //!
-//! The sidecars are the real ones, many to a process. Their hosts and state folders are in memory,
-//! and they have no heartbeats, sharing or inventory. All measures of one size share a cluster.
+//! The sidecars are the real ones, many to a process. Their hosts and state folders are in memory.
+//! All measures of one size share a cluster.
 
 mod floor;
 mod memory_host;
@@ -20,6 +20,7 @@ use tokio::time::sleep;
 
 pub use self::meters::{Write, Writes};
 pub use self::rig::{Cost, Rig};
+pub use self::swarm::Duties;
 use super::figure::{Figure, Series};
 use super::report::Report;
 use super::usage::mebibytes;
@@ -42,6 +43,9 @@ pub(super) struct Options {
     /// How many plugins its nodes have, with commas between the counts
     #[arg(long, value_delimiter = ',', default_value = "1,10", value_parser = within(1, 100))]
     plugins: Vec<usize>,
+    /// The size of the fleet that has heartbeats and inventory
+    #[arg(long, default_value_t = 2000, value_parser = within(10, LARGEST))]
+    shipped_nodes: usize,
     /// Leave out its restarts and its bad version
     #[arg(long)]
     rollout_only: bool,
@@ -55,7 +59,7 @@ pub(super) async fn run(options: &Options, report: &mut Report) -> Result<()> {
     let counts = BTreeSet::from_iter(options.plugins.iter().copied());
     let mut smaller = BTreeMap::new();
     for nodes in BTreeSet::from_iter(options.fleet_nodes.iter().copied()) {
-        let mut rig = Rig::start(nodes).await?;
+        let mut rig = Rig::start(nodes, Duties::TasksOnly).await?;
         for &plugins in &counts {
             let about = format!("{nodes} nodes, plugins: {plugins}");
             report.begin(&format!("fleet-{nodes}x{plugins}"), &about);
@@ -70,6 +74,9 @@ pub(super) async fn run(options: &Options, report: &mut Report) -> Result<()> {
 
             let rollout = rollout(&mut rig, report).await?;
             at_rest(&rig, report).await?;
+            if is_last {
+                rollback(&rig, &rollout, report).await?;
+            }
             beside_floor(&mut rig, &rollout, report).await?;
             let per_node = [rollout.seconds, rollout.operator].map(|it| it / nodes as f64);
             if let Some(before) = smaller.insert(plugins, (nodes, per_node)) {
@@ -90,9 +97,24 @@ pub(super) async fn run(options: &Options, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+/// One plugin, on sidecars that have heartbeats and inventory. The floor has neither.
+pub(super) async fn as_shipped(options: &Options, report: &mut Report) -> Result<()> {
+    let mut rig = Rig::start(options.shipped_nodes, Duties::HeartbeatsAndInventory).await?;
+    rig.add_plugins(1).await?;
+    rig.converge().await?;
+    let rollout = rollout(&mut rig, report).await?;
+    at_rest(&rig, report).await?;
+    rollback(&rig, &rollout, report).await?;
+    let refuted = trouble::incarnations(&rig).await? - rig.nodes() as u64;
+    report.add(
+        Figure::alone("times that a node was wrongly suspected", refuted as f64).at_most(0.0),
+    )?;
+    beside_floor(&mut rig, &rollout, report).await
+}
+
 /// Whether release after release leaves anything behind in etcd.
 pub(super) async fn many_releases() -> Result<Vec<Figure>> {
-    let mut rig = Rig::start(NODES_FOR_RELEASES).await?;
+    let mut rig = Rig::start(NODES_FOR_RELEASES, Duties::TasksOnly).await?;
     rig.add_plugins(1).await?;
     rig.converge().await?;
     let mut size_after = async |releases| {
@@ -111,6 +133,7 @@ pub(super) async fn many_releases() -> Result<Vec<Figure>> {
 }
 
 async fn rollout(rig: &mut Rig, report: &mut Report) -> Result<Cost> {
+    rig.promote().await?;
     let cost = rig.change().await?;
     let per_node = |count| count as f64 / rig.nodes() as f64;
     let of_nodes = per_node(cost.writes.count(Write::is_of_a_node));
@@ -122,6 +145,16 @@ async fn rollout(rig: &mut Rig, report: &mut Report) -> Result<Cost> {
     report.add(Figure { target, ..Figure::alone("other writes per node", others) })?;
     println!("    {}", cost.writes.by_kind());
     Ok(cost)
+}
+
+async fn rollback(rig: &Rig, rollout: &Cost, report: &mut Report) -> Result<()> {
+    for (quantity, verb) in [("seconds for pause", "pause"), ("seconds for resume", "resume")] {
+        report.add(Figure::alone(quantity, rig.command(verb)?))?;
+    }
+    let (cost, answered) = rig.roll_back().await?;
+    report.add(Figure::alone("seconds for rollback to answer", answered))?;
+    let time = Figure::alone("seconds until every node is back", cost.seconds);
+    report.add(Figure { baseline: Series::new("the rollout", [rollout.seconds]), ..time })
 }
 
 async fn at_rest(rig: &Rig, report: &mut Report) -> Result<()> {
@@ -147,7 +180,7 @@ async fn beside_floor(rig: &mut Rig, rollout: &Cost, report: &mut Report) -> Res
         ..Figure::alone(quantity, of(rollout))
     };
     let time = beside("seconds to roll out, beside the floor", |it| it.seconds);
-    report.add(time.at_most(1.5 * floor.seconds))?;
+    report.add(time.at_most(if rig.nodes() == LARGEST { 1.2 } else { 1.5 } * floor.seconds))?;
     println!("    the floor is fastest with {concurrency} nodes at once");
     report.add(beside("CPU seconds of the API server", |it| it.api_server))?;
     report.add(beside("CPU seconds of etcd", |it| it.etcd))?;

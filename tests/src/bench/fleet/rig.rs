@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::memory_host::Tally;
 use super::meters::{ApiMetrics, Writes, stored_bytes};
-use super::swarm::Swarm;
+use super::swarm::{Duties, Swarm};
 use crate::bench::usage::cpu_seconds;
 use crate::control_plane::Audit;
 use crate::eventually::{Diagnose, eventually};
@@ -51,13 +51,13 @@ pub struct Cost {
 
 impl Rig {
     /// Returns once every node is Online and knows its peers.
-    pub async fn start(nodes: usize) -> Result<Self> {
+    pub async fn start(nodes: usize, duties: Duties) -> Result<Self> {
         let dir = scratch("fleet")?.keep();
         let cluster = Cluster::start_with(&dir, Subnet::random(), Audit::Off, &chart()).await?;
         let admin = cluster.plane.kubectl().client().await?;
         let mut rig = Self {
             stored_by_the_chart: stored_bytes(cluster.plane.etcd_url()).await?,
-            swarm: Swarm::create(&cluster.plane, &admin, nodes).await?,
+            swarm: Swarm::create(&cluster.plane, &admin, nodes, duties).await?,
             operator: cluster.start_operator(&admin, "operator", &Launch::default()).await?,
             admin,
             cluster,
@@ -91,6 +91,10 @@ impl Rig {
             let status = self.verdict(plugin).await?;
             ensure!(!status.breaker.is_open(), "a breaker opened: {:?}", status.breaker);
         }
+        self.wait_until_tidy().await
+    }
+
+    async fn wait_until_tidy(&self) -> Result<()> {
         let (tasks, one) =
             (Api::<SyncTask>::all(self.admin.clone()), ListParams::default().limit(1));
         self.until("the earlier tasks are deleted", async || {
@@ -119,6 +123,26 @@ impl Rig {
                 .map(drop)
         })
         .await
+    }
+
+    /// Measures the return of every node to the stable revision, and the command that asks for it.
+    pub(super) async fn roll_back(&self) -> Result<(Cost, f64)> {
+        let mut answered = 0.0;
+        let cost = self.cost(async {
+            self.swarm.tally.send_replace(Tally::default());
+            answered = self.command("rollback")?;
+            self.hosts_show("all have gone back", |it| it.installs.len() >= self.nodes()).await?;
+            self.release(1).reaches(Phase::RolledBack).await?;
+            self.wait_until_tidy().await
+        });
+        Ok((cost.await?, answered))
+    }
+
+    /// Seconds that a command of `kubectl refit` takes on the first plugin.
+    pub(super) fn command(&self, verb: &str) -> Result<f64> {
+        let start = Instant::now();
+        self.cluster.plane.kubectl().refit([verb, &plugin_name(1)])?.run()?;
+        Ok(start.elapsed().as_secs_f64())
     }
 
     /// The writes of a fleet that is left alone for this long.

@@ -22,10 +22,18 @@ use crate::local::{node_object, token};
 use crate::paths::text;
 
 const NODES_MADE_AT_ONCE: usize = 32;
-/// Nothing listens on a node's address, and nothing is sent to it.
+/// On the loopback interface, where the nodes send each other their heartbeats.
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 100, 100, 0);
 
+/// What the sidecars do beside their tasks. They never share artifacts, since they install none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Duties {
+    TasksOnly,
+    HeartbeatsAndInventory,
+}
+
 pub(super) struct Swarm {
+    duties: Duties,
     pub(super) nodes: BTreeMap<String, Node>,
     pub(super) tally: watch::Sender<Tally>,
     sidecars: JoinSet<()>,
@@ -43,7 +51,12 @@ pub(super) struct Node {
 
 impl Swarm {
     /// Registers the Nodes, as their kubelets would. No sidecar runs yet.
-    pub(super) async fn create(plane: &ControlPlane, admin: &Client, size: usize) -> Result<Self> {
+    pub(super) async fn create(
+        plane: &ControlPlane,
+        admin: &Client,
+        size: usize,
+        duties: Duties,
+    ) -> Result<Self> {
         // A sidecar holds one connection for its watch, and one or two for its calls.
         let limit = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
@@ -60,6 +73,7 @@ impl Swarm {
         };
         let nodes = stream::iter(1..).take(size).map(create).buffer_unordered(NODES_MADE_AT_ONCE);
         Ok(Self {
+            duties,
             nodes: nodes.try_collect().await?,
             tally,
             sidecars: JoinSet::new(),
@@ -72,21 +86,24 @@ impl Swarm {
     pub(super) fn start(&mut self, count: usize) -> Result<usize> {
         let _inside = self.runtime.as_ref().map(Runtime::enter);
         for (name, node) in self.nodes.iter().skip(self.sidecars.len()).take(count) {
-            let options = refit_sidecar::Options::try_parse_from([
+            let has_all = self.duties == Duties::HeartbeatsAndInventory;
+            let arguments = [
                 "refit-sidecar".into(),
                 format!("--namespace={NAMESPACE}"),
                 format!("--node-name={name}"),
                 format!("--node-ip={}", node.ip),
                 format!("--state-dir={}", text(self.state.path().join(name))),
-                "--inventory-interval=0s".into(),
-            ])?;
+            ];
+            let no_inventory = (!has_all).then(|| "--inventory-interval=0s".into());
+            let options =
+                refit_sidecar::Options::try_parse_from(arguments.into_iter().chain(no_inventory))?;
             let (access, host) = (node.access.clone(), node.host.clone());
-            self.sidecars.spawn(refit_sidecar::serve_alone(&options, access, host)?);
+            self.sidecars.spawn(refit_sidecar::serve_alone(&options, access, host, has_all)?);
         }
         Ok(self.sidecars.len())
     }
 
-    /// Ends every sidecar as a crash would. Hosts and state folders stay.
+    /// Ends every sidecar with no word to the API server. Hosts and state folders stay.
     pub(super) async fn kill(&mut self) {
         self.sidecars.shutdown().await;
     }

@@ -49,7 +49,7 @@ pub(super) async fn api_server_restart(
 }
 
 /// A sidecar raises its incarnation to refute a verdict, however briefly that stood.
-async fn incarnations(rig: &Rig) -> Result<u64> {
+pub(super) async fn incarnations(rig: &Rig) -> Result<u64> {
     let records = Api::<NodeCapability>::all(rig.admin.clone());
     let records = records.list(&ListParams::default()).await?;
     Ok(records.iter().flat_map(|record| &record.status).map(|status| status.incarnation).sum())
