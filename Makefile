@@ -20,8 +20,8 @@ TOOLS := .tools/env/bin
 INSTALLED := .tools/installed-$(firstword $(shell echo $(PACKAGES) $(HELM3) $(COSIGN2) | cksum))
 
 PROFILE ?= $(USUAL_PROFILE)
-up demo image dist upgrade bench simulate: USUAL_PROFILE := release
-test e2e vm chaos mutants generate samples: USUAL_PROFILE := dev
+up image dist upgrade bench simulate: USUAL_PROFILE := release
+demo test e2e vm chaos mutants generate samples: USUAL_PROFILE := dev
 
 # Always the whole workspace: every target then shares one set of features and artifacts.
 FLAGS = --workspace --locked --profile $(PROFILE)
@@ -52,6 +52,8 @@ up: tools ## Start a local cluster of NODES=5 or NAMES=a,b,c, described in .dev/
 down: ## Stop the local cluster and delete its files
 	@if [ -e '$(DEV)/cluster' ]; then '$(DEV)/cluster/bin/refit-dev' down --dir '$(DEV)'; fi
 
+# These tests keep about half a core busy each.
+e2e: export RUST_TEST_THREADS ?= 3
 e2e: tools ## Run the tests on real kubelets, as root; ALL=1 adds the slow ones
 	$(CARGO) build $(FLAGS) --bins --test e2e
 	$(CARGO) test $(FLAGS) --test e2e -- --skip vm:: $(if $(ALL),--include-ignored)
@@ -78,7 +80,7 @@ mutants: ## Check that the simulator catches each of five unsafe rules, put into
 	$(CARGO) build $(FLAGS)
 	@$(REFIT_DEV) mutants
 
-bench: tools ## Measure Refit beside its baselines, as root; ONLY=name runs one benchmark
+bench: tools ## Measure Refit beside its baselines, as root; ONLY=a,b runs only those
 	$(CARGO) build $(FLAGS)
 	@$(REFIT_DEV) bench $(if $(ONLY),--only '$(ONLY)')
 
