@@ -2,15 +2,16 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use refit_testbed::eventually::eventually;
 use refit_testbed::kubectl::Kubectl;
 use refit_testbed::local::PATIENCE;
 use refit_testbed::local::standing::Standing;
-use refit_testbed::paths::{product, scratch};
+use refit_testbed::paths::{product, repo, scratch};
 use refit_testbed::process::{Cmd, Watchdog};
 
 use crate::assert_refused;
+use crate::docs::between;
 
 const MOTD: &str = r#"
 apiVersion: refit.dev/v1alpha1
@@ -67,6 +68,27 @@ async fn a_standing_cluster_can_be_driven_from_its_description_and_leaves_nothin
     assert_eq!(pids.map(is_running), [false; 3]);
     assert_eq!(fs::read_dir(dir.path())?.count(), 0);
     Ok(())
+}
+
+/// The page's commands run in one shell. Each line of its output, cut at every `…`, must be printed in turn.
+#[test]
+fn the_tutorial_does_what_it_says() -> Result<()> {
+    let (dir, page) = (scratch("tutorial")?, fs::read_to_string(repo().join("docs/tutorial.md"))?);
+    let program = product("refit-dev")?;
+    let down = Cmd::new(&program).arg("down").flag("dir", dir.path().join(".dev"));
+    let _guard = Guard(down.clone(), Watchdog::arm(&down)?);
+    // The Makefile would first make a release build.
+    let make = r#"make() { "$0" "$1" ${2:+--nodes=${2#NODES=}}; }"#;
+    let commands = String::from_iter(between(&page, "```sh\n", "```"));
+    let script = format!("set -e; exec 2>&1; cd \"$1\"; {make}\n{commands}");
+    let output = Cmd::new("bash").args(["-c", &script]).arg(&program).arg(dir.path()).run()?;
+
+    let told = between(&page, "```text\n", "```").flat_map(|it| it.split(['\n', '…']));
+    told.filter(|it| !it.is_empty())
+        .try_fold(&*output, |rest, words| {
+            Ok(rest.split_once(words).with_context(|| format!("no {words:?} in:\n{output}"))?.1)
+        })
+        .map(drop)
 }
 
 #[test]
