@@ -7,7 +7,7 @@ use refit_planner::{Explanation, Standing, explain_apart};
 use serde::Serialize;
 
 use crate::{
-    cluster::{Cluster, View},
+    cluster::{Cluster, View, refuse_invalid},
     output::Report,
     text::{Line, Page, Tone},
 };
@@ -37,10 +37,11 @@ pub(crate) async fn run(cluster: &Cluster, name: &str, node: &str) -> Result<Why
         }
     }
     let view = cluster.with_nodes(releases, None).await?;
-    answer(&view, view.explain_valid(name)?.1, name, node)
+    answer(&view, view.explain_stored(name)?.1, name, node)
 }
 
 fn answer(view: &View, explanation: Explanation, name: &str, node: &str) -> Result<Why> {
+    refuse_invalid(name, &explanation)?;
     let mut why = Why {
         release: name.into(),
         node: node.into(),

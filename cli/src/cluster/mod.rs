@@ -16,7 +16,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::OnceCell;
 
-pub(crate) use self::{connection::Access, view::View};
+pub(crate) use self::{
+    connection::Access,
+    view::{View, refuse_invalid},
+};
 use crate::output;
 
 /// Where the documentation installs the chart.

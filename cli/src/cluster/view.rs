@@ -1,6 +1,6 @@
 //! The planner's [`Fleet`], read from the cluster and kept up to date.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use futures::{Stream, StreamExt, future::try_join_all, stream::select_all};
 use jiff::Timestamp;
 use k8s_openapi::api::{
@@ -12,7 +12,7 @@ use kube::{
     api::{ListParams, ObjectMeta, WatchEvent, WatchParams},
     core::Request,
 };
-use refit_api::{NodeCapability, Phase, PluginName, PluginRelease, SyncTask};
+use refit_api::{ConditionKind, NodeCapability, Phase, PluginName, PluginRelease, SyncTask};
 use refit_planner::{Explanation, Fleet, Kind, Object, Release, explain};
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::Value;
@@ -107,7 +107,16 @@ impl Cluster {
 }
 
 impl View {
-    pub(crate) fn insert(&mut self, objects: impl IntoIterator<Item = Object>) {
+    fn insert(&mut self, objects: impl IntoIterator<Item = Object>) {
+        objects.into_iter().for_each(|object| _ = self.fleet.insert(object));
+        if !self.has(Kind::Secret) {
+            self.fleet.learn_secret_hashes();
+            self.with_hidden_secrets = self.fleet.assume_unchanged_secrets();
+        }
+    }
+
+    /// Takes in objects that have not been applied.
+    pub(crate) fn suppose(&mut self, objects: Vec<Object>) {
         objects.into_iter().for_each(|object| _ = self.fleet.insert(object));
         if !self.has(Kind::Secret) {
             self.with_hidden_secrets = self.fleet.assume_unchanged_secrets();
@@ -143,7 +152,10 @@ impl View {
     /// Whether the release has very many nodes, and its own status tells all that matters of them.
     pub(crate) fn is_large_and_uneventful(&self, name: &str) -> bool {
         let status = self.fleet.releases.get(name).map(|release| &release.status);
-        status.is_some_and(|it| it.nodes.targeted > MANY_NODES && it.is_uneventful())
+        status.is_some_and(|it| {
+            let lists_all_unsupported = it.nodes.unsupported as usize == it.failures.len();
+            it.nodes.targeted > MANY_NODES && it.is_uneventful() && lists_all_unsupported
+        })
     }
 
     pub(crate) fn explain(&self, name: &str) -> Result<(&Release, Explanation)> {
@@ -151,14 +163,28 @@ impl View {
         self.fleet.releases.get(name).zip(explanation).ok_or_else(|| no_release(name))
     }
 
-    /// For a command that is of no use with an invalid release.
-    pub(crate) fn explain_valid(&self, name: &str) -> Result<(&Release, Explanation)> {
-        let (release, explanation) = self.explain(name)?;
-        if explanation.phase == Phase::Invalid {
-            bail!("{name} is Invalid, so no node gets it: {}", explanation.message);
+    /// The same for a release as it is stored. Only the operator can tell whether a hidden Secret
+    /// makes it invalid.
+    pub(crate) fn explain_stored(&self, name: &str) -> Result<(&Release, Explanation)> {
+        let (release, mut explanation) = self.explain(name)?;
+        let status = &release.status;
+        if self.with_hidden_secrets.contains(&release.name)
+            && status.phase == Some(Phase::Invalid)
+            && release.metadata.generation == Some(status.observed_generation)
+        {
+            let cause = status.conditions.iter().find(|it| it.kind == ConditionKind::Ready);
+            explanation.message = cause.map(|it| it.message.to_string()).unwrap_or_default();
+            explanation.phase = Phase::Invalid;
         }
         Ok((release, explanation))
     }
+}
+
+/// For a command that is of no use with an invalid release.
+pub(crate) fn refuse_invalid(name: &str, explanation: &Explanation) -> Result<()> {
+    let Explanation { phase, message, .. } = explanation;
+    ensure!(*phase != Phase::Invalid, "{name} is Invalid, so no node gets it: {message}");
+    Ok(())
 }
 
 fn selectors(kind: Kind) -> (Option<String>, Option<String>) {

@@ -5,8 +5,11 @@ mod image;
 mod options;
 mod outline;
 
+use std::io::{self, Read};
+
 use anyhow::{Context, Result, ensure};
-use refit_api::{Algorithm, names_an_archive};
+use refit_api::{Algorithm, names_a_compressed_file, names_an_archive};
+use refit_archive::{corrupt, decompress};
 use reqwest::Url;
 
 use self::download::Download;
@@ -35,6 +38,11 @@ async fn download(upstream: &Upstream, url: &str) -> Result<Download> {
         Ok(members) => Some(members),
         Err(failure) if names_an_archive(url.as_str()) => {
             return Err(failure).with_context(|| format!("no node could unpack {url}"));
+        }
+        Err(_) if names_a_compressed_file(url.as_str()) => {
+            let read = |it: &mut dyn Read| io::copy(it, &mut io::sink()).map_err(corrupt);
+            decompress(&file, read).with_context(|| format!("no node could unpack {url}"))?;
+            None
         }
         Err(_) => None,
     };

@@ -10,7 +10,13 @@ use serde::Serialize;
 
 pub(crate) use self::preview::describe_step;
 use self::preview::{Before, Preview};
-use crate::{cluster::Cluster, lint, manifest::Document, output::Report, text::Page};
+use crate::{
+    cluster::{Cluster, refuse_invalid},
+    lint,
+    manifest::Document,
+    output::Report,
+    text::Page,
+};
 
 #[derive(Serialize)]
 pub(crate) struct Plan {
@@ -21,10 +27,11 @@ pub(crate) async fn run(cluster: &Cluster, documents: &[Document]) -> Result<Pla
     let names: Vec<_> = lint::releases(documents)?.into_iter().map(Document::name).collect();
     let (mut view, objects) = tokio::try_join!(cluster.view(), dry_run::apply(cluster, documents))?;
     let before: Vec<_> = names.iter().map(|name| Before::of(&view.fleet, name)).collect();
-    view.insert(objects);
+    view.suppose(objects);
     let mut items = Vec::new();
     for (name, before) in names.into_iter().zip(before) {
-        let (release, explanation) = view.explain_valid(name)?;
+        let (release, explanation) = view.explain(name)?;
+        refuse_invalid(name, &explanation)?;
         let mut preview = Preview::new(&view.fleet, before, release, explanation)?;
         if view.with_hidden_secrets.contains(&release.name) {
             preview.warn("you may not read its Secrets, so each is taken to be unchanged");

@@ -64,7 +64,7 @@ pub(super) struct Cause {
 
 impl Summary {
     pub(super) fn new(view: &View, name: &str) -> Result<Self> {
-        let (release, explanation) = view.explain(name)?;
+        let (release, explanation) = view.explain_stored(name)?;
         let zone = |node: &NodeName| Some(view.fleet.nodes.get(node)?.zone()?.to_owned());
         let now = Timestamp::now();
         let warnings = crate::warnings::of(&view.fleet, release, &explanation, now);

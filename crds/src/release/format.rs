@@ -18,7 +18,7 @@ impl Artifact {
             None if spec.reaches_into(self) || urls.clone().any(|it| names_an_archive(it)) => {
                 Format::Archive
             }
-            None if urls.any(|url| ends_in(&COMPRESSED_ENDINGS, url)) => Format::Compressed,
+            None if urls.any(|url| names_a_compressed_file(url)) => Format::Compressed,
             None => Format::Raw,
         }
     }
@@ -36,6 +36,10 @@ impl PluginReleaseSpec {
 
 pub fn names_an_archive(url: &str) -> bool {
     ends_in(&ARCHIVE_ENDINGS, url)
+}
+
+pub fn names_a_compressed_file(url: &str) -> bool {
+    ends_in(&COMPRESSED_ENDINGS, url)
 }
 
 fn ends_in(endings: &[&str], url: &str) -> bool {

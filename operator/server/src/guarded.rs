@@ -39,9 +39,12 @@ impl Salvage for NodeCapability {
         record.get_mut("status")?.as_object_mut()?.retain(|field, value| {
             let Some(entries) = value.as_array_mut() else { return parses(field, value.clone()) };
             entries.retain_mut(|entry| {
-                if !parses(field, json!([entry])) {
+                if entry.is_object() && !parses(field, json!([entry])) {
                     match field.as_str() {
-                        "plugins" => *entry = unhealthy(entry),
+                        "plugins" => {
+                            entry["health"] = json!(Health::Unhealthy);
+                            (entry["lapse"], entry["drift"]) = (Value::Null, Value::Null);
+                        }
                         "outcomes" => entry["finishedAt"] = created.clone(),
                         _ => {}
                     }
@@ -52,11 +55,6 @@ impl Salvage for NodeCapability {
         });
         from_value(record).ok()
     }
-}
-
-fn unhealthy(plugin: &Value) -> Value {
-    let [name, version, revision] = ["name", "version", "revision"].map(|field| &plugin[field]);
-    json!({"name": name, "version": version, "revision": revision, "health": Health::Unhealthy})
 }
 
 /// A task that the planner cannot see would hold no slot. So each field of its status that does not

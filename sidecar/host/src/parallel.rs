@@ -1,6 +1,10 @@
 //! Shares work on very many files among a few threads, since the kernel spends most of the time.
 
-use std::{num::NonZero, panic::resume_unwind, thread};
+use std::{
+    num::NonZero,
+    panic::resume_unwind,
+    thread::{self, ScopedJoinHandle},
+};
 
 /// Fewer items than this are not worth a thread.
 const MANY: usize = 1000;
@@ -14,10 +18,17 @@ pub(crate) fn in_runs<T: Sync, R: Send>(items: &[T], work: impl Fn(&[T]) -> R + 
         return vec![work(items)];
     }
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
+    let work = &work;
     thread::scope(|scope| {
         let runs = items.chunks(items.len().div_ceil(threads));
-        let running = Vec::from_iter(runs.map(|run| scope.spawn(|| work(run))));
-        running.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it))).collect()
+        let start =
+            |run| thread::Builder::new().spawn_scoped(scope, move || work(run)).map_err(|_| run);
+        let finish = |started: Result<ScopedJoinHandle<R>, _>| match started {
+            Ok(thread) => thread.join().unwrap_or_else(|it| resume_unwind(it)),
+            // A node that is out of processes must still be able to undo.
+            Err(run) => work(run),
+        };
+        Vec::from_iter(runs.map(start)).into_iter().map(finish).collect()
     })
 }
 

@@ -105,11 +105,9 @@ impl State {
                 })
                 .try_for_each(|name| self.root.remove_tree(&path(name)))?;
             let [original, copy] = [INSTALLED, BACKUP].map(|name| self.path(&path(name)));
-            let bytes = |path| {
-                fs::File::open(path).map(|it| io::BufReader::new(it).bytes().map_while(Result::ok))
-            };
-            let wanted = bytes(&original)?;
-            if !bytes(&copy).is_ok_and(|found| found.eq(wanted)) {
+            let (wanted, found) =
+                (fs::read(&original)?, fs::File::open(&copy).map(io::BufReader::new));
+            if !found.is_ok_and(|it| it.bytes().map_while(Result::ok).eq(wanted)) {
                 self.root.remove_tree(&path(BACKUP))?;
                 fs::copy(original, copy)?;
             }

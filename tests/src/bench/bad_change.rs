@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use refit_api::{Phase, PluginReleaseStatus};
 use serde_json::json;
+use tokio::time::sleep;
 
 use super::RUNS;
 use super::daemon_set::{self, DaemonSet};
@@ -13,6 +15,7 @@ use crate::kubelet::{BROKEN_BRIDGE, Cluster};
 use crate::local::Spec;
 
 const BRIDGE: &str = "/opt/cni/bin/bridge";
+const MIN_READY: Duration = Duration::from_secs(5);
 const BAKE: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
@@ -41,30 +44,29 @@ pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
         "busybox rm {BRIDGE}; busybox cat > {BRIDGE} <<'END'\n{BROKEN_BRIDGE}END\nbusybox chmod 755 {BRIDGE}"
     );
     daemon_set.roll_out(&format!("{write}; busybox sleep inf"), 1).await?;
-    tokio::time::sleep(Duration::from_secs(1)).await;
-    let left = broken().count();
-    daemon_set
-        .roll_out(&format!("busybox ln -sf /usr/lib/cni/bridge {BRIDGE}; busybox sleep inf"), 1)
-        .await?;
-    futures::future::try_join_all(nodes.iter().map(|node| cluster.wait_until_pods_work(node)))
-        .await?;
+    let is_written = async || {
+        ensure!(broken().count() == nodes.len(), "some scripts have yet to run");
+        Ok(nodes.len())
+    };
+    let left = cluster.until("every node has it", is_written).await?;
+    let mend = async || {
+        let script = format!("busybox ln -sf /usr/lib/cni/bridge {BRIDGE}; busybox sleep inf");
+        daemon_set.roll_out(&script, nodes.len()).await?;
+        try_join_all(nodes.iter().map(|node| cluster.wait_until_pods_work(node))).await
+    };
+    mend().await?;
     let by_hand = began.elapsed();
-    daemon_set.delete().await?;
 
-    // Its probe asks the plugin for its version. A longer wait would change only how long it takes.
-    let probe = format!("CNI_COMMAND=VERSION busybox sh {BRIDGE} | busybox grep -q cniVersion");
-    let plain = DaemonSet::on(cluster);
-    plain.roll_out("busybox sleep inf", nodes.len()).await?;
     // Younger pods would count as unavailable, and all be replaced at once.
-    tokio::time::sleep(Duration::from_secs(6)).await;
-    let careful = DaemonSet::on(cluster).with_care(&probe, 5);
-    careful.roll_out(&format!("{write}; busybox sleep inf"), 1).await?;
+    sleep(2 * MIN_READY).await;
+    // At its best: its author has foreseen this very fault.
+    let probe = format!("! CNI_COMMAND=ADD busybox sh {BRIDGE} | busybox grep -q code");
+    let careful = DaemonSet::on(cluster).with_care(&probe, MIN_READY.as_secs() as u32);
+    careful.apply(&format!("{write}; busybox sleep inf"), 1).await?;
+    sleep(4 * MIN_READY).await;
     let left_with_care = broken().count();
-    let mend = format!("busybox ln -sf /usr/lib/cni/bridge {BRIDGE}; busybox sleep inf");
-    plain.roll_out(&mend, nodes.len()).await?;
-    futures::future::try_join_all(nodes.iter().map(|node| cluster.wait_until_pods_work(node)))
-        .await?;
-    plain.delete().await?;
+    mend().await?;
+    daemon_set.delete().await?;
 
     let pair = |quantity, refit: f64, name, baseline: f64| Figure {
         quantity,
@@ -79,6 +81,12 @@ pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
         pair("nodes reached", refit.0 as f64, daemon_set::CAREFUL, left_with_care as f64),
         pair("nodes broken until a person acts", refit.1 as f64, daemon_set::NAME, left as f64)
             .at_most(0.0),
+        pair(
+            "nodes broken until a person acts",
+            refit.1 as f64,
+            daemon_set::CAREFUL,
+            left_with_care as f64,
+        ),
         pair(
             "seconds until all is well",
             refit.2.as_secs_f64(),

@@ -36,8 +36,9 @@ pub(super) async fn run() -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// Seconds from the apply until the release is Healthy. It is then deleted.
-async fn roll_out(cluster: &Cluster, mut spec: Value) -> Result<f64> {
+/// Seconds from the apply until the release is Healthy. The node must then have `text` in
+/// `path`, and the release is deleted.
+async fn roll_out(cluster: &Cluster, mut spec: Value, (path, text): (&str, &str)) -> Result<f64> {
     spec["version"] = json!("1");
     spec["health"] = json!({"stableFor": "0s"});
     spec["rollout"] = json!({"steps": [], "workloadCheck": false});
@@ -48,6 +49,10 @@ async fn roll_out(cluster: &Cluster, mut spec: Value) -> Result<f64> {
         cluster.watch_release(&release, "is healthy", is_healthy).await
     });
     let time = time.await?;
+    ensure!(
+        cluster.nodes()[0].read(path).is_some_and(|it| it.contains(text)),
+        "{path} lacks {text}"
+    );
     release.delete().await.map(|()| time)
 }
 
@@ -61,7 +66,7 @@ async fn package(cluster: &Cluster, files: usize) -> Result<Figure> {
             "artifacts": [{"name": "package", "sources": [{"urls": [url], "digest": digest}]}],
             "packages": [{"artifact": "package"}],
         });
-        let refit = roll_out(cluster, spec).await?;
+        let refit = roll_out(cluster, spec, ("/opt/timed/0", "0")).await?;
         ensure!(node.read("/opt/timed/0").is_none(), "the package is left");
         let install = async { node.run(["apt-get", "install", "--yes", "/tmp/timed.deb"]) };
         runs.push((refit, seconds(install).await?));
@@ -99,7 +104,9 @@ async fn containerd(cluster: &Cluster, count: usize) -> Result<Figure> {
         node.run(["sh", "-c", "systemctl restart containerd && ctr version"])
     };
     for _ in 0..RUNS {
-        let refit = roll_out(cluster, json!({"containerd": {"runtimes": runtimes}})).await?;
+        let refit =
+            roll_out(cluster, json!({"containerd": {"runtimes": runtimes}}), (CONFIG, "timed-0"))
+                .await?;
         runs.push((refit, seconds(async { restart_with(&(original.clone() + &tables)) }).await?));
         restart_with(&original)?;
         cluster.wait_until_online().await?;

@@ -154,6 +154,13 @@ async fn secrets_are_never_shown_and_a_viewer_needs_none() -> Result<()> {
         &["1 node in step 1"],
     );
     assert_refused(refit(&fleet, "pause NAME --as=cli-viewer"), "cannot patch");
+
+    let from = json!({"secret": "missing", "key": "k"});
+    let moved = spec.with(json!({"files": [{"path": VERSION_FILE, "from": from}]}));
+    assert_says(&plan(&fleet, &moved)?.arg("--as=cli-viewer").run()?, &["a new revision"]);
+    fleet.apply(&moved).await?;
+    assert_refused(refit(&fleet, &format!("status NAME --as=cli-viewer {WAIT}")), "is Invalid");
+    assert_refused(refit(&fleet, &why), "no Secret missing");
     Ok(())
 }
 

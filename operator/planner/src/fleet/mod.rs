@@ -2,6 +2,7 @@
 
 mod archive;
 mod forwarded;
+mod hidden;
 mod news;
 mod node;
 mod object;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_api::{
-    Content, Dispatch, Downloads, Guardrails, NodeCapability, NodeName, PluginName, PluginState,
-    RevisionName, STOP_SWITCH, Sources, StoredRevision, SyncTask, TaskName,
+    Content, Digest, Dispatch, Downloads, Guardrails, NodeCapability, NodeName, PluginName,
+    PluginState, RevisionName, STOP_SWITCH, Sources, StoredRevision, SyncTask, TaskName,
 };
 
 use super::{Node, Release, archive::Archive, release, report::Reports};
@@ -20,6 +20,8 @@ pub struct Fleet {
     pub revisions: BTreeMap<RevisionName, StoredRevision>,
     pub downloads: BTreeMap<RevisionName, Downloads>,
     pub(super) sources: Sources,
+    /// From the hash of each stand-in for a hidden Secret to the real one.
+    pub(super) secret_hashes: BTreeMap<Digest, Digest>,
     pub(crate) archive: Archive,
     pub(crate) reports: Reports,
 }

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::ByteString;
 use kube::ResourceExt;
 use refit_api::{
-    Downloads, NodeCapability, OPERATOR_SECRET, PluginName, RELEASE_LABEL, SourceData,
-    StoredRevision,
+    Downloads, NodeCapability, OPERATOR_SECRET, RELEASE_LABEL, SourceData, StoredRevision,
 };
 
 use super::{Fleet, Kind, Node, Object, Release, Report};
@@ -88,26 +87,6 @@ impl Fleet {
                 self.resolve_again();
             }
         }
-    }
-
-    /// For a reader who may not see Secrets: takes each to be as it was in the current revision.
-    /// Gives the releases that name one.
-    pub fn assume_unchanged_secrets(&mut self) -> Vec<PluginName> {
-        let mut assumed = Vec::new();
-        for release in self.releases.values_mut() {
-            if !release.spec.as_ref().is_ok_and(|spec| self.sources.stand_in_for(spec)) {
-                continue;
-            }
-            release.resolve(&self.sources);
-            let stored = release.status.revision.as_ref().and_then(|it| self.revisions.get(it));
-            if let (Ok(desired), Some(stored)) = (&mut release.desired, stored) {
-                let mut content = desired.revision.content.clone();
-                content.assume_secrets_of(&stored.content);
-                desired.revision = StoredRevision::new(&release.name, content);
-            }
-            assumed.push(release.name.clone());
-        }
-        assumed
     }
 
     pub fn report(&mut self, report: Report) {

@@ -123,6 +123,19 @@ fn a_rollback_waits_for_a_window_to_drain_a_healthy_node() {
     world.wait_for(|it| it.phase() == Phase::RolledBack);
 }
 
+#[test]
+fn a_node_whose_pods_are_broken_goes_back_after_the_window_has_closed() {
+    let mut world = World::settled_on(3, spec("1")).with_workload_check();
+    let rollout = json!({"windows": nights(), "steps": [{"nodes": 1, "bake": "2h"}]});
+    world.apply(with(rolled("2", rollout), json!({"disruption": "Drain"})));
+    let canary = world.first_to_claim("2");
+    world.run(HOUR);
+    world.change(&canary, |host| host.runs_no_pods = true);
+    world.run(2 * HOUR);
+    assert!(world.status().breaker.is_open());
+    assert_eq!(world.count_on("2"), 0);
+}
+
 fn in_three_zones(topology: Value) -> World {
     let mut world = World::new(12);
     for (i, node) in world.names().iter().enumerate() {

@@ -108,6 +108,21 @@ async fn a_lone_compressed_file_is_unpacked_and_nothing_else_passes_for_one() {
 }
 
 #[tokio::test]
+async fn enough_files_for_several_threads_are_installed_undone_and_removed() {
+    let names = Vec::from_iter((0..1200).map(|it| format!("{}/{it}", it / 100)));
+    let version =
+        |text| release(&tar(&Vec::from_iter(names.iter().map(|it| (Regular, &**it, text)))), None);
+    let (node, mut broken) = (Node::new().await, version("2"));
+    broken["hooks"] = json!({"validate": {"command": ["false"]}});
+    node.install(&version("1")).await.unwrap();
+    node.refuses(&broken, Reason::HookFailed, "").await;
+    assert!(names.iter().all(|name| node.read(&format!("/opt/tool/{name}")) == "1"));
+    assert_eq!(node.names_in("/opt/tool/7").len(), 100);
+    node.remove().await;
+    assert!(!node.path("/opt/tool").exists());
+}
+
+#[tokio::test]
 async fn a_folder_comes_with_its_links_and_long_names_and_without_metadata() {
     let long = "n".repeat(200);
     let archive = tar(&[

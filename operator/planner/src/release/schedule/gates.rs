@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use refit_api::{Calendar, Disruption, Hold, HoldReason};
+use refit_api::{Calendar, Disruption, Hold, HoldReason, Reason};
 
 use super::{task, wait::Wait};
 use crate::release::member::{Member, NextTask, Purpose};
@@ -66,7 +66,9 @@ impl<'p> Gates<'p> {
 
 /// A node that is still starting has no workloads for a window to protect.
 fn needs_window(cx: Context, member: &Member, next: &NextTask) -> bool {
+    let mut evidence = cx.release.status.ledger.iter().flat_map(|it| &it.evidence);
     let is_urgent = member.is_unhealthy
+        || evidence.any(|it| it.node == *member.node.name && it.reason == Reason::WorkloadsBroken)
         || member.silence.is_some()
         || task::disruption(cx, member, next) == Disruption::None;
     !(member.node.node.has_taint(&cx.round.settings.startup_taint)

@@ -144,7 +144,7 @@ fn a_record_that_has_left_its_object_reaches_the_webhook_through_later_leaders()
     let logged = settle(&mut trail, &fleet).to_log;
     for fleet in [fleet, Fleet::default(), Fleet::default()] {
         trail = trail_after(Some(&trail), true);
-        settle(&mut trail, &fleet);
+        assert_eq!(settle(&mut trail, &fleet).backlog, 1);
     }
     assert_eq!((logged.len(), json!(deliver(&mut trail))), (1, json!(logged)));
     assert_eq!(trail.progress(), Some(Progress::default()));

@@ -33,7 +33,7 @@ pub(super) struct Trail {
 }
 
 struct Queued {
-    /// `None` if an earlier leader has left the records.
+    /// `None` if an earlier leader has left the records, and their fact is gone.
     fingerprint: Option<u64>,
     records: Vec<Value>,
     /// A task is kept until it is delivered, so its records need not be.
@@ -105,6 +105,7 @@ impl Trail {
     ) -> Review {
         if let Some(inherited) = self.inherited.take() {
             self.inherit(facts(), &inherited);
+            self.recognize(facts(), now);
         }
         self.reviews += 1;
         let mut review = Review::default();
@@ -173,10 +174,25 @@ impl Trail {
         }
     }
 
+    /// Keeps a fact whose record an earlier leader has left from being queued a second time.
+    fn recognize<'a>(&mut self, facts: impl Iterator<Item = Fact<'a>>, now: Timestamp) {
+        let id = |it: &Queued| it.records[0]["id"].as_str().unwrap_or_default().to_owned();
+        let mut left: HashMap<_, _> = self.queue.iter_mut().map(|it| (id(it), it)).collect();
+        for fact in facts.filter(|it| !it.is_lasting()) {
+            if left.is_empty() {
+                return;
+            }
+            if let Some(queued) = left.remove(&fact.records(now)[0].id) {
+                let key = *queued.fingerprint.insert(fact.fingerprint());
+                self.entries.entry(key).and_modify(|it| it.delivery = Delivery::Queued);
+            }
+        }
+    }
+
     /// The next records for the webhook, and how many facts they are of.
     pub(super) fn batch(&self) -> (Vec<Value>, usize) {
         let facts = self.queue.iter().take(BATCH);
-        let records = facts.clone().flat_map(|it| &it.records).unique_by(|it| &it["id"]);
+        let records = facts.clone().flat_map(|it| &it.records);
         (records.cloned().collect(), facts.len())
     }
 
@@ -193,7 +209,7 @@ impl Trail {
             Cursor::new(self.entries.values().filter(|it| is_sent(it)).map(|it| it.mark).collect())
         };
         let (waiting, mut bytes) = (self.queue.iter().filter(|it| !it.is_of_a_task), 0);
-        let undelivered = waiting.flat_map(|it| &it.records).unique_by(|it| &it["id"]);
+        let undelivered = waiting.flat_map(|it| &it.records);
         let undelivered = undelivered.take_while(|record| {
             bytes += record.to_string().len();
             bytes <= MAX_UNDELIVERED_BYTES
