@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, hash::DefaultHasher, io};
 
 use refit_api::{Reason, UnitState};
+use refit_archive::path;
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +24,7 @@ pub(crate) struct Units {
 }
 
 /// `None` does not apply to the unit, or does not matter.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct State {
     is_masked: bool,
     is_enabled: Option<bool>,
@@ -31,6 +32,9 @@ struct State {
     /// The running units that systemd stops with it, and would not start again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     dependents: Vec<String>,
+    /// The links that enable it, with their targets. `enable` can make more of them, or fewer.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    links: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,7 +49,7 @@ pub(crate) struct Step {
 impl State {
     fn wanted(state: UnitState) -> Self {
         let (is_masked, is_on) = (state == UnitState::Masked, state == UnitState::Enabled);
-        Self { is_masked, is_enabled: Some(is_on), is_running: Some(is_on), dependents: Vec::new() }
+        Self { is_masked, is_enabled: Some(is_on), is_running: Some(is_on), ..Self::default() }
     }
 
     fn fits(&self, other: &Self) -> bool {
@@ -169,6 +173,43 @@ fn links(root: &Root, name: &str) -> impl Iterator<Item = String> {
     folders.map(move |folder| format!("{FOLDER}/{folder}/{name}"))
 }
 
+/// Those of [`links`] that exist, and the unit's aliases.
+fn enabling_links(root: &Root, name: &str) -> io::Result<BTreeMap<String, String>> {
+    let mut found = BTreeMap::new();
+    for link in links(root, name) {
+        found.extend(root.read_link(&link)?.map(|target| (link, target)));
+    }
+    for other in root.list(FOLDER).unwrap_or_default().iter().filter(|it| *it != name) {
+        let link = format!("{FOLDER}/{other}");
+        let target = root.read_link(&link)?.filter(|it| is_alias(other, path::split(it).1, name));
+        found.extend(target.map(|target| (link, target)));
+    }
+    Ok(found)
+}
+
+/// An alias of an instance, such as `getty@tty1.service`, has the same instance and leads to the template.
+fn is_alias(link: &str, target: &str, unit: &str) -> bool {
+    match (link.split_once('@'), target.split_once("@.")) {
+        (Some((_, instance)), Some((template, _))) => unit == format!("{template}@{instance}"),
+        _ => target == unit,
+    }
+}
+
+/// Leaves the unit with just these.
+fn restore_links(root: &Root, name: &str, old: &BTreeMap<String, String>) -> io::Result<()> {
+    let now = enabling_links(root, name)?;
+    now.keys().filter(|it| !old.contains_key(*it)).try_for_each(|link| root.remove_file(link))?;
+    for (link, target) in old {
+        if root.stat(path::parent(link))?.is_none() {
+            root.make_folder(path::parent(link), 0o755)?;
+        }
+        if root.stat(link)?.is_none() {
+            root.symlink(link, target)?;
+        }
+    }
+    Ok(())
+}
+
 fn dependents(site: &Site, name: &str) -> io::Result<Vec<String>> {
     let (mut left, mut found) = (vec![name.to_owned()], Vec::new());
     while let Some(unit) = left.pop() {
@@ -198,7 +239,8 @@ fn read(site: &Site, name: &str) -> io::Result<(State, Status)> {
         _ => None,
     };
     let (is_masked, is_running) = (files.trim() == "masked", status.is_running());
-    Ok((State { is_masked, is_enabled, is_running, dependents: Vec::new() }, status))
+    let links = enabling_links(&site.root, name)?;
+    Ok((State { is_masked, is_enabled, is_running, links, dependents: Vec::new() }, status))
 }
 
 /// Goes as far as it can, and gives the first complaint.
@@ -219,7 +261,17 @@ fn reach(site: &Site, name: &str, to: &State) -> io::Result<Option<String>> {
         order("unmask", true)?;
         now = read(site, name)?.0;
     }
-    order("enable", to.is_enabled == Some(true) && now.is_enabled == Some(false))?;
+    if to.is_enabled == Some(true) && now.is_enabled == Some(false) {
+        order("enable", true)?;
+        if !to.links.is_empty() {
+            restore_links(
+                &site.root,
+                name,
+                &now.links.into_iter().chain(to.links.clone()).collect(),
+            )?;
+            tools.run(&["systemctl", "daemon-reload"])?;
+        }
+    }
     if to.is_enabled == Some(false) && now.is_enabled == Some(true) {
         // `disable` would also delete the link through which systemd finds a unit that is kept elsewhere.
         if site.root.kind(&format!("{FOLDER}/{name}"))? == Some(FileType::Symlink) {
