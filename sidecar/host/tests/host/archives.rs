@@ -115,7 +115,7 @@ async fn enough_files_for_several_threads_are_installed_undone_and_removed() {
     let (node, mut broken) = (Node::new().await, version("2"));
     broken["hooks"] = json!({"validate": {"command": ["false"]}});
     node.install(&version("1")).await.unwrap();
-    node.refuses(&broken, Reason::HookFailed, "").await;
+    assert_eq!(node.install(&broken).await.unwrap_err().reason, Reason::HookFailed);
     assert!(names.iter().all(|name| node.read(&format!("/opt/tool/{name}")) == "1"));
     assert_eq!(node.names_in("/opt/tool/7").len(), 100);
     node.remove().await;
