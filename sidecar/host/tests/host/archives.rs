@@ -117,7 +117,7 @@ async fn enough_files_for_several_threads_are_installed_undone_and_removed() {
     node.install(&version("1")).await.unwrap();
     assert_eq!(node.install(&broken).await.unwrap_err().reason, Reason::HookFailed);
     assert!(names.iter().all(|name| node.read(&format!("/opt/tool/{name}")) == "1"));
-    assert_eq!(node.names_in("/opt/tool/7").len(), 100);
+    assert_eq!(node.names_in("root/opt/tool/7").len(), 100);
     node.remove().await;
     assert!(!node.path("/opt/tool").exists());
 }
