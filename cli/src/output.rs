@@ -10,22 +10,8 @@ use clap::ValueEnum;
 use console::Term;
 use serde::Serialize;
 
+pub(crate) use crate::text::Report;
 use crate::text::{Page, Tone, is_dangerous};
-
-/// A command's answer, for people and for programs.
-pub(crate) trait Report: Serialize {
-    fn render(&self, _: &mut Page) {}
-
-    /// In place of a page, which would trim and cut its lines: YAML that is meant to be saved.
-    fn document(&self) -> Option<&str> {
-        None
-    }
-
-    /// An error here ends the command with it, after the report is shown.
-    fn verdict(&self) -> Result<()> {
-        Ok(())
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 pub(crate) use self::{
     line::{Line, Tone, is_dangerous},
-    page::Page,
+    page::{Page, Report},
 };
 
 /// "1 node", "2 nodes".

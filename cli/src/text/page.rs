@@ -1,12 +1,29 @@
 //! Lines, paragraphs and tables, fitted to a width.
 
+use anyhow::Result;
+use serde::Serialize;
+
 use super::{Line, Tone};
-use crate::output::Report;
 
 /// For drawings, when nothing else limits their width.
 const USUAL_WIDTH: usize = 80;
 const NARROWEST_TEXT: usize = 16;
 const GUTTER: usize = 2;
+
+/// A command's answer, for people and for programs.
+pub(crate) trait Report: Serialize {
+    fn render(&self, _: &mut Page) {}
+
+    /// In place of a page, which would trim and cut its lines: YAML that is meant to be saved.
+    fn document(&self) -> Option<&str> {
+        None
+    }
+
+    /// An error here ends the command with it, after the report is shown.
+    fn verdict(&self) -> Result<()> {
+        Ok(())
+    }
+}
 
 pub(crate) struct Page {
     /// `None` in a pipe, where no text is wrapped, so that it can be searched.

@@ -4,12 +4,28 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Lapse, Peer};
+use super::Lapse;
 use crate::{Digest, Mirrors, NodeName, PluginName, RevisionName, SyncTaskStatus, TaskName};
 
 pub const MAX_HOLDERS: usize = 3;
-pub const MAX_FORWARDED: usize = 12;
-pub const MAX_STATEMENT_LENGTH: usize = 16_384;
+pub const MAX_ROLES: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Peer {
+    /// The peer's node.
+    pub name: NodeName,
+    /// Its UDP address: IP:PORT, or [IP]:PORT.
+    #[schemars(length(max = 64))]
+    pub address: String,
+    /// Its public key, in base64.
+    #[schemars(length(max = 128))]
+    pub public_key: String,
+    /// Its Node's role labels.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_ROLES), inner(length(max = 63)))]
+    pub roles: Vec<String>,
+}
 
 /// Where a node can get its artifacts without the origin.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -55,19 +71,6 @@ pub struct Staging {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub mirrors: Vec<Mirrors>,
-}
-
-/// A statement from a node that has lost the API server, which a peer publishes for it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Forwarded {
-    /// The node that made it.
-    pub node: NodeName,
-    /// A receipt or a loss of health, as JSON.
-    #[schemars(length(max = MAX_STATEMENT_LENGTH))]
-    pub statement: String,
-    /// That node's Ed25519 signature over its name and the statement, in base64.
-    #[schemars(length(max = 128))]
-    pub signature: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Forwarded, MAX_FORWARDED, MAX_PLUGINS};
+use super::{Capability, NodeClass, System};
 use crate::{
-    Arch, Attempt, Digest, Labels, Message, NodeName, Operation, PluginName, Reason, RevisionName,
+    Attempt, Digest, Labels, Message, NodeName, Operation, PluginName, Reason, RevisionName,
     SyncTask, TaskName, TaskPhase, display_as_variant, is_default,
 };
 
@@ -88,7 +88,23 @@ pub struct NodeCapabilityStatus {
     pub suspicions: Vec<Suspicion>,
 }
 
+pub const MAX_PLUGINS: usize = 128;
+pub const MAX_FORWARDED: usize = 12;
+pub const MAX_STATEMENT_LENGTH: usize = 16_384;
 pub const MAX_REJECTIONS: usize = 8;
+
+/// A statement from a node that has lost the API server, which a peer publishes for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Forwarded {
+    /// The node that made it.
+    pub node: NodeName,
+    /// A receipt or a loss of health, as JSON.
+    #[schemars(length(max = MAX_STATEMENT_LENGTH))]
+    pub statement: String,
+    /// That node's Ed25519 signature over its name and the statement, in base64.
+    #[schemars(length(max = 128))]
+    pub signature: String,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rejection {
@@ -139,65 +155,6 @@ pub enum Liveness {
     Suspect,
     Offline,
     Left,
-}
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
-pub enum NodeClass {
-    Server,
-    Edge,
-    Container,
-    Restricted,
-    Hardened,
-}
-
-impl NodeClass {
-    /// From the value of the class label, in any case.
-    pub fn from_label(value: &str) -> Option<Self> {
-        [Self::Server, Self::Edge, Self::Container, Self::Restricted, Self::Hardened]
-            .into_iter()
-            .find(|class| class.to_string().eq_ignore_ascii_case(value))
-    }
-}
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
-pub enum Capability {
-    /// The sidecar acts as root on the real host.
-    Root,
-    /// The host runs systemd.
-    Systemd,
-    /// Programs that the sidecar writes can be executed.
-    Exec,
-    /// The host has `/bin/sh`.
-    Shell,
-    /// The state folder outlives a reboot.
-    PersistentState,
-    /// The kernel loads modules.
-    KernelModules,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct System {
-    /// The architecture, as Kubernetes names it.
-    pub arch: Arch,
-    /// The ID in the host's os-release, such as debian.
-    #[schemars(length(max = 64))]
-    pub os: String,
-    /// The ID_LIKE there.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 8), inner(length(max = 64)))]
-    pub os_like: Vec<String>,
-    /// The VERSION_ID there.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(length(max = 64))]
-    pub os_version: String,
-    /// The kernel's release, as uname -r prints it.
-    #[schemars(length(max = 128))]
-    pub kernel: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -338,4 +295,4 @@ pub enum SuspicionLevel {
     Left,
 }
 
-display_as_variant!(Liveness, NodeClass, Capability, Health);
+display_as_variant!(Liveness, Health);

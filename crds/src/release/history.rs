@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BreakerReason, Message, RevisionName, display_as_variant, is_default};
+use crate::{Message, RevisionName, display_as_variant, is_default};
 
 pub const MAX_HISTORY: usize = 10;
 
@@ -75,4 +75,32 @@ impl HistoryEntry {
     }
 }
 
-display_as_variant!(Verdict);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum BreakerReason {
+    CanaryFailed,
+    FailureRate,
+    ConsecutiveFailures,
+    BudgetExhausted,
+    NodeSilent,
+    DigestMismatch,
+    BadSignature,
+    BadArtifact,
+    AnalysisFailed,
+    WorkloadsBroken,
+    Aborted,
+    RolledBack,
+}
+
+impl BreakerReason {
+    pub fn is_requested(self) -> bool {
+        matches!(self, Self::Aborted | Self::RolledBack)
+    }
+
+    /// Whether the same revision might pass later. A bad artifact or a user's word will not change.
+    pub fn may_be_transient(self) -> bool {
+        !self.is_requested()
+            && !matches!(self, Self::DigestMismatch | Self::BadSignature | Self::BadArtifact)
+    }
+}
+
+display_as_variant!(Verdict, BreakerReason);

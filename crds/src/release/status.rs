@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ControlResult, HistoryEntry, Ledger, MAX_HISTORY, Message, NodeName, Reason, RevisionName,
-    Unchecked, display_as_variant, is_default,
+    BreakerReason, ControlResult, HistoryEntry, Ledger, MAX_HISTORY, Message, NodeName, Reason,
+    RevisionName, Unchecked, display_as_variant, is_default,
 };
 
 /// What the operator has observed.
@@ -130,34 +130,6 @@ pub enum BreakerState {
     #[default]
     Closed,
     Open,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum BreakerReason {
-    CanaryFailed,
-    FailureRate,
-    ConsecutiveFailures,
-    BudgetExhausted,
-    NodeSilent,
-    DigestMismatch,
-    BadSignature,
-    BadArtifact,
-    AnalysisFailed,
-    WorkloadsBroken,
-    Aborted,
-    RolledBack,
-}
-
-impl BreakerReason {
-    pub fn is_requested(self) -> bool {
-        matches!(self, Self::Aborted | Self::RolledBack)
-    }
-
-    /// Whether the same revision might pass later. A bad artifact or a user's word will not change.
-    pub fn may_be_transient(self) -> bool {
-        !self.is_requested()
-            && !matches!(self, Self::DigestMismatch | Self::BadSignature | Self::BadArtifact)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -284,4 +256,4 @@ impl PluginReleaseStatus {
     }
 }
 
-display_as_variant!(Phase, BreakerReason, HoldReason);
+display_as_variant!(Phase, HoldReason);

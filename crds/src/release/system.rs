@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::content::UnitName;
-use crate::{Setting, System, display_as_variant, is_default, value::schema};
+use crate::{Setting, System, display_as_variant, is_default, wire::schema};
 
 /// The schemas of words that no program takes for an option, a pattern or a path.
 pub(super) struct KernelArg;

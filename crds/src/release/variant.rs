@@ -1,13 +1,13 @@
-//! What differs by OS, distribution, container runtime or label.
+//! What depends on a node's OS, container runtime or labels: variants, and what a release requires.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Artifact, Containerd, Disruption, Edit, Exec, File, HealthSpec, Hooks, HostUnit, Modules,
-    Package, PluginReleaseSpec, Service, Sysctls, Sysfs, content::UnitName, system::KernelArg,
+    Package, Service, Sysctls, Sysfs, content::UnitName, system::KernelArg,
 };
-use crate::{Labels, System, VersionRange, is_default};
+use crate::{Capability, Labels, System, VersionRange, is_default};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -121,29 +121,13 @@ impl When {
     }
 }
 
-impl PluginReleaseSpec {
-    /// The spec as it is for the nodes of `variant`.
-    pub(crate) fn with_variant(&self, variant: &Variant) -> Self {
-        let (base, variant) = (self.clone(), variant.clone());
-        Self {
-            artifacts: variant.artifacts.unwrap_or(base.artifacts),
-            files: variant.files.unwrap_or(base.files),
-            services: variant.services.unwrap_or(base.services),
-            edits: variant.edits.unwrap_or(base.edits),
-            restart: variant.restart.unwrap_or(base.restart),
-            sysctls: variant.sysctls.unwrap_or(base.sysctls),
-            containerd: variant.containerd.unwrap_or(base.containerd),
-            sysfs: variant.sysfs.unwrap_or(base.sysfs),
-            kernel_args: variant.kernel_args.unwrap_or(base.kernel_args),
-            modules: variant.modules.unwrap_or(base.modules),
-            packages: variant.packages.unwrap_or(base.packages),
-            units: variant.units.unwrap_or(base.units),
-            hooks: variant.hooks.unwrap_or(base.hooks),
-            collector: variant.collector.or(base.collector),
-            health: variant.health.unwrap_or(base.health),
-            disruption: variant.disruption.unwrap_or(base.disruption),
-            variants: Vec::new(),
-            ..base
-        }
-    }
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Requires {
+    /// Kernel versions, such as ">=5.4" or ">=5.4, <6.2".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<VersionRange>,
+    /// Capabilities that the node's sidecar must have found.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub capabilities: Vec<Capability>,
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     Access, Body, Build, Content, HealthRules, MAX_MIRRORS, Mirrors, PinnedArtifact, PinnedFile,
-    PinnedVariant, Secrets, SignatureSource,
+    PinnedVariant, Secrets, SignatureSource, SourceData,
 };
 use crate::{
     Artifact, Digest, Edit, File, ImageName, InvalidSpec, PluginReleaseSpec, Source, Span,
@@ -27,12 +27,6 @@ const MAX_LABELS: usize = 16;
 pub struct Sources {
     pub config_maps: BTreeMap<String, SourceData>,
     pub secrets: BTreeMap<String, SourceData>,
-}
-
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct SourceData {
-    pub uid: String,
-    pub values: BTreeMap<String, Vec<u8>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

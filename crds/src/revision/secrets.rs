@@ -5,7 +5,14 @@ use std::{collections::BTreeMap, fmt};
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize};
 
-use crate::{Body, Content, Digest, Mirrors, SourceData};
+use crate::{Body, Content, Digest, Mirrors};
+
+/// What one ConfigMap or Secret holds.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct SourceData {
+    pub uid: String,
+    pub values: BTreeMap<String, Vec<u8>>,
+}
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -4,7 +4,8 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BadValue, IntOrString, if_int, schema, stored_as_text};
+use super::BadValue;
+use crate::wire::{IntOrString, if_int, schema, stored_as_text};
 
 /// From 1% to 100%.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

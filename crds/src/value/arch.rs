@@ -2,7 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{BadValue, schema, stored_as_text};
+use super::BadValue;
+use crate::wire::{schema, stored_as_text};
 
 /// An architecture, displayed as Kubernetes names it. `uname -m` spellings are read too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -4,7 +4,8 @@ use std::{fmt, str::FromStr};
 
 use aws_lc_rs::digest;
 
-use super::{BadValue, schema, stored_as_text};
+use super::BadValue;
+use crate::wire::{schema, stored_as_text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Algorithm {

@@ -4,7 +4,7 @@ use std::{fmt, ops::Deref};
 
 use serde::{Deserialize, Serialize};
 
-use super::schema;
+use crate::wire::schema;
 
 /// At most 1 KiB of text with no terminal escapes. A longer one loses its middle, since the
 /// start names the cause and the end has the last of the failing output.

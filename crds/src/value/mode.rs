@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BadValue, IntOrString, if_int, schema};
+use super::BadValue;
+use crate::wire::{IntOrString, if_int, schema};
 
 /// Permission bits: `"0644"`, `"644"`, or YAML's octal `0644`, which arrives as the number 420.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

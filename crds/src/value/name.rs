@@ -4,7 +4,7 @@ use std::{borrow::Borrow, fmt, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::schema;
+use crate::wire::schema;
 
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $max_length:literal) => {

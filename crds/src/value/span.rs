@@ -2,7 +2,8 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use super::{BadValue, schema, stored_as_text};
+use super::BadValue;
+use crate::wire::{schema, stored_as_text};
 
 /// A length of time of up to a year, in whole milliseconds: `90s`, `1h30m`, `2d`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,7 +2,8 @@
 
 use std::{cmp::Ordering, fmt, str::FromStr};
 
-use super::{BadValue, schema, stored_as_text};
+use super::BadValue;
+use crate::wire::{schema, stored_as_text};
 
 /// Comparisons that must all hold, such as `>=5.4, <6.2`. Each compares as many numbers as it has.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,7 +4,8 @@ use std::{fmt, str::FromStr};
 
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 
-use super::{BadValue, schema, stored_as_text};
+use super::BadValue;
+use crate::wire::{schema, stored_as_text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Zone(pub TimeZone);

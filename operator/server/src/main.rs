@@ -6,6 +6,7 @@ mod guarded;
 mod jobs;
 mod lease;
 mod metrics;
+mod operator;
 mod options;
 mod outbound;
 mod pace;
@@ -26,8 +27,8 @@ use crate::{
     jobs::{Audit, InventoryMetrics, Prometheus},
     lease::Candidate,
     metrics::Metrics,
+    operator::Operator,
     options::Options,
-    term::Operator,
 };
 
 /// Enough for a page of a list from a busy API server.

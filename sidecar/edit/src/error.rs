@@ -1,6 +1,7 @@
 //! Why a file is not edited. Trying again helps with none of these.
 
-use crate::MAX_BYTES;
+/// The largest file that is edited.
+pub const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EditError {

@@ -17,14 +17,11 @@ mod text;
 use refit_api::{Assignment, EditFormat};
 use serde::{Deserialize, Serialize};
 
-pub use crate::error::EditError;
+pub use crate::error::{EditError, MAX_BYTES};
 use crate::{
     document::{BASE_TEMPLATE, Document},
     slot::Slot,
 };
-
-/// The largest file that is edited.
-pub const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Edited {

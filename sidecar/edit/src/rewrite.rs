@@ -9,7 +9,6 @@ use crate::{
     document::Document,
     meaning::{self, Step},
     outline::{Node, Place, Shape},
-    slot,
     syntax::{flow, toml},
     text::{self, Splice},
 };
@@ -30,7 +29,7 @@ pub(crate) fn set(
     document.check_unambiguous(path)?;
     let mut intended = document.meaning.clone();
     meaning::put(&mut intended, path, value);
-    let entangled = EditError::Entangled { line: document.line(path), key: slot::name(path) };
+    let entangled = EditError::Entangled { line: document.line(path), key: name(path) };
     match change(document, path, value, &intended) {
         Ok(()) if document.meaning == intended => Ok(()),
         Ok(()) | Err(EditError::Syntax { .. }) => Err(entangled),
@@ -286,6 +285,14 @@ fn tidy(document: &mut Document, splice: Splice) -> bool {
 fn splice_if_it_means(document: &mut Document, splices: Vec<Splice>, intended: &Value) -> bool {
     let spliced = document.spliced(splices).ok().filter(|new| new.meaning == *intended);
     spliced.map(|new| *document = new).is_some()
+}
+
+/// A path as messages name it.
+pub(crate) fn name(path: &[Step]) -> String {
+    match path {
+        [] => "the top level".into(),
+        _ => toml::dotted(path.iter().filter_map(Step::key)),
+    }
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use crate::{
     flags,
     meaning::{self, Step},
     outline::{Node, Shape},
-    rewrite,
+    rewrite::{self, name},
     syntax::toml,
 };
 
@@ -247,14 +247,6 @@ fn check_kind(document: &Document, path: &[Step], needed: &'static str) -> Resul
             Err(EditError::WrongKind { line: document.line(path), key: name(path), found, needed })
         }
         _ => Ok(()),
-    }
-}
-
-/// A path as messages name it.
-pub(crate) fn name(path: &[Step]) -> String {
-    match path {
-        [] => "the top level".into(),
-        _ => toml::dotted(path.iter().filter_map(Step::key)),
     }
 }
 

@@ -18,6 +18,7 @@ mod peer;
 mod rings;
 mod session;
 mod settings;
+mod time;
 mod traffic;
 
 pub use announcement::Announcement;
@@ -31,7 +32,5 @@ pub use participant::{Participant, Unusable};
 pub use peer::{Contact, Peer};
 pub use rings::{MAX_PEERS, Member, rings};
 pub use settings::{InvalidSettings, Settings};
+pub use time::Time;
 pub use traffic::{Dropped, Traffic};
-
-/// A reading of a monotonic clock, from any origin. No node's time is compared with another's.
-pub type Time = std::time::Duration;

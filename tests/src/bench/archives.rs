@@ -5,10 +5,10 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Result, ensure};
 
-use super::figure::Figure;
+use super::by_hand;
+use super::figure::{Figure, RUNS};
 use super::large_artifact::peak_mib;
 use super::rig::{Rig, UNPACKED, beside};
-use super::{RUNS, by_hand};
 use crate::archive::{Member, tar_gz};
 use crate::paths::{scratch, tool};
 use crate::process::Cmd;

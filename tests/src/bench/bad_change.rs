@@ -8,9 +8,8 @@ use refit_api::{Phase, PluginReleaseStatus};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::RUNS;
 use super::daemon_set::{self, DaemonSet};
-use super::figure::{Figure, Series};
+use super::figure::{Figure, RUNS, Series};
 use crate::kubelet::{BROKEN_BRIDGE, Cluster};
 use crate::local::Spec;
 

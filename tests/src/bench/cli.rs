@@ -18,8 +18,7 @@ use refit_inventory::{Header, Interface, Inventory, Snapshot};
 use refit_protocol::NodeKey;
 use serde_json::{from_value, json};
 
-use super::RUNS;
-use super::figure::{Figure, Series};
+use super::figure::{Figure, RUNS, Series};
 use crate::kubectl::NAMESPACE;
 use crate::local::{FLEET_LABEL, Fleet, Launch, Spec};
 use crate::origin::{Origin, sha256};

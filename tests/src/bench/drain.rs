@@ -8,8 +8,7 @@ use kube::Api;
 use kube::api::{ListParams, PostParams};
 use serde_json::{from_value, json};
 
-use super::RUNS;
-use super::figure::Figure;
+use super::figure::{Figure, RUNS};
 use super::rig::{Rig, beside, seconds};
 use crate::local::Spec;
 

@@ -3,8 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::RUNS;
-use super::figure::Figure;
+use super::figure::{Figure, RUNS};
 use super::rig::{Rig, beside, seconds};
 use crate::local::Spec;
 use crate::process::Cmd;

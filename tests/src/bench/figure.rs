@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
+/// How often a timed benchmark runs. The median is reported.
+pub(super) const RUNS: usize = 3;
+
 #[derive(Debug, Serialize)]
 pub(super) struct Figure {
     pub(super) quantity: &'static str,

@@ -6,9 +6,8 @@ use anyhow::{Result, ensure};
 use refit_api::ConditionKind;
 use serde_json::json;
 
-use super::RUNS;
 use super::daemon_set::{self, DaemonSet};
-use super::figure::{Figure, Series};
+use super::figure::{Figure, RUNS, Series};
 use crate::audit::Mark;
 use crate::inventory::inventories_are_settled;
 use crate::kubelet::Cluster;

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use refit_api::{Phase, PluginReleaseStatus};
 use serde_json::{Value, json};
 
-use super::figure::Figure;
+use super::by_hand;
+use super::figure::{Figure, RUNS};
 use super::rig::{beside, seconds};
-use super::{RUNS, by_hand};
 use crate::kubelet::Cluster;
 use crate::origin::Published;
 use crate::paths::scratch;

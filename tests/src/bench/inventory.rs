@@ -7,8 +7,7 @@ use refit_api::{Operation, SyncTask, SyncTaskSpec};
 use refit_inventory::{Installed, Inventory};
 use tokio::time::timeout;
 
-use super::RUNS;
-use super::figure::Figure;
+use super::figure::{Figure, RUNS};
 use super::rig::{Rig, beside, seconds};
 use crate::local::PATIENCE;
 use crate::process::Cmd;

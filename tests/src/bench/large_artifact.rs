@@ -6,10 +6,10 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 
-use super::figure::Figure;
+use super::by_hand;
+use super::figure::{Figure, RUNS};
 use super::rig::{Rig, UNPACKED, beside};
 use super::usage::mebibytes;
-use super::{RUNS, by_hand};
 use crate::archive::tar;
 use crate::local::Node;
 use crate::paths::scratch;

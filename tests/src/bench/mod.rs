@@ -34,9 +34,6 @@ use self::figure::Figure;
 use self::report::Report;
 use crate::kubelet::{Cluster, OPERATOR_ON_FIRST_NODE};
 
-/// How often a timed benchmark runs. The median is reported.
-const RUNS: usize = 3;
-
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Benchmark {
     /// Install 1 GiB on a local node, beside curl, sha256sum, tar and sync

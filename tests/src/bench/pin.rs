@@ -3,8 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::RUNS;
-use super::figure::Figure;
+use super::figure::{Figure, RUNS};
 use super::rig::{beside, seconds};
 use crate::origin::{Origin, Published};
 use crate::paths::product;

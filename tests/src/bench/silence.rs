@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use refit_api::HoldReason;
 use serde_json::json;
 
-use super::figure::{Figure, Series};
-use super::{RUNS, serf};
+use super::figure::{Figure, RUNS, Series};
+use super::serf;
 use crate::kubelet::{Cluster, workers};
 use crate::release::is_held;
 

@@ -29,8 +29,13 @@ pub fn workers() -> Value {
 impl Cluster {
     /// Installs or upgrades the chart, and waits until its pods run and every node is Online.
     pub async fn install_refit(&self, values: &[&str]) -> Result<()> {
+        self.kubectl().install_chart(values)?;
+        self.wait_until_installed().await
+    }
+
+    /// Waits until the chart's pods run and every node is Online.
+    pub async fn wait_until_installed(&self) -> Result<()> {
         let kubectl = self.kubectl();
-        kubectl.install_chart(values)?;
         let timeout = format!("--timeout={}s", self.patience().as_secs());
         for workload in [
             "deployment/refit-operator",

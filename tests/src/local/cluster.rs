@@ -4,6 +4,7 @@ use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::api::authentication::v1::TokenRequest;
@@ -13,13 +14,16 @@ use kube::{Api, Client};
 use refit_api::{NodeCapability, PluginRelease, SyncTask};
 use serde_json::{Value, json};
 
-use super::{Node, PATIENCE, Server};
+use super::{Node, Server};
 use crate::control_plane::{Audit, ControlPlane, Network, log, logs};
 use crate::eventually::eventually;
 use crate::kubectl::{Kubectl, NAMESPACE};
 use crate::loopback::{Subnet, free_port, free_udp_port};
 use crate::paths::{chart, product};
 use crate::process::{Cmd, Record, Watchdog};
+
+/// How long to wait for what should happen. It is generous, as only a failure takes all of it.
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 const NO_INVENTORY: &str = "--inventory-interval=0s";
 

@@ -11,15 +11,10 @@ pub mod standing;
 mod tasks;
 mod trail;
 
-use std::time::Duration;
-
-pub use cluster::{Cluster, Launch, MAX_NODES, removal_task};
+pub use cluster::{Cluster, Launch, MAX_NODES, PATIENCE, removal_task};
 pub(crate) use cluster::{node_object, token};
 pub use fleet::{FLEET_LABEL, Fleet};
 pub use history::History;
 pub use node::{Node, Server, Snapshot, page};
 pub use release::{GATE, Spec, VERSION_FILE};
 pub use trail::AuditWebhook;
-
-/// How long to wait for what should happen. It is generous, as only a failure takes all of it.
-pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -7,7 +7,8 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use refit_api::{Phase, TaskPhase};
 use serde_json::{Value, json};
 
-use super::{BUSY, FLEET, IDLE, ORIGINALS, PENDING, RESOURCES, Samples, disguise, packets};
+use super::folder::{BUSY, FLEET, IDLE, ORIGINALS, PENDING, RESOURCES, Samples};
+use super::{disguise, packets};
 use crate::archive::{gzip, tar_gz};
 use crate::inventory::inventories_are_settled;
 use crate::kubectl::NAMESPACE;

@@ -8,15 +8,23 @@ use anyhow::{Result, ensure};
 use refit_testbed::paths::repo;
 use syn::{Item, UseTree};
 
+use crate::docs::between;
+
 /// A module or an item, by its path from the crate's root.
 type Name = Vec<String>;
-/// What each module declares as its child, or imports from its own crate.
-type Imports = BTreeMap<Name, Vec<Name>>;
+type Imports = BTreeMap<Name, Module>;
+
+struct Module {
+    /// What it declares as its child, or imports from its own crate.
+    imports: Vec<Name>,
+    /// The names of its own items.
+    items: BTreeSet<String>,
+}
 
 const STAGES: [&str; 4] = ["intake", "advance", "schedule", "report"];
 
 fn read(folder: &Path, file: &Path, module: Name, all: &mut Imports) -> Result<()> {
-    let (mut names, mut relative) = (Vec::new(), Vec::new());
+    let (mut names, mut relative, mut items) = (Vec::new(), Vec::new(), BTreeSet::new());
     for item in syn::parse_file(&fs::read_to_string(file)?)?.items {
         match item {
             Item::Use(it) if is_anchored(&it.tree) => flatten(&it.tree, &module, &mut names),
@@ -32,15 +40,30 @@ fn read(folder: &Path, file: &Path, module: Name, all: &mut Imports) -> Result<(
                 read(&folder, &file, child.clone(), all)?;
                 names.push(child);
             }
-            _ => {}
+            item => items.extend(defined_by(&item)),
         }
     }
     // The rest are of other crates.
     let is_ours =
         |name: &Name| (module.len() + 1..=name.len()).any(|end| all.contains_key(&name[..end]));
     names.extend(relative.into_iter().filter(is_ours));
-    all.insert(module, names);
+    all.insert(module, Module { imports: names, items });
     Ok(())
+}
+
+fn defined_by(item: &Item) -> Vec<String> {
+    let name = match item {
+        Item::Const(it) => &it.ident,
+        Item::Enum(it) => &it.ident,
+        Item::Fn(it) => &it.sig.ident,
+        Item::Struct(it) => &it.ident,
+        Item::Trait(it) => &it.ident,
+        Item::Type(it) => &it.ident,
+        _ => return Vec::new(),
+    };
+    // A custom resource is derived from its spec.
+    let name = name.to_string();
+    name.strip_suffix("Spec").map(String::from).into_iter().chain([name.clone()]).collect()
 }
 
 fn is_anchored(tree: &UseTree) -> bool {
@@ -68,16 +91,23 @@ fn definer<'a>(all: &'a Imports, name: &'a [String]) -> &'a [String] {
     let Some((item, module)) = name.split_last().filter(|_| !all.contains_key(name)) else {
         return name;
     };
-    let source = all.get(module).and_then(|it| it.iter().find(|it| it.last() == Some(item)));
-    definer(all, source.map_or(module, Vec::as_slice))
+    let source =
+        all.get(module).and_then(|it| it.imports.iter().find(|it| it.last() == Some(item)));
+    if let Some(source) = source {
+        return definer(all, source);
+    }
+    // It is the module's own, or comes from beneath it through a glob.
+    let mut within = all.iter().filter(|(name, _)| name.starts_with(module));
+    let owner = within.find(|(_, it)| it.items.contains(item));
+    definer(all, owner.map_or(module, |(name, _)| name))
 }
 
 /// Every module that `from` needs, directly or not.
 fn needs<'a>(all: &'a Imports, from: &Name) -> BTreeSet<&'a [String]> {
-    let (mut seen, mut names) = (BTreeSet::new(), Vec::from_iter(&all[from]));
+    let (mut seen, mut names) = (BTreeSet::new(), Vec::from_iter(&all[from].imports));
     while let Some(module) = names.pop().map(|name| definer(all, name)) {
         if seen.insert(module) {
-            names.extend(&all[module]);
+            names.extend(&all[module].imports);
         }
     }
     seen
@@ -85,21 +115,27 @@ fn needs<'a>(all: &'a Imports, from: &Name) -> BTreeSet<&'a [String]> {
 
 /// The imports of a crate, if they make no circle.
 fn one_way(folder: &str) -> Result<Imports> {
-    let (folder, mut all) = (repo().join(folder), Imports::new());
-    read(&folder, &folder.join("lib.rs"), Vec::new(), &mut all)?;
+    let (source, mut all) = (repo().join(folder).join("src"), Imports::new());
+    let root = if source.join("lib.rs").exists() { "lib.rs" } else { "main.rs" };
+    read(&source, &source.join(root), Vec::new(), &mut all)?;
     let circle = Vec::from_iter(all.keys().filter(|it| needs(&all, it).contains(&it[..])));
-    ensure!(circle.is_empty(), "these are in a circle: {circle:?}");
+    ensure!(circle.is_empty(), "in {folder}, these are in a circle: {circle:?}");
     Ok(all)
 }
 
 #[test]
-fn the_host_has_no_import_circle() -> Result<()> {
-    one_way("sidecar/host/src").map(drop)
+fn no_crate_but_the_simulator_has_an_import_circle() -> Result<()> {
+    let workspace = fs::read_to_string(repo().join("Cargo.toml"))?;
+    let members = between(&workspace, "members = [", "]").flat_map(|it| between(it, " \"", "\""));
+    // Each of the simulator's parts schedules work on the world that holds them all.
+    let crates = Vec::from_iter(members.filter(|it| *it != "tests/simulator"));
+    assert!(crates.contains(&"crds"), "{crates:?}");
+    crates.into_iter().try_for_each(|folder| one_way(folder).map(drop))
 }
 
 #[test]
-fn the_planner_has_no_import_circle_and_no_stage_imports_a_later_one() -> Result<()> {
-    let all = one_way("operator/planner/src")?;
+fn no_stage_of_the_planner_imports_a_later_one() -> Result<()> {
+    let all = one_way("operator/planner")?;
     let stage = |module: &[String]| {
         STAGES.iter().position(|it| module.len() > 1 && module[..2] == ["release", it])
     };

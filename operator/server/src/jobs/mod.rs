@@ -7,19 +7,19 @@ mod drain;
 mod inventory;
 mod operators;
 mod probe;
+mod reporter;
 
 use kube::Api;
-use refit_planner::{Fleet, Plan, Report};
-use tokio::sync::mpsc::UnboundedSender;
+use refit_planner::{Fleet, Plan};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{
     analysis::Analyst, audit::Auditor, drain::Drainer, inventory::Archivist, probe::Prober,
 };
-pub(crate) use self::{analysis::Prometheus, audit::Audit, inventory::InventoryMetrics};
-use crate::{lease::Fence, term::Operator};
-
-pub(crate) type Reporter = UnboundedSender<Report>;
+pub(crate) use self::{
+    analysis::Prometheus, audit::Audit, inventory::InventoryMetrics, reporter::Reporter,
+};
+use crate::{lease::Fence, operator::Operator};
 
 pub(crate) struct Jobs {
     drainer: Drainer,
@@ -32,17 +32,18 @@ pub(crate) struct Jobs {
 
 impl Jobs {
     pub(crate) fn new(operator: &Operator, fence: &Fence, reporter: Reporter) -> Self {
-        let pods = Api::namespaced(operator.connection.client.clone(), &operator.options.namespace);
+        let Operator { connection, options, prometheus, audit, inventory, .. } = operator;
+        let pods = Api::namespaced(connection.client.clone(), &options.namespace);
         Self {
             _replicas: AbortOnDropHandle::new(tokio::spawn(operators::follow(
                 pods,
                 reporter.clone(),
             ))),
             prober: Prober::new(operator, fence, &reporter),
-            drainer: Drainer::new(&operator.connection, fence, &reporter),
-            analyst: Analyst::new(&operator.prometheus, &reporter),
-            auditor: Auditor::new(operator, fence, &reporter),
-            archivist: Archivist::new(operator, fence, &reporter),
+            drainer: Drainer::new(connection, fence, &reporter),
+            analyst: Analyst::new(prometheus, &reporter),
+            auditor: Auditor::new(audit, connection, options, fence, &reporter),
+            archivist: Archivist::new(inventory, connection, options, fence, &reporter),
         }
     }
 

@@ -15,7 +15,7 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::Term;
+use super::state::Term;
 use crate::{
     jobs::Reporter,
     signer,
@@ -30,15 +30,6 @@ const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 
 /// It never ends.
 pub(super) type Inputs = BoxStream<'static, Vec<Input>>;
-
-/// What has arrived since the last plan.
-#[derive(Default)]
-pub(super) struct News {
-    /// How many inputs a plan could depend on.
-    pub(super) count: usize,
-    /// When the first was seen that could stop a rollout.
-    pub(super) alarmed_at: Option<Instant>,
-}
 
 pub(super) enum Input {
     Update(watcher::Result<Update>),

@@ -1,6 +1,7 @@
 //! A leader's term: list, then plan and write in turns until the Lease or the process ends.
 
 mod intake;
+mod state;
 
 use std::{pin::pin, time::Duration};
 
@@ -8,20 +9,21 @@ use anyhow::Context;
 use futures::StreamExt;
 use kube::runtime::watcher;
 use refit_api::TaskPhase::{Pending, Running};
-use refit_planner::{Action, Cache, Leader, Planner};
-use refit_service::{Connection, backoff};
+use refit_planner::{Action, Leader, Planner};
+use refit_service::backoff;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use self::intake::{Input, Inputs, News};
+use self::{
+    intake::{Input, Inputs},
+    state::Term,
+};
 use crate::{
     events::Recorder,
     executor::Executor,
-    jobs::{Audit, InventoryMetrics, Jobs, Prometheus},
+    jobs::Jobs,
     lease::Held,
-    metrics::Metrics,
-    options::Options,
+    operator::Operator,
     pace, signer,
     watch::Apis,
     writer::{Sent, Writer},
@@ -30,24 +32,6 @@ use crate::{
 const HANDOVER_DEADLINE: Duration = Duration::from_secs(3);
 /// A watch that lasted this long ended for a new cause, and is opened again without delay.
 const SOUND_WATCH: Duration = Duration::from_secs(60);
-
-pub(crate) struct Operator {
-    pub(crate) options: Options,
-    pub(crate) connection: Connection,
-    pub(crate) metrics: Metrics,
-    pub(crate) prometheus: Prometheus,
-    pub(crate) audit: Audit,
-    pub(crate) inventory: InventoryMetrics,
-    pub(crate) shutdown: CancellationToken,
-}
-
-struct Term<'a> {
-    operator: &'a Operator,
-    writer: Writer,
-    leader: Option<Leader>,
-    cache: Cache,
-    news: News,
-}
 
 impl Operator {
     pub(crate) async fn lead(&self, lease: Held<'_>) {

@@ -1,5 +1,6 @@
 //! Collects the host's inventory. Between two collections, none of it stays in memory.
 
+mod capture;
 mod kernel;
 mod packages;
 
@@ -11,9 +12,9 @@ use refit_inventory::{Inventory, answer, parse_collector_output};
 use serde_json::Value;
 use tracing::warn;
 
+use self::capture::capture;
 use crate::{
     Failure, Host,
-    process::Command,
     record::Record,
     site::{Site, blocking},
 };
@@ -107,15 +108,6 @@ async fn run_collector(site: &Site, record: &Record) -> Result<Value, String> {
     let command = record.command(site, argv, &[]);
     let output = capture(&command, COLLECTOR_BYTES, COLLECTOR_PATIENCE).await?;
     parse_collector_output(&output).map(|value| site.redactor.redact_json(value))
-}
-
-/// A failing command's own words may hold a time or a process id, and so differ on each run. They
-/// go to the log, and only the cause goes into the inventory.
-async fn capture(command: &Command, limit: usize, patience: Duration) -> Result<Vec<u8>, String> {
-    command.capture(limit, patience).await.map_err(|failure| {
-        warn!(program = command.program(), failure, "an inventory command failed");
-        failure.split(';').next().unwrap_or_default().into()
-    })
 }
 
 fn note(inventory: &mut Inventory, collector: &str, result: Result<(), impl ToString>) {

@@ -7,6 +7,7 @@ use std::{
 
 use refit_inventory::{Installed, Inventory};
 
+use super::capture::capture;
 use crate::{
     process::Command,
     root::{Root, if_present},
@@ -50,7 +51,7 @@ pub(super) fn has_rpm(root: &Root) -> bool {
 pub(super) async fn rpm(site: &Site, inventory: &mut Inventory) -> Result<(), String> {
     let root = format!("--root={}/", site.variables("").root);
     let argv = ["rpm", &root, "--query", "--all", "--queryformat", RPM_FORMAT];
-    let output = super::capture(&Command::system(site, &argv), RPM_BYTES, RPM_PATIENCE).await?;
+    let output = capture(&Command::system(site, &argv), RPM_BYTES, RPM_PATIENCE).await?;
     add_rpms(&String::from_utf8_lossy(&output), inventory);
     Ok(())
 }

@@ -1,75 +1,26 @@
 //! The loop that gives the task machine its events. It decides nothing.
 
 mod requests;
+mod state;
 
 use std::time::Duration;
 
-use futures::{
-    StreamExt,
-    future::{BoxFuture, OptionFuture},
-    stream::FuturesUnordered,
-};
+use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use jiff::Unit;
 use kube::runtime::watcher;
-use refit_api::{Digest, NodeCapability, REBOOT_ALLOWANCE};
+use refit_api::{NodeCapability, REBOOT_ALLOWANCE};
 use refit_host::{Lapse, Plugins, Progress};
-use refit_service::{Connection, Gate};
-use refit_tasks::{
-    Agent, Event, Identity, Installed, Now, OnHost, Ready, Record, Refusal, Settings,
-};
-use tokio::{
-    sync::{oneshot, watch},
-    time::{Instant, sleep_until, timeout},
-};
+use refit_service::Connection;
+use refit_tasks::{Agent, Event, Installed, Now, OnHost};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{
-    Host,
-    api::{NodeApi, describe},
-    forwarding::{Forwarding, Offer},
-    membership::Membership,
-    mesh::Mesh,
-    metrics::Metrics,
-    sharing::Sharing,
-    store::Store,
-};
+use self::state::Driver;
+pub(crate) use self::state::Parts;
+use crate::{Host, api::describe, forwarding::Offer};
 
 /// How long a stop waits to say so in the node's status. Peers have had their goodbye by then.
 const STOP_DEADLINE: Duration = Duration::from_secs(2);
-
-pub(crate) struct Parts<H> {
-    pub(crate) identity: Identity,
-    pub(crate) settings: Settings,
-    pub(crate) sharing: Sharing,
-    pub(crate) forwarding: Forwarding,
-    pub(crate) connection: Connection,
-    pub(crate) api: NodeApi,
-    pub(crate) host: H,
-    pub(crate) mesh: Mesh,
-    pub(crate) membership: Membership,
-    pub(crate) record: Store<Record>,
-    pub(crate) metrics: Metrics,
-    pub(crate) registered: Gate,
-}
-
-/// What to tell the task machine, and for an install what to keep for the host.
-type Preparation<H> = Result<(Ready, Option<<H as Host>::Prepared>), refit_host::Failure>;
-
-struct Driver<H: Host> {
-    parts: Parts<H>,
-    agent: Agent,
-    started: Instant,
-    plugins: watch::Receiver<Plugins>,
-    answers: FuturesUnordered<BoxFuture<'static, Event>>,
-    /// Apart from `answers`, since dropping it is what cancels a download.
-    preparing: Option<BoxFuture<'static, Preparation<H>>>,
-    collecting: Option<BoxFuture<'static, Digest>>,
-    progress: Progress,
-    prepared: Option<H::Prepared>,
-    cancel_install: CancellationToken,
-    /// For the offer that is being handled.
-    refuse: Option<oneshot::Sender<Refusal>>,
-}
 
 /// Runs until `stop`, and then announces the stop.
 pub(crate) async fn run(parts: Parts<impl Host>, stop: CancellationToken) {

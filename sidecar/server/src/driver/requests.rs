@@ -7,7 +7,7 @@ use refit_tasks::{Answer, Applied, Event, Failure, Milestone, Order, Ready, Requ
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
-use super::{Driver, Preparation};
+use super::state::{Driver, Preparation};
 use crate::Host;
 
 impl<H: Host> Driver<H> {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use refit_api::{Forwarded, MAX_FORWARDED, MAX_STATEMENT_LENGTH, NodeName, Peer};
 use refit_protocol::{NodePublicKey, VerifyingKey, verify_statement};
 
-use super::{LEASE, MAX_OFFERED};
+use super::limits::{LEASE, MAX_OFFERED};
 use crate::Now;
 
 /// Peers can cause `BURST` writes at once, and then one in each `PACE`.

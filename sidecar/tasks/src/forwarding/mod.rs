@@ -4,15 +4,9 @@
 //! renews it while it is cut off, and ends it with an empty offer once it is back.
 
 mod carrier;
+mod limits;
 mod sender;
 mod unsent;
 
-use std::time::Duration;
-
-pub use self::carrier::Refusal;
 pub(crate) use self::{carrier::Carrier, sender::Sender, unsent::Unsent};
-
-/// The most statements in one offer.
-pub const MAX_OFFERED: usize = 4;
-const RENEW_AFTER: Duration = Duration::from_mins(1);
-const LEASE: Duration = Duration::from_mins(3);
+pub use self::{carrier::Refusal, limits::MAX_OFFERED};

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use refit_api::{MAX_STATEMENT_LENGTH, NodeName, Peer, Statement, Suspicion};
 
-use super::{MAX_OFFERED, RENEW_AFTER, Unsent};
+use super::{
+    Unsent,
+    limits::{MAX_OFFERED, RENEW_AFTER},
+};
 use crate::{Identity, Now, Request, retry::Retry};
 
 #[derive(Debug)]

@@ -2,7 +2,7 @@
 
 use refit_api::{Digest, Flaw, Operation, Outcome, Rejection, SyncTask};
 
-use super::{Bond, Context, Run, trust::is_own_receipt};
+use super::{Bond, Context, Run};
 use crate::{Answer, Milestone, Request, answer::TaskId};
 
 pub(crate) enum End {
@@ -63,4 +63,13 @@ impl Run {
         self.discard(cx);
         cx.requests.extend(milestone.map(Request::Announce));
     }
+}
+
+/// Signing is deterministic, so a node knows its own receipt by signing it again.
+fn is_own_receipt(task: &SyncTask, cx: &Context) -> bool {
+    cx.inbox.spec().is_some_and(|node| {
+        let mut signed = task.clone();
+        cx.identity.key.sign_receipt(&node.system_uuid, &mut signed);
+        signed.status == task.status
+    })
 }

@@ -4,74 +4,23 @@
 //! write is settled by reading again, so a conflict, a lost reply and a restart are all one case.
 
 mod ending;
+mod state;
 mod steps;
 mod trust;
 mod work;
 
 use std::time::Duration;
 
-use refit_api::{Dispatch, Flaw, NodeClass, Operation, SyncTask, SyncTaskStatus, TaskPhase};
+use refit_api::{Dispatch, Flaw, Operation, SyncTask, TaskPhase};
 
-pub(crate) use self::ending::{Account, End};
-use self::work::Work;
-use crate::{
-    ApiError, Identity, Milestone, Now, OnHost, Record, Request, Settings, answer::TaskId,
-    inbox::Inbox, record::Claim, retry::Retry,
+use self::state::{Bond, Call, Stored, Work};
+pub(crate) use self::{
+    ending::{Account, End},
+    state::{Context, Run},
 };
-
-pub(crate) struct Run {
-    id: TaskId,
-    /// `None` if the run resumes the claim in the record.
-    dispatch: Option<Dispatch>,
-    is_verified: bool,
-    bond: Bond,
-    began: Duration,
-    stored: Stored,
-    work: Work,
-    call: Option<Call>,
-    is_announced: bool,
-    retry: Retry,
-}
-
-/// Unless it is free, the run must reach its end whatever the inbox says.
-#[derive(PartialEq)]
-enum Bond {
-    Free,
-    /// A claim or an answer was sent for this resource version, and may yet be stored.
-    Sent(Option<String>),
-    Claimed,
-}
-
-enum Stored {
-    Unknown,
-    Task(Box<SyncTask>),
-    Gone,
-}
-
-/// The one API call that is under way.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Call {
-    Read,
-    Write,
-}
-
-/// The rest of the agent, as a run sees it.
-pub(crate) struct Context<'a> {
-    pub(crate) identity: &'a Identity,
-    pub(crate) settings: &'a Settings,
-    pub(crate) inbox: &'a Inbox,
-    pub(crate) host: &'a OnHost,
-    pub(crate) is_reverting: bool,
-    pub(crate) now: Now,
-    pub(crate) record: &'a mut Record,
-    pub(crate) requests: &'a mut Vec<Request>,
-}
-
-impl Context<'_> {
-    fn class(&self) -> NodeClass {
-        self.inbox.spec().and_then(|spec| spec.class).unwrap_or(self.identity.class)
-    }
-}
+use crate::{
+    ApiError, Milestone, Now, Request, answer::TaskId, inbox::Inbox, record::Claim, retry::Retry,
+};
 
 impl Run {
     pub(crate) fn new(dispatch: Dispatch, retry: Retry, now: Now) -> Self {
@@ -195,27 +144,5 @@ impl Run {
         if !std::mem::replace(&mut self.is_announced, true) {
             cx.requests.push(Request::Announce(Milestone::Claimed(self.id.name.clone())));
         }
-    }
-
-    fn write(
-        &mut self,
-        mut task: Box<SyncTask>,
-        cx: &mut Context,
-        change: impl FnOnce(&mut SyncTaskStatus),
-    ) {
-        change(task.status.get_or_insert_default());
-        let phase = task.phase();
-        if phase != TaskPhase::Pending && self.bond == Bond::Free {
-            self.bond = Bond::Sent(task.metadata.resource_version.clone());
-        }
-        if let Some(node) = cx.inbox.spec().filter(|_| phase.is_final()) {
-            cx.identity.key.sign_receipt(&node.system_uuid, &mut task);
-        }
-        self.call(Call::Write, Request::WriteTask(task), cx);
-    }
-
-    fn call(&mut self, call: Call, request: Request, cx: &mut Context) {
-        self.call = Some(call);
-        cx.requests.push(request);
     }
 }

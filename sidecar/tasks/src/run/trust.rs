@@ -70,12 +70,3 @@ fn predates(dispatch: &Dispatch, task: &SyncTask) -> bool {
     let created = task.metadata.creation_timestamp.as_ref();
     created.is_some_and(|created| dispatch.issued_at.duration_since(created.0) < CLOCK_PRECISION)
 }
-
-/// Signing is deterministic, so a node knows its own receipt by signing it again.
-pub(super) fn is_own_receipt(task: &SyncTask, cx: &Context) -> bool {
-    cx.inbox.spec().is_some_and(|node| {
-        let mut signed = task.clone();
-        cx.identity.key.sign_receipt(&node.system_uuid, &mut signed);
-        signed.status == task.status
-    })
-}

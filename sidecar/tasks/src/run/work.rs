@@ -6,36 +6,10 @@ use refit_api::{
     Content, Disruption, MAX_PLUGINS, Operation, PluginName, Reason, Secrets, SyncTask,
 };
 
-use super::{Call, Context, Run, Stored};
+use super::{Call, Context, Run, Stored, Work};
 use crate::{ApiError, Failure, Now, Order, Ready, Request};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(30);
-
-pub(super) enum Work {
-    /// An earlier sidecar may have left the change with the host.
-    CutShort,
-    Unstarted,
-    Read(Box<Content>),
-    Preparing {
-        bytes: u64,
-        report_at: Duration,
-    },
-    Prepared(Result<Ready, Failure>),
-    Applying {
-        is_resumed: bool,
-        is_cancelled: bool,
-    },
-    Applied,
-}
-
-impl Work {
-    pub(super) fn deadline(&self) -> Option<Duration> {
-        match self {
-            Self::Preparing { report_at, .. } => Some(*report_at),
-            _ => None,
-        }
-    }
-}
 
 impl Run {
     /// Whether the host is being changed, or may be in the middle of a change.

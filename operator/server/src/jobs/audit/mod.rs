@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
 use refit_api::SyncTask;
 use refit_planner::{Event, Fleet, Plan, Report};
-use refit_service::{ApiClock, backoff, register};
+use refit_service::{ApiClock, Connection, backoff, register};
 use serde_json::json;
 use tokio::{
     sync::Notify,
@@ -39,7 +39,7 @@ use self::{
     webhook::Webhook,
 };
 use super::Reporter;
-use crate::{events::Recorder, lease::Fence, term::Operator};
+use crate::{events::Recorder, lease::Fence, options::Options};
 
 /// How long news waits before the cursor is written. A crash repeats about that much.
 const CURSOR_DELAY: Duration = Duration::from_secs(10);
@@ -103,8 +103,13 @@ struct Shared {
 }
 
 impl Auditor {
-    pub(super) fn new(operator: &Operator, fence: &Fence, reporter: &Reporter) -> Self {
-        let Operator { audit, connection, options, .. } = operator;
+    pub(super) fn new(
+        audit: &Audit,
+        connection: &Connection,
+        options: &Options,
+        fence: &Fence,
+        reporter: &Reporter,
+    ) -> Self {
         let shared = Arc::new(Shared {
             audit: audit.clone(),
             fence: fence.clone(),

@@ -9,6 +9,7 @@ use std::{collections::HashSet, sync::Arc};
 use kube::Api;
 use parking_lot::Mutex;
 use refit_planner::{Fleet, Plan};
+use refit_service::Connection;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -18,7 +19,7 @@ use self::{
     worker::{AT_ONCE, Order, Worker},
 };
 use super::Reporter;
-use crate::{lease::Fence, term::Operator};
+use crate::{lease::Fence, options::Options};
 
 pub(super) struct Archivist {
     worker: Arc<Worker>,
@@ -29,8 +30,13 @@ pub(super) struct Archivist {
 }
 
 impl Archivist {
-    pub(super) fn new(operator: &Operator, fence: &Fence, reporter: &Reporter) -> Self {
-        let Operator { connection, options, inventory: metrics, .. } = operator;
+    pub(super) fn new(
+        metrics: &InventoryMetrics,
+        connection: &Connection,
+        options: &Options,
+        fence: &Fence,
+        reporter: &Reporter,
+    ) -> Self {
         let worker = Arc::new(Worker {
             store: Store {
                 api: Api::namespaced(connection.client.clone(), &options.namespace),

@@ -19,7 +19,7 @@ use tokio_util::{
 
 use self::new_pod::Launcher;
 use super::Reporter;
-use crate::{lease::Fence, term::Operator};
+use crate::{lease::Fence, operator::Operator};
 
 /// Between two looks at a node that is failing.
 const PAUSE: Duration = Duration::from_secs(2);
