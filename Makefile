@@ -9,7 +9,7 @@ DEV ?= .dev
 export KUBERNETES ?= $(file <tests/kubernetes-version)
 KUBERNETES_TOOLS := .tools/kubernetes-$(KUBERNETES)
 PACKAGES := kubernetes-helm=4.2.0 etcd=3.4.16 caddy=2.11.2 prometheus=2.34.0 cargo-deny=0.19.0 \
-	shellcheck=0.11.0 lua=5.1.5 selene=0.29.0 cosign=3.0.4 crane=0.21.6 oras=1.2.3
+	shellcheck=0.11.0 lua=5.1.5 selene=0.29.0 cosign=3.0.4 crane=0.21.6 oras=1.2.3 actionlint=1.7.12
 HELM3 := kubernetes-helm=3.19.0
 COSIGN2 := cosign=2.6.0
 MICROMAMBA_VERSION := 2.3.3-0
@@ -20,14 +20,14 @@ TOOLS := .tools/env/bin
 INSTALLED := .tools/installed-$(firstword $(shell echo $(PACKAGES) $(HELM3) $(COSIGN2) | cksum))
 
 PROFILE ?= $(USUAL_PROFILE)
-up image dist upgrade bench simulate: USUAL_PROFILE := release
+up image archives dist upgrade bench simulate: USUAL_PROFILE := release
 demo test e2e vm chaos mutants generate samples: USUAL_PROFILE := dev
 
 # Always the whole workspace: every target then shares one set of features and artifacts.
 FLAGS = --workspace --locked --profile $(PROFILE)
 REFIT_DEV = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)/$(PROFILE:dev=debug)/refit-dev
 
-.PHONY: help demo test simulate mutants up down e2e vm chaos upgrade bench image dist lint generate samples tools
+.PHONY: help demo test simulate mutants up down e2e vm chaos upgrade bench image archives dist lint generate samples tools
 
 help:
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
@@ -88,16 +88,22 @@ image: ## Build the container image as an archive
 	$(CARGO) build $(FLAGS)
 	@$(REFIT_DEV) image
 
-dist: tools ## Put the programs, the image, the packaged chart and their checksums into dist/
+archives: ## Put this architecture's image and CLI into dist/, for a release made elsewhere
 	$(CARGO) build $(FLAGS)
-	@$(REFIT_DEV) dist
+	@$(REFIT_DEV) archives
 
-lint: tools ## Check formatting, and run clippy, cargo-deny, shellcheck, selene and helm lint
+dist: tools ## Put a release into dist/; REGISTRY=host/path DOWNLOADS=url [KEY=file] publishes it
+	$(CARGO) build $(FLAGS)
+	@$(REFIT_DEV) dist $(if $(REGISTRY),--registry '$(REGISTRY)') \
+		$(if $(DOWNLOADS),--downloads '$(DOWNLOADS)') $(if $(KEY),--key '$(KEY)')
+
+lint: tools ## Check formatting, and run clippy, cargo-deny, shellcheck, actionlint, selene and helm lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --locked --all-targets -- -D warnings
 	$(CARGO) clippy --workspace --locked --test e2e -- -D warnings
 	$(TOOLS)/cargo-deny --locked check licenses bans sources
 	$(TOOLS)/shellcheck .ci/run $(shell git ls-files '*.sh')
+	$(TOOLS)/actionlint -shellcheck $(TOOLS)/shellcheck
 	$(TOOLS)/selene $(shell git ls-files '*.lua')
 	$(TOOLS)/helm lint --strict --kube-version $(KUBERNETES) charts/refit
 	.tools/helm3/bin/helm lint --strict --kube-version $(KUBERNETES) charts/refit

@@ -2,8 +2,8 @@ apiVersion: v2
 name: refit
 description: Rolls out binaries, configuration and services to a cluster's hosts, canary first, and undoes a bad version
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.32.0-0"
 keywords: [node, host, rollout, canary]
 annotations:

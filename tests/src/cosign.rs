@@ -43,6 +43,11 @@ impl Key {
         Self::made_by(dir, &["import-key-pair", &format!("--key={}", pem.display())])
     }
 
+    /// The private key's file. Its password is empty.
+    pub fn file(&self) -> PathBuf {
+        self.dir.path().join("cosign.key")
+    }
+
     pub fn sign(&self, content: &[u8], form: Form) -> Result<Vec<u8>> {
         let (program, flags, output): (_, &[&str], _) = match form {
             Form::SigstoreBundle => (tool("cosign")?, &["--use-signing-config=false"], "bundle"),
@@ -77,7 +82,7 @@ impl Key {
             "--allow-http-registry",
             "--allow-insecure-registry",
         ]);
-        sign.args(flags).flag("key", self.dir.path().join("cosign.key")).arg(image).run().map(drop)
+        sign.args(flags).flag("key", self.file()).arg(image).run().map(drop)
     }
 
     fn made_by(dir: TempDir, args: &[&str]) -> Result<Self> {

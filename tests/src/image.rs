@@ -37,9 +37,19 @@ pub fn write(path: &Path) -> Result<()> {
 
 /// An image of one layer, in the format of `docker save`, which every container tool reads.
 pub fn from_scratch(name: &str, files: &[Member<'_>], config: &Value) -> Result<Vec<u8>> {
+    for_architecture(ARCH, name, files, config)
+}
+
+/// The same, labelled as any architecture.
+pub fn for_architecture(
+    arch: &str,
+    name: &str,
+    files: &[Member<'_>],
+    config: &Value,
+) -> Result<Vec<u8>> {
     let layer = archive::tar(files)?;
     let config = serde_json::to_vec(&json!({
-        "architecture": ARCH,
+        "architecture": arch,
         "os": "linux",
         "created": "1970-01-01T00:00:00Z",
         "config": config,

@@ -68,6 +68,12 @@ impl Cmd {
         self
     }
 
+    /// Lets the program use the developer's proxy, which is otherwise kept from it.
+    pub fn with_proxy(self) -> Self {
+        let set = PROXY_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        set.fold(self, |cmd, (name, value)| cmd.env(name, value))
+    }
+
     /// Runs the program in a named network namespace.
     pub fn netns(mut self, name: Option<&str>) -> Self {
         self.netns = name.map(str::to_owned);

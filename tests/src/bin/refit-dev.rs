@@ -50,10 +50,17 @@ enum Command {
         #[arg(long, default_value = ".dev/refit.tar")]
         output: PathBuf,
     },
-    /// Write the programs, the image, the packaged chart and their checksums
+    /// Write only the image and the CLI, for a release that another machine publishes
+    Archives {
+        #[arg(long, default_value = "dist")]
+        dir: PathBuf,
+    },
+    /// Write every file of a release, and publish it if a registry is named
     Dist {
         #[arg(long, default_value = "dist")]
         dir: PathBuf,
+        #[command(flatten)]
+        destination: Option<dist::Destination>,
     },
     /// Measure Refit beside its baselines on real kubelets, as root
     Bench(bench::Options),
@@ -119,7 +126,10 @@ fn run(command: Command) -> Result<()> {
         Command::Samples => block_on(samples::take()),
         Command::Image { output } => image::write(&output)
             .inspect(|()| println!("Wrote {} to {}", image::NAME, output.display())),
-        Command::Dist { dir } => dist::write(&dir).map(|checksums| print!("{checksums}")),
+        Command::Archives { dir } => dist::write_archives(&dir),
+        Command::Dist { dir, destination } => {
+            dist::write(&dir, destination.as_ref()).map(|checksums| print!("{checksums}"))
+        }
         Command::Bench(options) => block_on(bench::run(&options)),
         Command::Chaos(options) => block_on(chaos::run(&options)),
         Command::Mutants => mutants::run(),

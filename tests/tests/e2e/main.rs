@@ -9,6 +9,7 @@ mod blame;
 mod canary;
 mod classes;
 mod crash;
+mod dist;
 mod exporter;
 mod image;
 mod machine;
