@@ -1,6 +1,6 @@
-//! Puts a made-up kernel and hardware into the samples, in place of those of whoever takes them.
+//! Puts a made-up kernel, hardware and root folder into the samples, in place of those of whoever takes them.
 //!
-//! No signature covers either, and the inventory's hash is derived anew.
+//! No signature covers them, and the inventory's hash is derived anew.
 
 use std::fs;
 
@@ -41,5 +41,10 @@ pub(super) fn object(object: &mut Value) -> Result<()> {
 }
 
 pub(super) fn state_folder(node: &Node) -> Result<()> {
+    // Each start writes the node's real root there again.
+    let started_with = node.state.join("node.json");
+    let mut said: Value = serde_json::from_slice(&fs::read(&started_with)?)?;
+    said["confined_to"] = json!("/sample");
+    fs::write(started_with, said.to_string())?;
     Ok(fs::write(node.state.join("inventory.json"), serde_json::to_vec(&inventory()?)?)?)
 }

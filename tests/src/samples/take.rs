@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use refit_api::{Phase, TaskPhase};
 use serde_json::{Value, json};
@@ -113,26 +113,50 @@ fn everything(version: &str, tool: &Published) -> Spec {
         "health": {"checks": [{"exec": {"command": ["true"]}}], "stableFor": "0s"},
         "collector": {"command": ["echo", "{\"cards\": 2}"]},
         "nodeLabels": {"example.com/tool": "true"},
-        "variants": [{
-            "when": {
-                "os": ["other"], "osVersion": ">=1", "kernel": ">=5.4",
-                "runtime": "containerd", "runtimeVersion": ">=2",
-            },
-            "files": [{"path": "/etc/tool", "content": "", "owner": "nobody:nogroup"}],
-            "sysctls": {"net.core.somaxconn": 4096},
-            "restart": ["containerd.service"],
-            "disruption": "Reboot",
-            "services": [{
-                "name": "tool", "command": ["/opt/tool/tool"], "user": "nobody",
-                "limits": {"memory": "256Mi", "cpu": "500m", "openFiles": 1024},
-            }],
-            "health": {"checks": [
-                {"httpGet": {"host": "localhost", "port": 80, "path": "/up", "contains": "yes"}},
-                {"tcpSocket": {"host": "localhost", "port": 81}},
-                {"unit": {"name": "containerd.service"}},
-            ]},
-        }],
+        "variants": [variant(tool)],
     }))
+}
+
+fn variant(tool: &Published) -> Value {
+    json!({
+        "when": {
+            "os": ["other"], "osVersion": ">=1", "kernel": ">=5.4",
+            "runtime": "containerd", "runtimeVersion": ">=2", "labels": {"example.com/pool": "a"},
+        },
+        "artifacts": [{"name": "image", "image": format!("example.com/tool:1@{}", tool.digest)}],
+        "files": [
+            {"path": "/etc/tool", "content": "$(LABEL:example.com/pool)", "expand": true, "owner": "nobody:nogroup"},
+            {"path": "/opt/tool/tool", "from": {"artifact": "image", "member": "tool"}},
+        ],
+        "edits": [{"path": "/etc/tool.d/*.yaml", "format": "yaml", "mustExist": true, "expand": true, "set": [
+            {"key": ["mode"], "literal": "0644"},
+            {"key": ["hosts"], "add": "$(NODE_NAME)"},
+        ]}, {"path": "/etc/tool.env", "format": "env", "set": [
+            {"key": ["ARGUMENTS"], "flags": ["--level=2"]},
+        ]}],
+        "containerd": {
+            "runtimes": {"tool": {"runtime_type": "io.containerd.tool.v1"}},
+            "registries": {"example.com": {"mirrors": ["https://mirror.example.com"], "ca": "/etc/tool.crt"}},
+            "set": [{"plugin": "io.containerd.cri.v1.images", "key": ["snapshotter"], "value": "tool"}],
+        },
+        "sysfs": {"kernel/mm/transparent_hugepage/enabled": "never"},
+        "kernelArgs": ["quiet"],
+        "modules": {"load": ["tool"], "block": ["floppy"]},
+        "packages": [{"name": "tool", "names": {"rhel": "tool-utils"}, "version": "1.0", "allowIrreversible": true}],
+        "units": [{"name": "other.service", "state": "Masked"}],
+        "sysctls": {"net.core.somaxconn": 4096},
+        "restart": ["containerd.service"],
+        "disruption": "Reboot",
+        "services": [{
+            "name": "tool", "command": ["/opt/tool/tool"], "user": "nobody",
+            "limits": {"memory": "256Mi", "cpu": "500m", "openFiles": 1024},
+        }],
+        "health": {"checks": [
+            {"httpGet": {"host": "localhost", "port": 80, "path": "/up", "contains": "yes"}},
+            {"tcpSocket": {"host": "localhost", "port": 81}},
+            {"unit": {"name": "containerd.service"}},
+        ]},
+    })
 }
 
 /// As etcd holds them, without what Helm made.
@@ -166,6 +190,9 @@ fn disk(node: &Node) -> Result<Vec<u8>> {
 /// A sample that named the checkout would load nowhere else.
 fn portable(bytes: &[u8]) -> Result<&[u8]> {
     let checkout = text(repo());
-    ensure!(!String::from_utf8_lossy(bytes).contains(&checkout), "a sample names {checkout}");
+    let content = String::from_utf8_lossy(bytes);
+    if let Some(piece) = content.split(['\0', '{']).find(|it| it.contains(&checkout)) {
+        bail!("a sample names {checkout}, in: {piece}");
+    }
     Ok(bytes)
 }

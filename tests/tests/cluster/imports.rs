@@ -91,15 +91,18 @@ fn definer<'a>(all: &'a Imports, name: &'a [String]) -> &'a [String] {
     let Some((item, module)) = name.split_last().filter(|_| !all.contains_key(name)) else {
         return name;
     };
-    let source =
-        all.get(module).and_then(|it| it.imports.iter().find(|it| it.last() == Some(item)));
-    if let Some(source) = source {
+    let mut imports = all.get(module).into_iter().flat_map(|it| &it.imports);
+    if let Some(source) = imports.find(|it| it.last() == Some(item)) {
         return definer(all, source);
     }
     // It is the module's own, or comes from beneath it through a glob.
-    let mut within = all.iter().filter(|(name, _)| name.starts_with(module));
-    let owner = within.find(|(_, it)| it.items.contains(item));
-    definer(all, owner.map_or(module, |(name, _)| name))
+    let within = || all.iter().filter(|(name, _)| name.starts_with(module));
+    let defined = within().find(|(_, it)| it.items.contains(item)).map(|(name, _)| &name[..]);
+    // What a macro defines shows only where its parent passes it on.
+    let passed_on = within()
+        .flat_map(|(name, it)| it.imports.iter().filter(|import| import.starts_with(name)))
+        .find(|import| import.len() > name.len() && import.last() == Some(item));
+    definer(all, defined.or(passed_on.map(Vec::as_slice)).unwrap_or(module))
 }
 
 /// Every module that `from` needs, directly or not.

@@ -22,7 +22,6 @@ const OTHER_ARCH: &str = if cfg!(target_arch = "aarch64") { "amd64" } else { "ar
 const DOWNLOADS: &str = "https://example.com/refit";
 
 #[tokio::test]
-#[ignore = "slow: it packs and pulls the image"]
 async fn a_published_release_verifies_and_installs_with_no_values() -> Result<()> {
     let cluster = Cluster::start(2).await?;
     let (registry, key, dir) = (Registry::of(&cluster).await?, Key::generate()?, scratch("dist")?);
@@ -79,7 +78,7 @@ async fn a_published_release_verifies_and_installs_with_no_values() -> Result<()
         },
     });
     let plan = cli.clone().args(["plan", "--filename=-"]).stdin(manifest.to_string()).run()?;
-    assert!(plan.contains("/etc/motd"), "{plan}");
+    assert!(plan.contains("1 node in step 2"), "{plan}");
     kubectl.apply(manifest.to_string())?;
     let status = cluster.release("motd").reaches(Phase::Healthy).await?;
     assert_eq!(status.nodes.updated, 2);
