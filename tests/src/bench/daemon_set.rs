@@ -46,20 +46,19 @@ impl<'a> DaemonSet<'a> {
         let labels = json!({"app": OBJECT});
         // At its best: it stops at once on SIGTERM, has no image to pull and no network to set up.
         let script = format!("trap 'exit 0' TERM; ({script}) & wait $!");
-        let probe = self.care.as_ref().map(|(probe, _)| {
-            json!({"exec": {"command": ["/bin/busybox", "sh", "-c", probe]}, "periodSeconds": 1})
-        });
-        let pod = json!({
+        let mut pod = json!({
             "hostNetwork": true,
             "containers": [{
                 "name": "script",
                 "image": self.image,
-                "readinessProbe": probe,
                 "command": ["/bin/busybox", "sh", "-c", script],
                 "volumeMounts": [{"name": "host", "mountPath": "/var/lib"}, {"name": "cni", "mountPath": "/opt/cni"}],
             }],
             "volumes": [{"name": "host", "hostPath": {"path": "/var/lib"}}, {"name": "cni", "hostPath": {"path": "/opt/cni"}}],
         });
+        if let Some((probe, _)) = &self.care {
+            pod["containers"][0]["readinessProbe"] = json!({"exec": {"command": ["/bin/busybox", "sh", "-c", probe]}, "periodSeconds": 1});
+        }
         let daemon_set = json!({
             "apiVersion": "apps/v1",
             "kind": "DaemonSet",

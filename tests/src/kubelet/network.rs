@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::AsFd;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::control_plane::SERVICE_IP;
@@ -160,8 +160,9 @@ impl Link {
 
     /// All that has been sent to the node, with the headers of its packets.
     pub fn bytes_received(&self) -> Result<u64> {
-        let counter = format!("/sys/class/net/{}/statistics/tx_bytes", self.port());
-        Ok(self.hub.cmd("cat").arg(counter).run()?.trim().parse()?)
+        let show = self.hub.cmd("ip").args(["-json", "-statistics", "link", "show", &self.port()]);
+        let links: serde_json::Value = serde_json::from_str(&show.run()?)?;
+        links[0]["stats64"]["tx"]["bytes"].as_u64().context("ip shows no counter")
     }
 
     pub(super) fn pod_range(&self) -> String {
