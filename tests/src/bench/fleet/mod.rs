@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
-use refit_api::MAX_DECISIONS;
+use refit_api::{MAX_DECISIONS, MAX_HISTORY};
 use tokio::time::sleep;
 
 pub use self::meters::{Write, Writes};
@@ -126,8 +126,9 @@ pub(super) async fn many_releases() -> Result<Vec<Figure>> {
         rig.settle().await?;
         rig.kibibytes_per_node_and_plugin().await
     };
-    // A release remembers its last few decisions, and that list must be full first.
-    let (early, late) = (size_after(MAX_DECISIONS).await?, size_after(RELEASES).await?);
+    // A release remembers its last few decisions and revisions, and those lists must be full first.
+    let (early, late) =
+        (size_after(MAX_DECISIONS.max(MAX_HISTORY)).await?, size_after(RELEASES).await?);
     let figure = Figure::alone("KiB per node and plugin, 50 releases later", late);
     Ok(vec![Figure { baseline: Series::new("before", [early]), ..figure.at_most(1.01 * early) }])
 }
