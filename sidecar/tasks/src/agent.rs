@@ -191,7 +191,7 @@ impl Agent {
                 _ => self.revert_retry.back_off(now.uptime),
             },
             (Event::Checked { plugin, has_verdict }, _) => {
-                self.plugins.on_checked(&plugin, has_verdict, self.changing().as_ref());
+                self.plugins.on_checked(&plugin, has_verdict, self.changing().as_ref(), now);
             }
             (Event::Deadline { fetched_bytes }, Some(run)) => run.on_progress(fetched_bytes),
             (Event::Task(answer), Some(run)) => run.on_task(answer, now),
@@ -339,7 +339,8 @@ impl Agent {
             self.plugins.refresh(changing.as_ref(), self.now);
         }
         if !self.presence.is_stopping {
-            self.plugins.start_checks(report.health_requests(), changing.as_ref(), requests);
+            let asked = report.health_requests();
+            self.plugins.start_checks(asked, changing.as_ref(), self.now, requests);
         }
         let (plugins, inventory) = (self.plugins.states(), self.inventory.hash());
         let status = report.status(&self.identity, plugins, inventory, forwarded, &self.presence);

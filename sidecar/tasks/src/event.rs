@@ -71,7 +71,7 @@ pub enum Event {
     Collected(Digest),
     /// Answers `Revert`.
     Reverted(Result<(), Failure>),
-    /// Answers `Check`. There is no verdict if the plugin was replaced meanwhile.
+    /// Answers `Check`. There is no verdict if the plugin is stopped, as it is for any change.
     Checked {
         plugin: PluginName,
         has_verdict: bool,

@@ -14,6 +14,8 @@ const LONGEST_HOLD: Duration = Duration::from_secs(120);
 const CALM_AFTER: Duration = Duration::from_secs(600);
 /// Three missed checks take this long by default, so a change can cause a lapse until then.
 const AFTER_EFFECTS: Duration = Duration::from_secs(30);
+/// A plugin that is stopped for a repair or a revert refuses a check at once, until that is over.
+const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Plugins {
@@ -25,6 +27,8 @@ pub(crate) struct Plugins {
     shown: BTreeMap<PluginName, Shown>,
     /// The token that each running check will answer.
     checks: BTreeMap<PluginName, String>,
+    /// No check starts before this uptime.
+    next_check: Duration,
 }
 
 #[derive(Debug)]
@@ -111,8 +115,12 @@ impl Plugins {
         &mut self,
         asked: &[HealthRequest],
         changing: Option<&PluginName>,
+        now: Now,
         requests: &mut Vec<Request>,
     ) {
+        if now.uptime < self.next_check {
+            return;
+        }
         for HealthRequest { plugin, token } in asked {
             let shown = self.shown.get(plugin);
             if shown.is_some_and(|shown| shown.state.confirmed.as_ref() != Some(token))
@@ -130,10 +138,12 @@ impl Plugins {
         plugin: &PluginName,
         has_verdict: bool,
         changing: Option<&PluginName>,
+        now: Now,
     ) {
         let token = self.checks.remove(plugin);
-        if has_verdict
-            && self.can_vouch_for(plugin, changing)
+        if !has_verdict {
+            self.next_check = now.uptime + CHECK_AGAIN_AFTER;
+        } else if self.can_vouch_for(plugin, changing)
             && let Some(shown) = self.shown.get_mut(plugin)
         {
             shown.state.confirmed = token;
@@ -151,7 +161,7 @@ impl Plugins {
     }
 
     pub(crate) fn deadlines(&self) -> impl Iterator<Item = Duration> {
-        self.shown.values().map(|shown| shown.held_until)
+        self.shown.values().map(|shown| shown.held_until).chain([self.next_check])
     }
 }
 

@@ -73,6 +73,8 @@ impl<H: Host> Driver<H> {
         let _probing = AbortOnDropHandle::new(tokio::spawn(probe));
         self.handle(Event::Peers(self.parts.membership.last_peers())).await;
         loop {
+            // Answers that are ready at once must not keep the runtime's one thread from the host.
+            tokio::task::coop::consume_budget().await;
             let deadline = self.agent.deadline().map(|uptime| sleep_until(self.started + uptime));
             tokio::select! {
                 biased;

@@ -99,7 +99,8 @@ impl World {
             }
             Request::Check(plugin) => {
                 self.trace.push(format!("check {plugin}"));
-                Event::Checked { has_verdict: self.host.contains_key(&plugin), plugin }
+                let has_verdict = self.host.contains_key(&plugin) && !self.are_plugins_stopped;
+                Event::Checked { has_verdict, plugin }
             }
             other => unreachable!("{other:?} has no answer"),
         }

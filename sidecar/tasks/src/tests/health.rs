@@ -114,6 +114,17 @@ fn nothing_is_confirmed_while_health_is_unknown() {
 }
 
 #[test]
+fn a_plugin_that_is_stopped_for_a_while_is_asked_again_only_after_a_pause() {
+    let mut world = World::with_motd();
+    world.are_plugins_stopped = true;
+    ask(&mut world, "a");
+    assert_eq!(world.wait(3), ["check motd"; 4]);
+    world.are_plugins_stopped = false;
+    assert_eq!(world.wait(1), ["check motd", HEALTHY]);
+    assert_eq!(world.motd().confirmed.as_deref(), Some("a"));
+}
+
+#[test]
 fn a_confirmation_carries_the_health_that_its_check_found() {
     let mut world = World::with_motd();
     world.set_health("motd", Health::Unhealthy);

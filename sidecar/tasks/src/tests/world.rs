@@ -35,6 +35,8 @@ pub(super) struct World {
     pub(super) pending: VecDeque<Request>,
     pub(super) prepare_fails: Option<Reason>,
     pub(super) install_fails: Option<Reason>,
+    /// While it is set, the host has stopped its plugins for a repair or a revert.
+    pub(super) are_plugins_stopped: bool,
     /// What the host says that any change needs.
     pub(super) disruption: Disruption,
     /// The answer to the next `Resume`.
@@ -102,6 +104,7 @@ impl World {
             pending: VecDeque::new(),
             prepare_fails: None,
             install_fails: None,
+            are_plugins_stopped: false,
             disruption: Disruption::None,
             resumable: None,
             drifted: Vec::new(),
