@@ -6,7 +6,10 @@ use jiff::SignedDuration;
 use kube::core::DynamicObject;
 use refit_api::Controls;
 
-use crate::{network::Link, node::Id, tally::Situation, world::World};
+use crate::{
+    tally::Situation,
+    world::{Id, Link, World},
+};
 
 const MOST_MACHINES: usize = 7;
 

@@ -5,11 +5,9 @@ use std::{iter::repeat_n, time::Duration};
 use refit_api::{Controls, TaskPhase};
 
 use crate::{
-    Violation,
-    agenda::Time,
     faults::{DISTURBANCES, HARMLESS},
-    node::Id,
-    world::World,
+    tally::Situation,
+    world::{Id, Time, Violation, World},
 };
 
 /// With nothing due for this long, a fleet is at rest. Old tasks are deleted only after a day.
@@ -21,6 +19,23 @@ const QUIET: Duration = Duration::from_secs(35);
 const TIME_TO_NOTICE: Duration = Duration::from_mins(10);
 
 impl World {
+    /// Runs until `end`, or the first violation.
+    pub(crate) fn run_until(&mut self, end: Time) -> Result<(), Violation> {
+        loop {
+            for change in std::mem::take(&mut self.api.changes) {
+                self.note("api", || &change);
+                self.check_change(&change);
+                self.show_sidecar(&change);
+                self.show_operator(change);
+            }
+            self.violation.take().map_or(Ok(()), Err)?;
+            let Some(job) = self.agenda.next_until(end) else { return Ok(()) };
+            self.tally.count(Situation::Event);
+            self.api.now = self.api_clock();
+            job(self);
+        }
+    }
+
     pub(crate) fn play(&mut self) -> Result<(), Violation> {
         self.api.now = self.api_clock();
         (0..self.rng.usize(2..=4)).for_each(|_| self.add_machine());

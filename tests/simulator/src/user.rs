@@ -1,37 +1,14 @@
 //! What people do with kubectl. Every edit is one that the API accepts.
 
-use std::time::Duration;
-
-use fastrand::Rng;
 use kube::{ResourceExt, core::DynamicObject};
-use refit_api::{Controls, NodeCapability, Operation, SyncTask, SyncTaskSpec, TaskName};
+use refit_api::{Controls, NodeCapability, Operation, SyncTask, SyncTaskSpec};
 use serde_json::{Value, json};
 
 use crate::{
-    Sabotage,
     api::Release,
-    node::{BAD_KINDS, Id},
-    world::World,
+    scenario::Sabotage,
+    world::{Id, World, host::BAD_KINDS},
 };
-
-pub(crate) const PLUGINS: [&str; 3] = ["tool", "other", "third"];
-
-pub(crate) struct User {
-    /// `maxUnavailable`, of every release of the run.
-    pub(crate) budget: usize,
-    pub(crate) deleted_tasks: Vec<TaskName>,
-    /// `observationWindow`, likewise.
-    pub(crate) window: Duration,
-    plugins: &'static [&'static str],
-}
-
-impl User {
-    pub(crate) fn new(rng: &mut Rng) -> Self {
-        let plugins = &PLUGINS[..[1, 1, 1, 2, 2, 3][rng.usize(..6)]];
-        let window = Duration::from_secs([20, 20, 90][rng.usize(..3)]);
-        Self { window, budget: [1, 1, 2][rng.usize(..3)], deleted_tasks: Vec::new(), plugins }
-    }
-}
 
 impl World {
     fn some_plugin(&mut self) -> &'static str {

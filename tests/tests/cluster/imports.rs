@@ -127,11 +127,10 @@ fn one_way(folder: &str) -> Result<Imports> {
 }
 
 #[test]
-fn no_crate_but_the_simulator_has_an_import_circle() -> Result<()> {
+fn no_crate_has_an_import_circle() -> Result<()> {
     let workspace = fs::read_to_string(repo().join("Cargo.toml"))?;
     let members = between(&workspace, "members = [", "]").flat_map(|it| between(it, " \"", "\""));
-    // Each of the simulator's parts schedules work on the world that holds them all.
-    let crates = Vec::from_iter(members.filter(|it| *it != "tests/simulator"));
+    let crates = Vec::from_iter(members);
     assert!(crates.contains(&"crds"), "{crates:?}");
     crates.into_iter().try_for_each(|folder| one_way(folder).map(drop))
 }

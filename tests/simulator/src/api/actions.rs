@@ -7,7 +7,7 @@ use refit_planner::{Action, Cache, Key, Kind};
 use refit_tasks::ApiError;
 use serde_json::{from_value, json};
 
-use super::{Api, Change, Release};
+use super::tables::{Api, Change, Release};
 
 /// An action's target as it was planned on, for the precondition.
 #[derive(Clone, Copy)]

@@ -1,62 +1,25 @@
 //! A model of the API server: versions, preconditions, finalizers and a log of changes.
 
 mod actions;
-mod row;
 mod rules;
+mod tables;
+mod trace;
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::rc::Rc;
 
 use jiff::Timestamp;
-use k8s_openapi::{
-    api::{apps::v1::ControllerRevision, core::v1::Secret},
-    apimachinery::pkg::apis::meta::v1::Time,
-};
-use kube::core::DynamicObject;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use refit_api::{NodeCapability, NodeCapabilityStatus, SyncTask, TaskPhase};
 use refit_planner::Key;
 use refit_tasks::ApiError;
 
-use self::row::Stored;
+use self::tables::{Stored, Table};
 pub(crate) use self::{
     actions::Seen,
-    row::{Release, Row},
     rules::EPOCH_FENCE,
+    tables::{Api, Change, Release, Row},
 };
-use crate::Sabotage;
-
-type Table<K> = BTreeMap<String, Rc<K>>;
-
-#[derive(Default)]
-pub(crate) struct Api {
-    pub(crate) releases: Table<Release>,
-    pub(crate) nodes: Table<DynamicObject>,
-    pub(crate) records: Table<NodeCapability>,
-    pub(crate) tasks: Table<SyncTask>,
-    pub(crate) revisions: Table<ControllerRevision>,
-    secrets: Table<Secret>,
-    /// Those that no watch has been given yet.
-    pub(crate) changes: Vec<Change>,
-    /// The latest resourceVersion, which is also the number of writes so far.
-    pub(crate) version: u64,
-    pub(crate) now: Timestamp,
-    sabotage: Option<Sabotage>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Change {
-    pub(crate) key: Key,
-    pub(crate) version: u64,
-    pub(crate) old: Option<Row>,
-    pub(crate) new: Option<Row>,
-}
-
-impl Change {
-    /// The object as it was before.
-    pub(crate) fn undone(&self) -> Self {
-        let version = self.old.as_ref().map_or(0, Row::version);
-        Self { version, new: self.old.clone(), ..self.clone() }
-    }
-}
+use crate::scenario::Sabotage;
 
 impl Api {
     pub(crate) fn new(sabotage: Option<Sabotage>) -> Self {

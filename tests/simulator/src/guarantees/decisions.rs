@@ -6,8 +6,7 @@ use refit_api::{
 };
 use refit_planner::{Action, Fleet, Plan};
 
-use super::{History, is_written_off};
-use crate::world::World;
+use crate::world::{History, World, is_written_off};
 
 impl History {
     pub(crate) fn classify(&mut self, fleet: &Fleet, action: &Action) {

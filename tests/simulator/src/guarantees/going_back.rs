@@ -1,37 +1,17 @@
 //! Where nodes may go back to, and when they must. It is judged by what each version does in
 //! truth, and by the breaker and the controls, and never by the verdicts in the history.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use refit_api::{
-    BreakerReason, Fault, Liveness, PluginReleaseStatus, RevisionName, Stage, SyncTask, TaskName,
-    TaskPhase, Trial,
+    BreakerReason, Fault, Liveness, PluginReleaseStatus, RevisionName, Stage, SyncTask, TaskPhase,
+    Trial,
 };
 use refit_planner::Fleet;
 
-use super::{History, is_written_off};
 use crate::{
-    agenda::Time,
     api::Release,
-    node::{Id, is_good},
     tally::Situation,
-    world::World,
+    world::{History, Id, Past, Time, World, host::is_good, is_written_off},
 };
-
-/// What has happened to one release.
-#[derive(Default)]
-pub(super) struct Past {
-    /// The revisions that have rightly become stable.
-    promoted: BTreeSet<RevisionName>,
-    /// Those that the breaker or a user has stopped, and that have not been retried.
-    stopped: BTreeSet<RevisionName>,
-    aborted: BTreeSet<RevisionName>,
-    /// When the current revision had been through its rollout, and when the spec last changed.
-    completed_at: Option<Time>,
-    edited_at: Time,
-    /// The installs whose harm the leader has had in view, in time to blame them.
-    visible_harm: BTreeMap<TaskName, RevisionName>,
-}
 
 impl Past {
     fn is_good(&self, revision: &RevisionName) -> bool {

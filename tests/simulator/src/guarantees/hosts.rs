@@ -3,7 +3,7 @@
 use refit_api::{NodeCapabilityStatus, Operation, SyncTask, TaskPhase};
 use refit_tasks::{Milestone, Request};
 
-use crate::{node::Id, world::World};
+use crate::world::{Id, World};
 
 impl World {
     pub(crate) fn check_request(&mut self, id: Id, request: &Request) {

@@ -2,7 +2,10 @@
 
 use refit_api::{ConditionKind, Health, Liveness, Phase, TaskPhase};
 
-use crate::{api::Release, node::Id, world::World};
+use crate::{
+    api::Release,
+    world::{Id, World},
+};
 
 impl World {
     /// Nobody has stepped in yet, so a release may have stopped. It must say so truly.

@@ -2,11 +2,10 @@
 
 use refit_api::{Operation, Phase, Reason, SyncTask, TaskPhase, Trial};
 
-use super::is_written_off;
 use crate::{
     api::{Change, Release, Row},
     tally::Situation,
-    world::World,
+    world::{World, is_written_off},
 };
 
 /// After this, a removal whose node is silent is given up.

@@ -2,24 +2,15 @@
 
 use std::time::Duration;
 
-use refit_api::Suspicion;
 use refit_heartbeat::{Announcement, BootId, Change, Level, Participant, Settings, Transmit};
-use refit_protocol::{Notice, Verified};
 use refit_tasks::Event;
 
-use super::{Id, address, owner};
-use crate::{agenda::Time, tally::Situation, world::World};
+use crate::{
+    tally::Situation,
+    world::{Id, Mesh, Time, World, address, owner},
+};
 
 const FLIGHT: Duration = Duration::from_millis(1);
-
-pub(super) struct Mesh {
-    participant: Participant,
-    /// The earliest wake-up in the agenda. One that proves too early does no harm.
-    alarm: Option<Time>,
-    /// What the agent has been told.
-    suspicions: Vec<Suspicion>,
-    bulletin: Option<Verified<Notice>>,
-}
 
 impl World {
     /// With UDP blocked a mesh still passes its own node's bulletin to the agent.

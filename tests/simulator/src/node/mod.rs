@@ -1,75 +1,22 @@
-//! A machine of the cluster: what outlives its sidecar, and what its kubelet reports.
+//! How machines join and lose the network, and what their kubelets report.
 
-mod host;
 mod mesh;
 mod requests;
 mod sidecar;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::time::Duration;
 
-use fastrand::Rng;
 use kube::core::DynamicObject;
-use refit_api::{NodeCapabilitySpec, NodeName, PluginName};
-use refit_protocol::NodeKey;
-use refit_tasks::Record;
+use refit_api::{NodeName, PluginName};
 use serde_json::{from_value, json};
 
-pub(crate) use self::host::{BAD_KINDS, Host, is_good};
-use self::sidecar::Sidecar;
-use crate::{agenda::Time, network::Link, tally::Situation, world::World};
+use crate::{
+    tally::Situation,
+    world::{Disk, Host, Id, Link, Machine, Time, World},
+};
 
 /// How long Kubernetes takes to find a kubelet silent.
 const NODE_MONITOR_GRACE: Duration = Duration::from_secs(40);
-
-/// An index into [`World::machines`].
-pub(crate) type Id = usize;
-
-pub(crate) struct Machine {
-    pub(crate) name: NodeName,
-    pub(crate) host: Host,
-    pub(crate) sidecar: Option<Sidecar>,
-    /// Until then it is off, or has no network at all.
-    pub(crate) isolated_until: Time,
-    /// Until then it reaches its peers only.
-    pub(crate) cut_off_until: Time,
-    pub(crate) congested_until: Time,
-    /// The major version of its containerd.
-    pub(crate) runtime: u8,
-    /// Until then its kubelet cannot tell which that is.
-    pub(crate) runtime_unknown_until: Time,
-    /// Whether anything but Refit's own tasks has ever got in its way.
-    pub(crate) was_disturbed: bool,
-
-    /// When its last sidecar died, and when it last lost its network.
-    died_at: Time,
-    isolated_at: Time,
-    disk: Disk,
-    /// How many sidecars have started.
-    starts: u64,
-}
-
-struct Disk {
-    key: Arc<NodeKey>,
-    record: Record,
-    /// The incarnation and the peers of the last start.
-    membership: Option<(u64, NodeCapabilitySpec)>,
-}
-
-impl Disk {
-    fn blank(rng: &mut Rng) -> Self {
-        let seed = [(); 32].map(|()| rng.u8(..));
-        let key = NodeKey::from_bytes(&seed).expect("a key is any 32 bytes").into();
-        Self { key, record: Record::default(), membership: None }
-    }
-}
-
-fn address(id: Id) -> SocketAddr {
-    ([127, 0, 0, 1], id as u16 + 1).into()
-}
-
-fn owner(address: SocketAddr) -> Id {
-    usize::from(address.port() - 1)
-}
 
 impl World {
     pub(crate) fn add_machine(&mut self) {

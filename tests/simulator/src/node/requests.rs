@@ -9,8 +9,10 @@ use refit_api::{
 use refit_heartbeat::Announcement;
 use refit_tasks::{ApiError, Event, Failure, Milestone, Order, Ready, Request};
 
-use super::{Id, host};
-use crate::{tally::Situation, world::World};
+use crate::{
+    tally::Situation,
+    world::{Id, World, host},
+};
 
 /// How long a carrier has to store an offer.
 const STORING: Duration = Duration::from_secs(1);

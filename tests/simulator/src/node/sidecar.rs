@@ -2,53 +2,18 @@
 
 use std::{rc::Rc, time::Duration};
 
-use jiff::SignedDuration;
-use refit_api::{Arch, Capability, NodeCapability, NodeClass, System, TaskName};
+use refit_api::{Arch, Capability, NodeCapability, NodeClass, System};
 use refit_heartbeat::Announcement;
 use refit_planner::{Key, Kind};
-use refit_tasks::{Agent, Event, Identity, Now, OnHost, Order, Settings};
+use refit_tasks::{Agent, Event, Identity, Now, Settings};
 
-use super::{Id, address, mesh::Mesh};
 use crate::{
-    agenda::{Job, Ticket, Time},
     api::{Change, Row},
-    network::Link,
     tally::Situation,
-    world::World,
+    world::{Id, Link, Process, Sidecar, Time, World, address},
 };
 
 const STOP_DEADLINE: Duration = Duration::from_secs(2);
-
-pub(crate) struct Sidecar {
-    pub(crate) claimed: Option<TaskName>,
-    /// Whether the host is in the middle of a change.
-    pub(crate) is_changing: bool,
-    pub(super) agent: Agent,
-    pub(super) started: Time,
-    /// The step of the API server's clock, as of its last answer.
-    pub(super) clock_step: SignedDuration,
-    pub(super) mesh: Mesh,
-    pub(super) prepared: Option<Box<Order>>,
-    /// How many preparations were dropped. Those get no answer.
-    pub(super) discarded: u64,
-    pub(super) is_install_cancelled: bool,
-    /// While the process is frozen, what it will find when it thaws.
-    backlog: Option<Vec<Job>>,
-    told: OnHost,
-    /// Counts the series of health checks. Each ends the one before.
-    health_checks: u64,
-    deadline: Option<Ticket>,
-    is_watching: bool,
-    is_rewatch_due: bool,
-    watch_frontier: Time,
-}
-
-/// One start of one machine's sidecar.
-#[derive(Clone, Copy)]
-pub(super) struct Process {
-    pub(super) id: Id,
-    start: u64,
-}
 
 impl World {
     pub(crate) fn start_sidecar(&mut self, id: Id) {
@@ -86,7 +51,6 @@ impl World {
             prepared: None,
             discarded: 0,
             is_install_cancelled: false,
-            backlog: None,
             told,
             health_checks: 0,
             deadline: None,
@@ -128,22 +92,22 @@ impl World {
 
     /// Runs `job` now, or when the process thaws, unless it has died.
     pub(super) fn in_process(&mut self, process: Process, job: impl FnOnce(&mut World) + 'static) {
-        let machine = &mut self.machines[process.id];
-        match machine.sidecar.as_mut().filter(|_| machine.starts == process.start) {
-            Some(Sidecar { backlog: Some(backlog), .. }) => backlog.push(Box::new(job)),
-            Some(_) => job(self),
-            None => {}
+        let machine = &self.machines[process.id];
+        if machine.sidecar.is_none() || machine.starts != process.start {
+            return;
+        }
+        match self.backlogs.get_mut(&process) {
+            Some(backlog) => backlog.push(Box::new(job)),
+            None => job(self),
         }
     }
 
     pub(crate) fn freeze_sidecar(&mut self, id: Id, span: Duration) {
         let process = self.process(id);
         self.in_process(process, move |world| {
-            world.sidecar(id).backlog = Some(Vec::new());
+            world.backlogs.insert(process, Vec::new());
             world.agenda.after(span, move |world| {
-                let machine = &mut world.machines[id];
-                let sidecar = machine.sidecar.as_mut().filter(|_| machine.starts == process.start);
-                for job in sidecar.and_then(|it| it.backlog.take()).unwrap_or_default() {
+                for job in world.backlogs.remove(&process).unwrap_or_default() {
                     world.in_process(process, job);
                 }
             });

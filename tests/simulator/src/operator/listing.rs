@@ -6,12 +6,10 @@ use refit_api::{SETTINGS, SyncTask, TaskPhase};
 use refit_planner::{Cache, Key, Kind, Leader, Object, Planner, Report};
 use serde_json::{from_value, json};
 
-use super::{Input, Operator, Stretch};
 use crate::{
     api::{Change, Row, Seen},
-    network::Link,
     tally::Situation,
-    world::World,
+    world::{Input, Link, Operator, Stretch, World},
 };
 
 impl World {

@@ -2,86 +2,20 @@
 
 mod listing;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::time::Duration;
 
-use fastrand::Rng;
-use jiff::Timestamp;
 use refit_api::TaskPhase;
-use refit_planner::{
-    Action, Cache, Content, DrainState, Fleet, Key, Kind, Plan, Planner, Report, Settings,
-};
-use refit_protocol::OperatorKey;
+use refit_planner::{Action, Content, DrainState, Key, Kind, Plan, Report};
 use refit_tasks::ApiError;
 
 use crate::{
-    agenda::{Ticket, Time},
     api::{Change, EPOCH_FENCE, Row, Seen},
-    network::Link,
     tally::Situation,
-    world::World,
+    world::{Input, Link, Operator, Stretch, Time, World},
 };
 
 /// How long an object is left alone after a write to it has failed.
 const PENALTY: Duration = Duration::from_millis(250);
-
-pub(crate) struct Operator {
-    pub(crate) link: Link,
-    key: Arc<OperatorKey>,
-    settings: Settings,
-    /// How many leaders there have been.
-    leaders: u64,
-    /// How many stretches have ended. An answer to an earlier one finds nobody.
-    breaks: u64,
-    stretch: Option<Stretch>,
-    /// Every change to a task, from which a stale list is made.
-    task_log: Vec<(Time, Change)>,
-}
-
-/// One unbroken stretch of watching.
-struct Stretch {
-    planner: Planner,
-    cache: Cache,
-    /// Nothing is planned, and nothing else enters the cache, until every write has its answer.
-    unanswered: usize,
-    inputs: Vec<Input>,
-    penalties: BTreeMap<Key, Time>,
-    /// Each kind has a watch of its own, with its own lag.
-    frontiers: BTreeMap<Kind, Time>,
-    /// The planner's time is monotonic, whatever the API server's clock does later.
-    origin: Timestamp,
-    next_plan: Option<Ticket>,
-}
-
-enum Input {
-    Change(Change),
-    Report(Report),
-}
-
-impl Operator {
-    pub(crate) fn new(rng: &mut Rng) -> Self {
-        let key = OperatorKey::from_bytes(&[rng.u8(..); 32]).expect("a key is any 32 bytes").into();
-        let settings = Settings {
-            grace: Duration::from_secs(30),
-            node_retention: Duration::from_secs(60),
-            sharing: rng.bool(),
-            ..Settings::default()
-        };
-        Self {
-            link: Link::Up,
-            key,
-            settings,
-            leaders: 0,
-            breaks: 0,
-            stretch: None,
-            task_log: Vec::new(),
-        }
-    }
-
-    /// What the leader knows.
-    pub(crate) fn view(&self) -> Option<&Fleet> {
-        self.stretch.as_ref().map(|stretch| &stretch.cache.fleet)
-    }
-}
 
 impl Stretch {
     fn absorb(&mut self, Change { key, version, new, .. }: Change) {

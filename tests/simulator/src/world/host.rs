@@ -9,7 +9,7 @@ use std::{
 use refit_api::{Health, PluginName, Reason, RevisionName, RevisionRef, TaskName};
 use refit_tasks::{Applied, Failure, Installed, OnHost};
 
-use crate::agenda::Time;
+use super::agenda::Time;
 
 /// Fails its health checks, and is undone.
 const BROKEN: &str = "broken";
@@ -30,14 +30,14 @@ const TAMPERED: &str = "tampered";
 pub(crate) const BAD_KINDS: &[&str] =
     &[BROKEN, BROKEN, DYING, DYING, CRASHING, BLOCKING, BLOCKING, FADING, MISSING, TAMPERED];
 /// A crashing plugin is up for the second half of this.
-pub(super) const CRASH_PERIOD: Duration = Duration::from_secs(12);
+pub(crate) const CRASH_PERIOD: Duration = Duration::from_secs(12);
 
 /// Whether nothing is wrong with the version, in truth.
 pub(crate) fn is_good(version: &str) -> bool {
     !BAD_KINDS.iter().any(|kind| version.starts_with(kind))
 }
 
-pub(super) fn cuts_off(version: &str) -> bool {
+pub(crate) fn cuts_off(version: &str) -> bool {
     [BLOCKING, FADING].iter().any(|kind| version.starts_with(kind))
 }
 
@@ -58,7 +58,7 @@ pub(crate) struct Host {
     lapses: u64,
 }
 
-pub(super) fn download(revision: &RevisionRef, is_origin_fixed: bool) -> Result<(), Failure> {
+pub(crate) fn download(revision: &RevisionRef, is_origin_fixed: bool) -> Result<(), Failure> {
     match &revision.version {
         it if it.starts_with(TAMPERED) => Err(Failure::new(Reason::DigestMismatch, "other bytes")),
         it if it.starts_with(MISSING) && !is_origin_fixed => {
@@ -93,7 +93,7 @@ impl Host {
     }
 
     /// `fits` says whether the variant is the one for the machine's runtime.
-    pub(super) fn install(
+    pub(crate) fn install(
         &mut self,
         (task, plugin): (TaskName, PluginName),
         (revision, variant, fits): (RevisionRef, Option<u32>, bool),
@@ -118,14 +118,14 @@ impl Host {
         Ok(Vec::new())
     }
 
-    pub(super) fn remove(&mut self, task: TaskName, plugin: &PluginName) -> Applied {
+    pub(crate) fn remove(&mut self, task: TaskName, plugin: &PluginName) -> Applied {
         self.done.extend(self.plugins.remove(plugin).map(|_| task));
         self.kept.remove(plugin);
         self.installed_by.remove(plugin);
         Ok(Vec::new())
     }
 
-    pub(super) fn revert(&mut self, plugin: &PluginName, now: Time) {
+    pub(crate) fn revert(&mut self, plugin: &PluginName, now: Time) {
         self.plugins.remove(plugin);
         self.installed_by.remove(plugin);
         if let Some(kept) = self.kept.remove(plugin) {
@@ -153,13 +153,13 @@ impl Host {
     }
 
     /// The plugins take a while to start, but for the one whose task waits for the boot.
-    pub(super) fn boot(&mut self, awaited: &PluginName, until: Time) {
+    pub(crate) fn boot(&mut self, awaited: &PluginName, until: Time) {
         let others = self.plugins.keys().filter(|it| *it != awaited);
         self.starting_until = others.map(|it| (it.clone(), until)).collect();
     }
 
     /// What a new sidecar knows.
-    pub(super) fn forget_health(&mut self) {
+    pub(crate) fn forget_health(&mut self) {
         for installed in self.plugins.values_mut() {
             (installed.health, installed.lapse) = (Health::Unknown, None);
         }
@@ -167,7 +167,7 @@ impl Host {
 
     /// Gives the next moment at which some health changes. Once all `is_calm`, a plugin that crashes
     /// stays down, so that the fleet can come to rest.
-    pub(super) fn check_health(&mut self, now: Time, is_calm: bool) -> Option<Time> {
+    pub(crate) fn check_health(&mut self, now: Time, is_calm: bool) -> Option<Time> {
         let mut changes = Vec::from_iter(self.starting_until.values().copied());
         for plugin in Vec::from_iter(self.plugins.keys().cloned()) {
             let half = CRASH_PERIOD / 2;

@@ -2,12 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::world::World;
-
 /// Since the start of the run.
 pub(crate) type Time = Duration;
 
-pub(crate) type Job = Box<dyn FnOnce(&mut World)>;
+pub(crate) type Job<World> = Box<dyn FnOnce(&mut World)>;
 
 /// A place in the agenda. Jobs for the same moment run in the order that they were added.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,14 +16,17 @@ pub(crate) struct Ticket {
     is_routine: bool,
 }
 
-#[derive(Default)]
-pub(crate) struct Agenda {
+pub(crate) struct Agenda<World> {
     pub(crate) now: Time,
-    jobs: BTreeMap<Ticket, Job>,
+    jobs: BTreeMap<Ticket, Job<World>>,
     added: u64,
 }
 
-impl Agenda {
+impl<World> Agenda<World> {
+    pub(crate) fn new() -> Self {
+        Self { now: Time::ZERO, jobs: BTreeMap::new(), added: 0 }
+    }
+
     pub(crate) fn at(&mut self, at: Time, job: impl FnOnce(&mut World) + 'static) -> Ticket {
         self.add(at, false, Box::new(job))
     }
@@ -38,7 +39,7 @@ impl Agenda {
         self.add(at, true, Box::new(job))
     }
 
-    fn add(&mut self, at: Time, is_routine: bool, job: Job) -> Ticket {
+    fn add(&mut self, at: Time, is_routine: bool, job: Job<World>) -> Ticket {
         self.added += 1;
         let ticket = Ticket { at: at.max(self.now), serial: self.added, is_routine };
         self.jobs.insert(ticket, job);
@@ -50,7 +51,7 @@ impl Agenda {
     }
 
     /// Moves on to the next job, or to `end` if there is none until then.
-    pub(crate) fn next_until(&mut self, end: Time) -> Option<Job> {
+    pub(crate) fn next_until(&mut self, end: Time) -> Option<Job<World>> {
         let next = self.jobs.first_entry().filter(|entry| entry.key().at <= end);
         self.now = next.as_ref().map_or(end, |entry| entry.key().at);
         Some(next?.remove())

@@ -1,32 +1,46 @@
-//! Everything in one run, and the loop that moves it.
+//! The state of one run.
 
-use std::{fmt::Display, ops::Range, time::Duration};
+mod agenda;
+mod history;
+pub(crate) mod host;
+mod machine;
+mod network;
+mod operator;
+mod user;
+
+use std::{collections::BTreeMap, fmt::Display, ops::Range, time::Duration};
 
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{
-    Scenario, Tally, Violation,
-    agenda::{Agenda, Time},
-    api::Api,
-    guarantees::History,
+pub use self::history::Violation;
+pub(crate) use self::{
+    agenda::Time,
+    history::{History, Past, is_written_off},
+    host::Host,
+    machine::{Disk, Id, Machine, Mesh, Process, Sidecar, address, owner},
+    network::Link,
+    operator::{Input, Operator, Stretch},
+};
+use self::{
+    agenda::{Agenda, Job},
     network::Network,
-    node::Machine,
-    operator::Operator,
-    tally::Situation,
     user::User,
 };
+use crate::{api::Api, scenario::Scenario, tally::Tally};
 
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 pub(crate) struct World {
     pub(crate) scenario: Scenario,
     pub(crate) rng: Rng,
-    pub(crate) agenda: Agenda,
+    pub(crate) agenda: Agenda<Self>,
     pub(crate) api: Api,
     pub(crate) network: Network,
     pub(crate) operator: Operator,
     pub(crate) machines: Vec<Machine>,
+    /// The frozen sidecars, each with what it will find when it thaws.
+    pub(crate) backlogs: BTreeMap<Process, Vec<Job<Self>>>,
     pub(crate) user: User,
     pub(crate) history: History,
     /// How far the API server's clock has been stepped.
@@ -45,11 +59,12 @@ impl World {
         let mut rng = Rng::with_seed(scenario.seed);
         Self {
             scenario,
-            agenda: Agenda::default(),
+            agenda: Agenda::new(),
             api: Api::new(scenario.sabotage),
             network: Network::new(&mut rng),
             operator: Operator::new(&mut rng),
             machines: Vec::new(),
+            backlogs: BTreeMap::new(),
             user: User::new(&mut rng),
             history: History::default(),
             clock_step: SignedDuration::ZERO,
@@ -59,23 +74,6 @@ impl World {
             tally: Tally::default(),
             trace: Vec::new(),
             rng,
-        }
-    }
-
-    /// Runs until `end`, or the first violation.
-    pub(crate) fn run_until(&mut self, end: Time) -> Result<(), Violation> {
-        loop {
-            for change in std::mem::take(&mut self.api.changes) {
-                self.note("api", || &change);
-                self.check_change(&change);
-                self.show_sidecar(&change);
-                self.show_operator(change);
-            }
-            self.violation.take().map_or(Ok(()), Err)?;
-            let Some(job) = self.agenda.next_until(end) else { return Ok(()) };
-            self.tally.count(Situation::Event);
-            self.api.now = self.api_clock();
-            job(self);
         }
     }
 
