@@ -52,7 +52,7 @@ fn forbid(what: impl Into<String>, setting: &'static str) -> Result<(), Forbidde
     Err(Forbidden { what: what.into(), setting })
 }
 
-/// What a revision writes. A package can write anywhere.
+/// The paths that a revision writes. A package can write anywhere, so it counts as `/`.
 fn paths(content: &Content) -> impl Iterator<Item = String> {
     let files = content.files.iter().map(|file| file.path.clone());
     (files.chain(content.edits.iter().map(|edit| edit.path.clone())))
@@ -65,7 +65,7 @@ fn paths(content: &Content) -> impl Iterator<Item = String> {
 }
 
 impl Guardrails {
-    /// Checks what a revision says of itself, in every variant. Only a node can check where links
+    /// Checks the paths, commands and URLs in every variant. Only a node can check where links
     /// lead, what an archive's folder holds, and what the variables in a URL stand for.
     pub fn check(&self, content: &Content, mirrors: &[Mirrors]) -> Result<(), Forbidden> {
         for content in content.with_variants() {

@@ -46,7 +46,8 @@ fn adapt_to_kubernetes(schema: &mut JSONSchemaProps) {
     if let Some(format) = schema.format.as_mut().filter(|format| format.starts_with("uint")) {
         *format = if format == "uint64" { "int64" } else { "int32" }.into();
     }
-    // A key with nothing after it is then dropped or defaulted, as in built-in kinds.
+    // Without `nullable`, the API server drops or defaults a null value, as it does in built-in
+    // kinds.
     schema.nullable = None;
     if let Some(values) = &mut schema.enum_ {
         values.retain(|value| !value.0.is_null());

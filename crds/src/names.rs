@@ -4,7 +4,7 @@
 pub const FINALIZER: &str = "refit.dev/removal";
 /// On a stored revision: the release that it belongs to.
 pub const RELEASE_LABEL: &str = "refit.dev/release";
-/// On a release, with any value: as `spec.suspend`, for those whose spec a GitOps tool owns.
+/// On a release, with any value: the same as `spec.suspend`, for a spec that a GitOps tool owns.
 pub const PAUSED_ANNOTATION: &str = "refit.dev/paused";
 /// On a Node: overrides the class that its sidecar probes.
 pub const CLASS_LABEL: &str = "refit.dev/class";

@@ -114,7 +114,8 @@ impl Reason {
         }
     }
 
-    /// Whether the node cannot take the revision, which says nothing against either.
+    /// Whether the task is Skipped: the node cannot take the revision, and that counts as no
+    /// failure.
     pub fn skips(self) -> bool {
         matches!(self, Self::Unsupported | Self::Forbidden | Self::Denied)
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Digest, RevisionName, is_default};
 
 pub const MAX_CHANGES: usize = 32;
-pub const MAX_CHANGE_LENGTH: usize = 256;
+const MAX_CHANGE_LENGTH: usize = 256;
 /// In base64. The rest of a task fits beside it in one object.
 pub const MAX_INVENTORY_LENGTH: usize = 900_000;
 

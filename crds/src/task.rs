@@ -67,7 +67,8 @@ pub struct SyncTaskSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("maxProperties" = 16, "additionalProperties" = {"type": "string", "maxLength": 63}))]
     pub labels: Labels,
-    /// What the change needs from the node. The node then waits to be drained before it claims.
+    /// What the change needs from the node. With Drain or Reboot, the node waits to be drained
+    /// before it claims the task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disruption: Disruption,
     /// The secrets that the node needs, sealed to its key, in base64.
@@ -132,15 +133,17 @@ pub struct Attempt {
     /// How many times the same change failed on this node just before.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
-    /// How the node's own disk or network failed its last task. The same again is not held against
-    /// the revision.
+    /// The reason, if the node's own disk or network failed its last task. Another failure for that
+    /// reason does not count against the revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub known_fault: Option<Reason>,
     /// A failure is not held against the revision, because the plugin was unhealthy there
     /// beforehand or because the task is a rollback.
     #[serde(default, skip_serializing_if = "is_default")]
     pub excused: bool,
-    /// A hash of the URLs, the credentials, and the node's key, capabilities and sidecar version. When it changes, a refusal is tried again.
+    /// A hash of the URLs, the credentials, the variant, the labels, and the node's key,
+    /// capabilities and sidecar version. When it changes, a task that failed before its claim is
+    /// tried again.
     #[schemars(length(max = 64))]
     pub basis: String,
 }
@@ -211,7 +214,7 @@ impl TaskPhase {
 }
 
 impl SyncTask {
-    /// The API server makes a new UID for each object, also under a name that was used before.
+    /// The task's UID. It differs for each object, even under a name that was used before.
     pub fn nonce(&self) -> &str {
         self.metadata.uid.as_deref().unwrap_or_default()
     }

@@ -1,4 +1,5 @@
-//! Reading what a newer Refit may have written. To act on the known part would apply half of it.
+//! Strict parsing. A newer Refit may have written fields that this one does not know, and to ignore
+//! them would apply only part of a change.
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -10,7 +11,7 @@ pub struct Unreadable {
     pub cause: String,
 }
 
-/// Fails on a field that this version does not know, as on a value that it does not.
+/// Parses a value, and fails on any field or variant that this version does not know.
 pub fn read_whole<T: DeserializeOwned>(stored: &Value) -> Result<T, Unreadable> {
     let mut unknown = None;
     // `?` is how the path shows a step into an `Option`.

@@ -24,8 +24,9 @@ pub(crate) enum IntOrString {
     String(String),
 }
 
-/// A CEL rule for the numbers of such a field. Kubernetes 1.32 takes the field to be 3 MiB long
-/// whatever its `maxLength`, and so refuses a CRD in which `matches` or `==` is applied to it.
+/// Applies a CEL rule to an int-or-string field only if it is a number. Text is checked by a
+/// pattern instead: Kubernetes 1.32 ignores such a field's `maxLength` and assumes 3 MiB, so it
+/// refuses `matches` or `==` on it as too costly.
 pub(crate) fn if_int(rule: &str) -> String {
     format!("type(self) in [int] ? {rule} : true")
 }

@@ -29,7 +29,8 @@ macro_rules! diff {
 
 diff!(packages: Package, modules: Module, disks: Disk, interfaces: Interface, plugins: Value, errors: String);
 
-/// Each key's new entry, or none if it is gone. An `Option` would not tell that from a JSON null.
+/// Each changed key with its new entry, or with an empty list if it is gone. An `Option` could not
+/// tell a removal from a JSON null.
 type Changes<T> = BTreeMap<String, Vec<T>>;
 
 fn changes<T: Clone + PartialEq>(

@@ -1,5 +1,5 @@
-//! The inventory. Nothing in it may change by itself, as free space or a counter does, or an idle
-//! fleet would write.
+//! The inventory. It must hold nothing that changes by itself, such as free space or a counter, or
+//! an idle fleet would keep writing snapshots.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,8 @@ use refit_api::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// Well within what a JSON parser takes, once the output is part of a diff.
+/// Leaves room under the JSON parser's depth limit, for when a collector's output is nested in a
+/// diff.
 const MAX_DEPTH: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,9 +27,10 @@ pub struct Inventory {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Package {
-    /// Several, in order and with a space between, where rpm has installed them side by side.
+    /// Where rpm has installed several versions side by side, all of them, sorted and joined by
+    /// spaces.
     pub version: String,
-    /// What it was built from, which is what security advisories name, if that is another name.
+    /// The source package, if it has another name. Security advisories use that name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
 }
@@ -92,17 +94,18 @@ impl Inventory {
     }
 }
 
-/// Gives JSON that keeps its hash however often it is written and read again.
+/// Parses a collector's output into JSON that keeps its hash however often it is written and read
+/// again.
 pub fn parse_collector_output(output: &[u8]) -> Result<Value, String> {
     let mut value = serde_json::from_slice(output)
         .map_err(|error| format!("it must print one JSON value: {error}"))?;
-    steady(&mut value, MAX_DEPTH)?;
+    normalize(&mut value, MAX_DEPTH)?;
     Ok(value)
 }
 
-fn steady(value: &mut Value, depth_left: usize) -> Result<(), String> {
+fn normalize(value: &mut Value, depth_left: usize) -> Result<(), String> {
     let deeper = |value| match depth_left.checked_sub(1) {
-        Some(depth_left) => steady(value, depth_left),
+        Some(depth_left) => normalize(value, depth_left),
         None => Err(format!("its JSON is nested more than {MAX_DEPTH} deep")),
     };
     match value {

@@ -1,4 +1,4 @@
-//! Compressed JSON. What comes from a node cannot expand without bound.
+//! Compressed JSON, with size limits so that a node's answer cannot expand without bound.
 
 use std::io::Read;
 
@@ -12,7 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::Error;
 
-/// Before compression.
+/// The limit on the JSON, before compression.
 pub(crate) const MAX_BYTES: usize = 4 * 1024 * 1024;
 
 /// For an answer: bare DEFLATE, since gzip's frame would be a fifth of a small diff.
@@ -26,7 +26,7 @@ pub(crate) fn from_text<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
     parse(DeflateDecoder::new(bytes.as_slice()))
 }
 
-/// For a snapshot, which people can then read with ordinary tools.
+/// For a snapshot: gzip, so that people can read it with ordinary tools.
 pub(crate) fn to_gzip(value: &impl Serialize) -> Result<Vec<u8>, Error> {
     read(GzEncoder::new(json(value)?.as_slice(), Compression::default()))
 }

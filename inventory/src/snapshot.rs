@@ -41,7 +41,7 @@ impl Snapshot {
         if name.len() <= MAX_NAME {
             return name;
         }
-        // With a dot, which no name of the other form has there.
+        // The dot keeps this from colliding with any `inventory-<node>`.
         format!("inventory.{}", Digest::sha256(node.as_bytes()).hex())
     }
 

@@ -5,8 +5,8 @@ use refit_api::{Digest, InventoryAnswer, InventoryKind, NodeName};
 
 use crate::{Error, Header, Inventory, Snapshot, diff::Diff, packing};
 
-/// The least that takes a snapshot with the hash `base` to `current`. `remembered` is what the
-/// node last answered with.
+/// The smallest answer that brings a snapshot with the hash `base` up to `current`. `remembered` is
+/// the inventory that the node last answered with.
 pub fn answer(
     current: &Inventory,
     remembered: Option<&Inventory>,
@@ -16,7 +16,8 @@ pub fn answer(
     if base == Some(&hash) {
         return Ok(InventoryAnswer { kind: InventoryKind::NoChange, hash, data: String::new() });
     }
-    // Packed in any case, so that diffs cannot grow a snapshot past what a full sync could repair.
+    // Pack the full inventory even if a diff is sent. If that is too large this fails, so diffs
+    // never grow a snapshot that a full sync could not repair.
     let full = packing::to_text(current)?;
     let diff = remembered
         .filter(|remembered| base == Some(&remembered.hash()))
@@ -31,7 +32,7 @@ pub fn answer(
 pub enum Verdict {
     /// Write this, if the stored snapshot is still the one that was judged against.
     Store(Box<Snapshot>),
-    /// The snapshot has it already.
+    /// The snapshot already has this inventory.
     Current,
     /// The snapshot comes from a later answer.
     Stale,

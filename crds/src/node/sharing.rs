@@ -1,4 +1,4 @@
-//! What nodes do for each other: serve artifacts, and carry word to the API server.
+//! What nodes do for each other: serve artifacts, and forward reports to the API server.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -33,11 +33,11 @@ pub struct Supply {
     /// The nodes to ask, in this order. Each serves on the TCP port of its heartbeat address.
     #[schemars(length(max = MAX_HOLDERS))]
     pub holders: Vec<Peer>,
-    /// What to show them.
+    /// The proof for those nodes that this node may fetch the artifacts.
     pub ticket: Ticket,
 }
 
-/// The operator's word that it has given a node the task of fetching these digests.
+/// The operator's signed permission for one node to fetch these digests from other nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Ticket {
@@ -47,7 +47,7 @@ pub struct Ticket {
     /// What that node may ask for.
     #[schemars(length(max = 16))]
     pub digests: Vec<Digest>,
-    /// Until when, on the API server's clock.
+    /// When it expires, on the API server's clock.
     pub expires_at: Timestamp,
     /// The operator's Ed25519 signature over the rest, in base64.
     #[schemars(length(max = 128))]
@@ -67,7 +67,8 @@ pub struct Staging {
     pub issued_at: Timestamp,
     /// The digests, and the nodes that hold them.
     pub supply: Supply,
-    /// The origin, only for the first node of a zone when no node holds them.
+    /// The origin's URLs. Only the first node of a zone gets them, and only if no node holds the
+    /// artifacts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub mirrors: Vec<Mirrors>,
@@ -78,6 +79,7 @@ pub struct Staging {
 pub enum Statement {
     /// The final status, with its signed receipt, that the node will store when it can.
     Receipt { task: TaskName, status: Box<SyncTaskStatus> },
-    /// The plugin has lost its health. Regaining it counts only from the node itself.
+    /// The plugin has lost its health. A recovery is never forwarded: the node must report it
+    /// itself.
     Lapse { plugin: PluginName, revision: RevisionName, lapse: Lapse },
 }

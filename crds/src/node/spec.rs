@@ -44,7 +44,8 @@ pub struct NodeCapabilitySpec {
     pub epoch: u64,
     /// The highest sequence number of any task that has been in the inbox.
     pub sequence: u64,
-    /// The task that the node should look at. That is no leave to run it: only a Pending task can be claimed.
+    /// The task that the node should look at. The node may run it only if it can claim it, while it
+    /// is Pending.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["task"]))]
     pub inbox: Vec<Dispatch>,
@@ -70,7 +71,8 @@ pub struct NodeCapabilitySpec {
     /// Whether a replica of the operator runs on it. Such a node is not the first canary.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hosts_operator: bool,
-    /// Whether an autoscaler is removing it, so that its end is no evidence against a revision.
+    /// Whether an autoscaler is removing the node. Its silence then does not count against a
+    /// revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retiring: bool,
     /// Whether the Node has not been Ready since Refit first saw it. It then needs no pod network
@@ -102,7 +104,7 @@ pub struct KeyBinding {
     /// The node's public key, in base64.
     #[schemars(length(max = 128))]
     pub public_key: String,
-    /// The one that it had before it was re-imaged or replaced.
+    /// The node's public key before it was re-imaged or replaced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128))]
     pub previous_key: Option<String>,
@@ -117,7 +119,8 @@ pub struct Dispatch {
     pub task: TaskName,
     /// The epoch of the leader that dispatched it. A sidecar ignores one from a deposed leader.
     pub epoch: u64,
-    /// The task's wakes, so that a task that comes back from the queue rings again.
+    /// How many times the task has come back from the queue. A change makes the node look at it
+    /// again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub wakes: u32,
     /// The task's UID.
@@ -154,7 +157,7 @@ pub struct HealthRequest {
 }
 
 impl NodeCapability {
-    /// Those of its inbox that its status has yet to account for.
+    /// The dispatches in the inbox that the node's status has not answered yet.
     pub fn open_dispatches(&self) -> impl Iterator<Item = &Dispatch> {
         let answered = self.status.as_ref().and_then(|status| status.last_nonce.as_ref());
         self.spec.inbox.iter().filter(move |dispatch| Some(&dispatch.nonce) != answered)
@@ -162,12 +165,12 @@ impl NodeCapability {
 }
 
 impl Dispatch {
-    /// Not yet signed.
+    /// A dispatch that is not signed yet.
     pub fn new(task: &SyncTask, epoch: u64, issued_at: Timestamp) -> Self {
         Self {
             task: task.id(),
             epoch,
-            wakes: task.status.as_ref().map_or(0, |status| status.wakes),
+            wakes: task.wakes(),
             nonce: task.nonce().into(),
             issued_at,
             payload_hash: task.spec.payload_hash(),

@@ -64,7 +64,8 @@ pub struct NodeCapabilityStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub address: Option<String>,
-    /// Rises at each start of the sidecar, and to refute. Suspicions of an earlier one are void.
+    /// Rises when the sidecar starts, and when it refutes a suspicion. Suspicions of an earlier
+    /// incarnation are ignored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub incarnation: u64,
     /// Whether the sidecar has announced that it is stopping.
@@ -78,7 +79,7 @@ pub struct NodeCapabilityStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_FORWARDED))]
     pub forwarded: Vec<Forwarded>,
-    /// The latest holders that served this node other bytes than the digest's.
+    /// The latest nodes that served this node an artifact which did not match its digest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_REJECTIONS))]
     pub bad_holders: Vec<BadHolder>,
@@ -213,13 +214,13 @@ impl Lapse {
         Self { at, message: message.into(), during: None, first: None }
     }
 
-    /// When the plugin's trouble began. A crash loop replaces each lapse with the next.
+    /// When the plugin first lost its health. In a crash loop, `at` moves on with each crash.
     pub fn began(&self) -> Timestamp {
         self.first.unwrap_or(self.at)
     }
 }
 
-/// The gist of a finished task, which stays after the task is deleted.
+/// The summary of a finished task, which stays after the task is deleted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
@@ -232,7 +233,7 @@ pub struct Outcome {
     /// The revision that it was to install.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<RevisionName>,
-    /// What the operator noted on its task.
+    /// The task's spec.attempt, repeated.
     pub attempt: Attempt,
     /// Succeeded, Failed or Skipped.
     pub phase: TaskPhase,
@@ -254,7 +255,7 @@ impl Outcome {
         task.receipt().and_then(|_| Self::of_any(task))
     }
 
-    /// Also of one that the operator ended.
+    /// Like `of`, but also for a task that the operator ended, which has no receipt.
     pub fn of_any(task: &SyncTask) -> Option<Self> {
         let status = task.status.as_ref()?;
         Some(Self {
@@ -278,8 +279,9 @@ pub struct Suspicion {
     pub node: NodeName,
     /// The incarnation that was last heard from it.
     pub incarnation: u64,
-    /// Quiet: silent under close watch. Isolated: it beats, but has lost the API server.
-    /// Suspected, then Evicted: silent for longer. Left: it said goodbye.
+    /// Quiet: it has fallen silent while it was closely watched. Isolated: it sends heartbeats, but
+    /// has lost the API server. Suspected, then Evicted: it has been silent for longer. Left: it
+    /// announced its stop.
     pub level: SuspicionLevel,
 }
 

@@ -51,11 +51,11 @@ pub struct System {
     /// The ID in the host's os-release, such as debian.
     #[schemars(length(max = 64))]
     pub os: String,
-    /// The ID_LIKE there.
+    /// The ID_LIKE in the host's os-release.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), inner(length(max = 64)))]
     pub os_like: Vec<String>,
-    /// The VERSION_ID there.
+    /// The VERSION_ID in the host's os-release.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 64))]
     pub os_version: String,

@@ -13,8 +13,8 @@ pub enum Calendar {
 
 impl Calendar {
     pub fn at(windows: &[Window], now: Timestamp) -> Self {
-        // From yesterday, whose window may still be open, to this weekday next week. Twice that each
-        // way, since a clock change can skip a whole window.
+        // Yesterday's window may still be open, and the next may be a week away. Look twice as far
+        // each way, since a clock change can skip a whole window.
         let openings = windows.iter().flat_map(|window| {
             let today = now.to_zoned(window.time_zone.0.clone()).date();
             (-2..=14).filter_map(move |days| opening(window, today.checked_add(days.days()).ok()?))
@@ -27,7 +27,8 @@ impl Calendar {
     }
 }
 
-/// Both ends are read off the wall clock, so a night on which it changes is an hour off in length.
+/// The start and end of the window that opens on `date`. Both are wall-clock times, so the window
+/// is an hour longer or shorter on the night of a clock change.
 fn opening(window: &Window, date: Date) -> Option<(Timestamp, Timestamp)> {
     let weekday = date.weekday().to_monday_zero_offset();
     if !window.days.is_empty() && window.days.iter().all(|day| *day as i8 != weekday) {

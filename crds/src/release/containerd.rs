@@ -1,4 +1,4 @@
-//! containerd's configuration, said once for every version and distribution.
+//! containerd's configuration, in one form for every version and distribution.
 
 use std::collections::BTreeMap;
 
@@ -11,11 +11,12 @@ use crate::is_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Containerd {
-    /// By the handler that a RuntimeClass names: the runtime's table, as containerd's file has it.
+    /// Runtimes, by the handler that a RuntimeClass names. Each is the runtime's table in
+    /// containerd's file.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("maxProperties" = 16, "additionalProperties" = {"type": "object", "x-kubernetes-preserve-unknown-fields": true}))]
     pub runtimes: BTreeMap<String, Value>,
-    /// By the registry's host, or _default for all.
+    /// Registry settings, by the registry's host, or by _default for all registries.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("maxProperties" = 32))]
     pub registries: BTreeMap<String, Registry>,
@@ -31,7 +32,8 @@ pub struct Registry {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), inner(length(max = 1024), pattern("^https?://")))]
     pub mirrors: Vec<String>,
-    /// A file on the host with the certificate authority of the mirrors, or with none, of the registry.
+    /// A file on the host with the certificate authority of the mirrors, or of the registry if
+    /// there are no mirrors.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<HostPath>")]
     pub ca: Option<String>,

@@ -94,7 +94,7 @@ pub enum Format {
     Raw,
     Archive,
     Compressed,
-    /// Only in a revision.
+    /// Used only in a stored revision. A spec sets `image` instead.
     #[schemars(skip)]
     Image,
 }
@@ -169,7 +169,8 @@ pub struct FileSource {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub config_map: Option<String>,
-    /// A Secret in Refit's namespace, likewise. Its content is sealed to each node.
+    /// A Secret in Refit's namespace. A change to its content is a new revision. The content is
+    /// sealed to each node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub secret: Option<String>,

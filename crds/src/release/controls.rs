@@ -7,7 +7,7 @@ use crate::{Labels, Message, PAUSED_ANNOTATION, is_default};
 
 const MAX_LENGTH: usize = 256;
 
-/// In the order in which the operator takes them, so that going back has the last word.
+/// The operator applies them in this order, so an abort or a rollback overrides the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Control {
     Retry,

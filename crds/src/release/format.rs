@@ -9,7 +9,7 @@ const ARCHIVE_ENDINGS: [&str; 11] = [
 const COMPRESSED_ENDINGS: [&str; 4] = [".gz", ".bz2", ".xz", ".zst"];
 
 impl Artifact {
-    /// The one that it names, or else the one that `spec` and its URLs imply.
+    /// The artifact's explicit format, or else the one that `spec` and its URLs imply.
     pub(crate) fn format_in(&self, spec: &PluginReleaseSpec) -> Format {
         let mut urls = self.sources.iter().flat_map(|source| &source.urls);
         match self.format {

@@ -35,7 +35,8 @@ pub struct Analysis {
     /// How often the query runs during the bake. It also runs when the time is up.
     #[serde(default = "default_interval")]
     pub interval: Span,
-    /// How many results in a row out of bounds open the breaker. One holds the rollout.
+    /// How many results in a row must be out of bounds to open the breaker. A single one holds the
+    /// rollout.
     #[serde(default = "default_failure_limit")]
     #[schemars(range(min = 1, max = 1000))]
     pub failure_limit: u32,

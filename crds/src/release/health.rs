@@ -18,7 +18,8 @@ pub struct HealthSpec {
     /// How long it must then stay healthy. The default is 5s, or 0s with no services, restarts or checks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stable_for: Option<Span>,
-    /// How often the checks run afterwards. Three misses, or a service that exits, is unhealthy.
+    /// How often the checks run afterwards. The plugin is unhealthy after three misses, or when a
+    /// service exits.
     pub interval: Span,
 }
 

@@ -16,7 +16,7 @@ pub struct HistoryEntry {
     /// The plugin's version in it.
     #[schemars(length(max = 128))]
     pub version: String,
-    /// When the spec last came to ask for it.
+    /// When the spec last changed to this revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub applied_at: Option<Timestamp>,
     /// The field manager that had last written the spec then, such as helm or argocd-controller.
@@ -30,7 +30,7 @@ pub struct HistoryEntry {
     /// What rejected it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<BreakerReason>,
-    /// The start of the evidence, in words.
+    /// The start of the breaker's message when it was rejected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<Message>,
     /// Which nodes go back from it once it is Rejected or Superseded. Harmed: those where it is
@@ -96,7 +96,8 @@ impl BreakerReason {
         matches!(self, Self::Aborted | Self::RolledBack)
     }
 
-    /// Whether the same revision might pass later. A bad artifact or a user's word will not change.
+    /// Whether the same revision might pass later. It will not after a bad artifact or a user's
+    /// request.
     pub fn may_be_transient(self) -> bool {
         !self.is_requested()
             && !matches!(self, Self::DigestMismatch | Self::BadSignature | Self::BadArtifact)

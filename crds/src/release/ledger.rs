@@ -9,7 +9,8 @@ use crate::{
     Reason, Requires, RevisionName, RevisionRef, Selector, When, display_as_variant, is_default,
 };
 
-/// How many nodes the ledger names in each list. Beyond that, failures count while they are visible.
+/// How many nodes the ledger names in each list. Further failures count only while their nodes
+/// report them.
 pub const MAX_EVIDENCE: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -19,7 +20,7 @@ pub struct Ledger {
     pub serial: u64,
     /// The serial of the last new revision or retry. Earlier failures are forgiven.
     pub attempt_from: u64,
-    /// When that was.
+    /// When the last new revision or retry began.
     pub attempt_started_at: Timestamp,
     /// Failures that the breaker counts. They outlive their nodes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -34,7 +35,7 @@ pub struct Ledger {
     pub written_off_before: u64,
     #[serde(flatten)]
     pub steps: StepProgress,
-    /// How far the revision is with the one new trial of breaker.resetAfter.
+    /// Whether the one automatic retry of breaker.resetAfter is Unused, Running or Used.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trial: Trial,
     /// The nodes that the steps were started for.
@@ -42,11 +43,11 @@ pub struct Ledger {
     /// The nodes that the stable revision passed its steps for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stable_scope: Option<Scope>,
-    /// The serial at which the stable revision became so.
+    /// The serial at which the stable revision became stable.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stable_generation: u64,
-    /// Enough of the stable revision to send nodes back to their own copies of it, should its
-    /// ControllerRevision be deleted.
+    /// A summary of the stable revision. If its ControllerRevision is deleted, this is enough to
+    /// send nodes back to their own copies of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stable_outline: Option<Outline>,
     /// Whether removal from deselected nodes waits for refit.dev/promote.
@@ -58,11 +59,12 @@ pub struct Ledger {
     /// The control annotations as last seen, so that each value acts once.
     #[serde(default, skip_serializing_if = "is_default")]
     pub controls: Controls,
-    /// The latest decisions for the audit trail, so that a crash cannot keep one out of it.
+    /// The latest decisions, kept here so that they reach the audit trail even if the operator
+    /// crashes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_DECISIONS))]
     pub decisions: Vec<Decision>,
-    /// Written only by 0.1.0. The operator moves it to the undo of the history.
+    /// Written only by 0.1.0. The operator moves it to history[].undo.
     #[serde(default, skip_serializing_if = "is_default")]
     pub recall: Recall,
 }
@@ -74,17 +76,18 @@ pub struct StepProgress {
     #[serde(flatten)]
     #[schemars(with = "StoredStage")]
     pub stage: Stage,
-    /// The serial at which the steps last started. Only nodes updated since then fill them.
+    /// The serial at which the steps last started. Only nodes that were updated since then count
+    /// towards a step.
     #[serde(rename = "stepsFrom")]
     pub from: u64,
     /// How many steps have passed since then.
     #[serde(rename = "stepsPassed")]
     pub passed: u32,
-    /// Those of them that were skipped because they added no node, from 1.
+    /// The numbers, from 1, of the passed steps that were skipped because they added no node.
     #[serde(rename = "stepsSkipped", default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub skipped: Vec<u32>,
-    /// How many nodes those steps covered.
+    /// How many nodes the passed steps covered.
     pub nodes_passed: u32,
     /// The last step that has been approved, from 1.
     #[serde(rename = "stepApproved", default, skip_serializing_if = "is_default")]
@@ -92,14 +95,15 @@ pub struct StepProgress {
     /// How much of the current step's bake a leader has watched.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bake: Bake,
-    /// The workload check's nodes, of this step and the next.
+    /// How the workloads stood before the change, on each node that is checked in this step or the
+    /// next.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 2 * MAX_CHECKED))]
     pub baselines: Vec<Baseline>,
 }
 
 impl StepProgress {
-    /// How many of the release's steps are behind it, whether they were taken or not needed.
+    /// How many of the release's `steps` are over, whether they were taken or skipped.
     pub fn passed_of(&self, steps: usize) -> usize {
         if self.stage == Stage::Steps { self.passed as usize } else { steps }
     }
@@ -184,7 +188,7 @@ pub const MAX_DECISIONS: usize = 6;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Decision {
-    /// Counts the release's decisions.
+    /// The decision's number, which rises by one with each decision on the release.
     pub number: u64,
     /// What was decided.
     pub kind: DecisionKind,

@@ -14,8 +14,8 @@ impl PluginReleaseStatus {
             return;
         };
         let (stable, stored) = (self.stable_revision.as_ref(), Vec::from_iter(stored));
-        // Never `Requested`: an abort obeyed `onFailure` then, and left a first revision on the
-        // nodes that were well. An upgrade must not take it off them.
+        // Never `Requested`. In 0.1.0 an abort obeyed `onFailure`, and left a first revision on the
+        // healthy nodes. An upgrade must not remove it from them.
         let undo = match std::mem::take(&mut ledger.recall) {
             Recall::AllNodes if self.breaker.is_open() && stable != Some(current) => Undo::All,
             _ => Undo::Harmed,

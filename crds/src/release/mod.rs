@@ -4,6 +4,7 @@ mod calendar;
 mod containerd;
 mod content;
 mod controls;
+mod edit;
 mod format;
 mod gates;
 mod health;
@@ -22,7 +23,7 @@ mod variant;
 mod workloads;
 
 pub use self::{
-    calendar::Calendar, containerd::*, content::*, controls::*, format::*, gates::*, health::*,
-    history::*, host::*, invalid::InvalidSpec, ledger::*, rollout::*, spec::*, status::*,
-    system::*, variant::*, workloads::*,
+    calendar::Calendar, containerd::*, content::*, controls::*, edit::*, format::*, gates::*,
+    health::*, history::*, host::*, invalid::InvalidSpec, ledger::*, rollout::*, spec::*,
+    status::*, system::*, variant::*, workloads::*,
 };

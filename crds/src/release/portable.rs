@@ -1,4 +1,4 @@
-//! What YAML and the API server take, but would not reach a host unchanged.
+//! Refuses values that YAML and the API server accept, but that would not reach a host unchanged.
 
 use serde_json::{Number, Value};
 
@@ -9,32 +9,33 @@ use super::InvalidSpec;
 const MAX_DEPTH: usize = 40;
 
 pub(super) fn check(spec: &Value) -> Result<(), InvalidSpec> {
-    let Some((field, cause)) = flaw(spec, 0) else { return Ok(()) };
+    let Some((field, cause)) = first_problem(spec, 0) else { return Ok(()) };
     Err(InvalidSpec::new(field.trim_start_matches('.'), cause))
 }
 
-/// The path from `value` to its first flaw, and the cause.
-fn flaw(value: &Value, depth: usize) -> Option<(String, String)> {
+/// The path from `value` to its first problem, and the cause.
+fn first_problem(value: &Value, depth: usize) -> Option<(String, String)> {
     let cause = match value {
         _ if depth > MAX_DEPTH => format!("is nested more than {MAX_DEPTH} deep"),
         Value::Array(items) => {
             return items.iter().enumerate().find_map(|(i, item)| {
-                flaw(item, depth + 1).map(|(rest, cause)| (format!("[{i}]{rest}"), cause))
+                first_problem(item, depth + 1).map(|(rest, cause)| (format!("[{i}]{rest}"), cause))
             });
         }
         Value::Object(fields) => {
             return fields.iter().find_map(|(name, field)| {
                 let (rest, cause) = match field {
                     _ if name.contains('\0') => (String::new(), "has a NUL in its name".into()),
-                    // A file may hold anything, and the bounds of an analysis stay in the cluster.
+                    // `rollout` never reaches a host, and a file's `content` may hold any
+                    // character.
                     _ if depth == 0 && name == "rollout" => return None,
                     Value::String(_) if name == "content" => return None,
-                    _ => flaw(field, depth + 1)?,
+                    _ => first_problem(field, depth + 1)?,
                 };
                 Some((format!(".{}{rest}", name.escape_debug()), cause))
             });
         }
-        // It would end a path, an argument or a variable early.
+        // A NUL would end a path, an argument or a variable early.
         Value::String(text) if text.contains('\0') => "must not contain a NUL character".into(),
         // The parser can miss the last bit of such a number, and a node would find another hash.
         Value::Number(number) if number.to_string().parse::<Number>().ok()? != *number => {

@@ -34,8 +34,8 @@ pub struct Rollout {
     pub offline_ttl: Span,
     /// How long the pods of a node may take to leave it, before its task fails.
     pub drain_timeout: Span,
-    /// Which pods a drain may evict. By default it loses nothing: one pod with no controller, or
-    /// with an emptyDir, keeps all on the node.
+    /// Which pods a drain may evict. By default no data is lost: a pod with no controller, or with
+    /// an emptyDir, blocks the drain of its node.
     #[serde(skip_serializing_if = "is_default")]
     pub drain: DrainRules,
     /// When changes may start. Leave it out for any time. A rollback waits for a window only to
@@ -84,9 +84,9 @@ impl Default for Rollout {
     {"rule": "has(self.nodes) || has(self.nodeSelector)", "message": "a step needs nodes, nodeSelector or both"},
 ]))]
 pub struct Step {
-    /// How many nodes have the revision when the step ends. A step that adds none is skipped,
-    /// but for its approval and its analysis.
-    /// With a nodeSelector, the default is all that it matches.
+    /// How many nodes have the revision when the step ends. With a nodeSelector, the default is all
+    /// that it matches. A step that adds no node is skipped, except for its approval and its
+    /// analysis.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nodes: Option<Amount>,
     /// Counts the nodes for each combination of architecture, OS and class.

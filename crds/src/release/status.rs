@@ -134,7 +134,7 @@ pub enum BreakerState {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Hold {
-    /// The gravest cause.
+    /// The most serious cause.
     pub reason: HoldReason,
     /// The cause in words, and what clears it.
     pub message: Message,
@@ -168,7 +168,7 @@ impl Hold {
     }
 }
 
-/// Gravest first.
+/// The most serious comes first.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -204,7 +204,7 @@ pub struct Failure {
     pub message: Message,
 }
 
-/// Kubernetes' standard condition, with maxima.
+/// Kubernetes' standard condition, with limits on the length of its fields.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
@@ -244,11 +244,15 @@ impl PluginReleaseStatus {
         self.history.iter().find(|entry| entry.revision == *revision)
     }
 
-    /// Whether the revision is on its way or has arrived, and no node has failed or is going back.
+    /// Whether the rollout is under way or done, and no node has failed or is going back.
     pub fn is_uneventful(&self) -> bool {
         matches!(self.phase, Some(Phase::Progressing | Phase::Paused | Phase::Healthy))
             && !self.breaker.is_open()
             && self.nodes.failed + self.nodes.rolling_back == 0
+    }
+
+    pub fn condition(&self, kind: ConditionKind) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
     }
 
     pub fn holds(&self, kind: ConditionKind) -> bool {

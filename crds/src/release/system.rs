@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::content::UnitName;
 use crate::{Setting, System, display_as_variant, is_default, wire::schema};
 
-/// The schemas of words that no program takes for an option, a pattern or a path.
+/// The schemas of names that are safe as arguments: none can pass for an option, a pattern or a
+/// path.
 pub(super) struct KernelArg;
 struct ModuleName;
 struct PackageName;
@@ -47,7 +48,7 @@ pub struct Package {
 }
 
 impl Package {
-    /// `None` for an artifact.
+    /// The package's name on this distribution. `None` if it is an artifact.
     pub fn name_on(&self, system: &System) -> Option<&str> {
         let mut families = [&system.os].into_iter().chain(&system.os_like);
         families.find_map(|os| self.names.get(os)).or(self.name.as_ref()).map(String::as_str)
@@ -72,7 +73,7 @@ impl Modules {
     }
 }
 
-/// The kernel's own spelling, which takes a dash for an underscore.
+/// A module's name as the kernel spells it, with underscores in place of dashes.
 pub fn module_name(typed: &str) -> String {
     typed.replace('-', "_")
 }
@@ -87,7 +88,7 @@ pub struct HostUnit {
 }
 
 impl HostUnit {
-    /// With the type that systemd assumes where none is given.
+    /// The name with its type. Where it has none, that is `.service`, as systemd assumes.
     pub fn full_name(&self) -> String {
         const TYPES: &str = "service socket target timer path mount automount swap slice";
         match self.name.rsplit_once('.') {
@@ -106,10 +107,25 @@ pub enum UnitState {
 
 display_as_variant!(UnitState);
 
+/// Kernel parameters by name, such as `net.core.somaxconn`.
+pub type Sysctls = BTreeMap<String, Setting>;
+
+/// The file behind a sysctl. As for `sysctl`, dots and slashes trade places unless a slash comes
+/// first, so that the name of an interface can have a dot in it.
+pub fn sysctl_path(name: &str) -> String {
+    let is_dotted = name.chars().find(|c| matches!(c, '.' | '/')) == Some('.');
+    let swap = |c| match c {
+        '.' if is_dotted => '/',
+        '/' if is_dotted => '.',
+        c => c,
+    };
+    format!("/proc/sys/{}", name.chars().map(swap).collect::<String>())
+}
+
 /// Values by their paths beneath `/sys`.
 pub type Sysfs = BTreeMap<String, Setting>;
 
-/// People type it with and without the `/sys/`.
+/// The absolute path of a `sysfs` key, which may be written with or without `/sys/`.
 pub fn sysfs_path(name: &str) -> String {
     format!("/sys/{}", name.strip_prefix("/sys/").unwrap_or(name))
 }

@@ -8,7 +8,7 @@ use crate::{Message, NodeName, TaskName, display_as_variant, is_default};
 
 /// How many nodes of a step are checked.
 pub const MAX_CHECKED: usize = 10;
-/// With more pods than this unwell beforehand, a node's pods say nothing about a change.
+/// If more of a node's pods than this were unhealthy before a change, its pods are not checked.
 pub const MAX_UNWELL: usize = 32;
 
 #[derive(
@@ -65,7 +65,7 @@ pub struct Unchecked {
 pub struct Baseline {
     /// The node.
     pub node: NodeName,
-    /// When it was taken.
+    /// When this baseline was taken.
     pub at: Timestamp,
     /// When the node began the change, which a download or a drain may have put off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -76,7 +76,7 @@ pub struct Baseline {
     /// The node's last task for this plugin.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_task: Option<TaskName>,
-    /// What did not work then, or has since failed on untouched nodes too.
+    /// The checks that failed before the change, or have since failed on unchanged nodes too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 7))]
     pub skipped: Vec<WorkloadCheck>,
@@ -86,7 +86,9 @@ pub struct Baseline {
     pub unwell_pods: Vec<String>,
     /// How many pods the node had room for.
     pub pod_capacity: u32,
-    /// Unchanged; Changed, until the first check has Passed; Rechecking, at the bake's end; or Done.
+    /// Unchanged: the node awaits its change. Changed: the first check is running. Passed: that
+    /// check has passed. Rechecking: it runs again at the end of the bake. Done: nothing is left to
+    /// check.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stage: CheckStage,
 }

@@ -62,7 +62,7 @@ pub struct Content {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PinnedVariant {
     pub when: When,
-    /// Whole: the base with the variant's fields in place, and no variants.
+    /// The complete content: the base with the variant's fields in place, and no variants.
     pub content: Content,
 }
 
@@ -151,7 +151,8 @@ impl Content {
         RevisionRef { name, hash, version: self.version.clone() }
     }
 
-    /// What a node gets whose task names this variant. `None` if there is no such variant.
+    /// The content of this variant, or the base if `index` is `None`. `None` if there is no such
+    /// variant.
     pub fn variant(&self, index: Option<u32>) -> Option<&Self> {
         index.map_or(Some(self), |index| Some(&self.variants.get(index as usize)?.content))
     }
@@ -232,16 +233,4 @@ impl PinnedArtifact {
         let build = |arch| self.builds.iter().find(|build| build.arch == arch);
         build(Some(arch)).or_else(|| build(None)).map(|build| &build.digest)
     }
-}
-
-/// The file behind a sysctl. As for `sysctl`, dots and slashes trade places unless a slash comes
-/// first, so that the name of an interface can have a dot in it.
-pub fn sysctl_path(name: &str) -> String {
-    let is_dotted = name.chars().find(|c| matches!(c, '.' | '/')) == Some('.');
-    let swap = |c| match c {
-        '.' if is_dotted => '/',
-        '/' if is_dotted => '.',
-        c => c,
-    };
-    format!("/proc/sys/{}", name.chars().map(swap).collect::<String>())
 }

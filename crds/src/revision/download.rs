@@ -30,7 +30,7 @@ pub struct SignatureSource {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 16_384))]
     pub inline: Option<String>,
-    /// Else where to download it, in the order to try.
+    /// Where to download the signature if it is not inline, in the order to try.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_MIRRORS), inner(length(max = 2112)))]
     pub urls: Vec<String>,

@@ -25,7 +25,8 @@ impl Sources {
 }
 
 impl Content {
-    /// The hash of each file from a Secret, with the one that its path has in `stored`.
+    /// Pairs the hash of each file that comes from a Secret with the hash that the same path has in
+    /// `stored`.
     pub fn pair_secrets(&self, stored: &Self) -> Vec<(Digest, Digest)> {
         let files = self.with_variants().zip(stored.with_variants()).flat_map(|(own, stored)| {
             own.files.iter().filter_map(|file| {

@@ -60,7 +60,7 @@ impl PluginReleaseSpec {
         Ok(Resolved { content, mirrors: mirrors.into_values().collect(), secrets })
     }
 
-    /// Each Secret that it names, with a key that would do for it.
+    /// Each Secret that the spec names, with a key that a stand-in for it must have.
     pub fn named_secrets(&self) -> Vec<(String, String)> {
         let variants = self.variants.iter().map(|variant| self.with_variant(variant));
         let mut named = Vec::new();
@@ -264,7 +264,8 @@ fn signature(artifact: &Artifact, source: &Source) -> Result<Option<SignatureSou
 fn sources_of(artifact: &Artifact) -> Result<Vec<Source>, String> {
     let Some(image) = &artifact.image else { return Ok(artifact.sources.clone()) };
     let ImageName { mut repository, tag, digest } = image.parse()?;
-    // A node then checks that the digest is not left over from another version.
+    // Keep a tag that has the version in it, so that a node can check that the digest is not left
+    // over from another version.
     repository.extend(tag.filter(|it| it.contains("$(VERSION)")).map(|it| format!(":{it}")));
     let digest = digest.ok_or("its image needs a digest; kubectl refit pin fills that in")?;
     Ok(vec![Source { arch: None, urls: vec![repository], digest, signature: None }])

@@ -19,7 +19,7 @@ pub struct SourceData {
 pub struct Secrets {
     /// The content of each [`Body::Secret`].
     pub files: BTreeMap<Digest, ByteString>,
-    /// What the download of each digest may use.
+    /// The logins and the certificate authority for the download of each digest.
     pub access: BTreeMap<Digest, Access>,
 }
 
@@ -30,7 +30,7 @@ pub struct Access {
     pub logins: BTreeMap<String, Login>,
     /// In PEM, to trust beside the host's own.
     pub certificate_authority: Option<String>,
-    /// The Secret's UID, so that a hash of all this gives nothing away.
+    /// The Secret's UID. It salts the hash of this struct, so that the hash cannot reveal a login.
     pub(super) salt: String,
 }
 

@@ -47,7 +47,7 @@ impl StoredRevision {
         }
     }
 
-    /// `None` unless the content is what the name says.
+    /// `None` unless the content has the hash that is in the object's name.
     pub fn decode(object: ControllerRevision) -> Option<Self> {
         let (name, plugin) =
             (object.name_any(), object.labels().get(RELEASE_LABEL)?.as_str().into());
@@ -61,7 +61,7 @@ impl StoredRevision {
 pub struct Downloads {
     pub mirrors: Vec<Mirrors>,
     pub secrets: Arc<Secrets>,
-    /// Of what decides whether a download works.
+    /// The hash of the mirrors and the logins, which decide whether a download works.
     pub hash: Digest,
 }
 
@@ -71,7 +71,7 @@ impl Downloads {
         Self { mirrors, secrets: secrets.into(), hash }
     }
 
-    /// Where the digest is downloaded from. The version is the one variable that the author sets.
+    /// The URLs of a digest, with `$(VERSION)` expanded. The other variables depend on the node.
     pub fn urls(&self, digest: &Digest, version: &str) -> Vec<String> {
         let urls = self.mirrors.iter().filter(|it| it.digest == *digest).flat_map(|it| &it.urls);
         urls.map(|url| expand(url, |name| (name == "VERSION").then(|| version.into()))).collect()

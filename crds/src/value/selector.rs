@@ -1,4 +1,4 @@
-//! Label selectors, with the maxima and rules that Kubernetes' own type lacks.
+//! Label selectors, with the size limits and rules that Kubernetes' own type lacks.
 
 use std::collections::BTreeMap;
 

@@ -11,7 +11,7 @@ pub struct Variables {
     pub node_ip: String,
     /// Empty on the host; the confining folder otherwise.
     pub root: String,
-    /// Those of the Node that the revision names.
+    /// The Node's labels that the revision expands.
     pub labels: Labels,
 }
 
@@ -47,7 +47,8 @@ pub fn variables_in(text: &str) -> Vec<String> {
 }
 
 impl Variables {
-    /// In every string but the names of fields, so that a value stays a string.
+    /// Expands every string in a JSON value, except the names of fields. A variable's value cannot
+    /// change the structure.
     pub fn expand_all(&self, value: &mut serde_json::Value) {
         use serde_json::Value::{Array, Object, String};
         match value {
