@@ -20,9 +20,9 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// Only this release's
+    /// Show only the tasks of this release
     name: Option<String>,
-    /// Only this node's
+    /// Show only the tasks of this node
     #[arg(long)]
     node: Option<String>,
 }
@@ -126,7 +126,7 @@ impl Report for Audit {
         );
     }
 
-    fn verdict(&self) -> Result<()> {
+    fn exit_status(&self) -> Result<()> {
         let flawed =
             self.items.iter().filter_map(|it| Some(format!("{} ({})", it.task, it.flaw.as_ref()?)));
         let flawed: Vec<_> = flawed.collect();
@@ -165,7 +165,7 @@ mod tests {
         ] {
             let audit = Audit { items: vec![Record::new(node, task)] };
             assert_eq!(audit.items[0].receipt, proof);
-            assert_eq!(audit.verdict().is_err(), proof == Authenticity::Invalid);
+            assert_eq!(audit.exit_status().is_err(), proof == Authenticity::Invalid);
         }
     }
 }

@@ -9,12 +9,12 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{ResourceExt, api::ListParams};
 
 use crate::{
-    cluster::{Access, Cluster},
+    cluster::{Cluster, ConnectionOptions},
     options::Options,
     output,
 };
 
-/// kubectl runs a program of this name, if there is one, and a link to this one will do.
+/// To complete a command line, kubectl runs a program of this name. It can be a link to this one.
 const COMPLETER: &str = "kubectl_complete-refit";
 /// The last line of an answer: whether the shell should offer file names.
 const WITH_FILES: &str = ":0\n";
@@ -26,7 +26,8 @@ pub(crate) fn script(shell: Shell) -> Result<()> {
     Ok(output::write(&String::from_utf8(script)?)?)
 }
 
-/// What follows `kubectl refit`, ending with the word being typed, if kubectl is asking.
+/// If kubectl has run this program for a completion: the words after `kubectl refit`, up to the one
+/// being typed.
 pub(crate) fn words_from_kubectl() -> Option<Vec<String>> {
     let mut words = std::env::args_os();
     (Path::new(&words.next()?).file_name()? == COMPLETER)
@@ -39,7 +40,7 @@ pub(crate) async fn answer_kubectl(words: &[String]) -> Result<()> {
     let cluster = async || {
         let line = std::iter::once(COMPLETER).chain(before.iter().map(String::as_str));
         let flags = Options::command().ignore_errors(true).try_get_matches_from(line)?;
-        Cluster::connect(&Access::from_arg_matches(&flags)?).await
+        Cluster::connect(&ConnectionOptions::from_arg_matches(&flags)?).await
     };
     let choices = match wanted(before, typed) {
         Wanted::File => return Ok(output::write(WITH_FILES)?),

@@ -1,5 +1,6 @@
-//! `promote`, `abort`, `rollback`, `retry`, `pause` and `resume`. Each sets one annotation, which
-//! no manifest has, so no GitOps tool takes it back. It then reports what the operator made of it.
+//! `promote`, `abort`, `rollback`, `retry`, `pause` and `resume`. Each sets one annotation and
+//! reports what the operator did. Manifests do not have these annotations, so no GitOps tool
+//! reverts them.
 
 use std::time::Duration;
 
@@ -19,9 +20,9 @@ use crate::{
     text::Page,
 };
 
-/// How long the operator may take to answer. A new spec can itself wait ten seconds.
-const PATIENCE: Duration = Duration::from_secs(15);
-const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(50);
+/// How long to wait for the operator. It can put off reading a new spec for ten seconds.
+const OPERATOR_TIMEOUT: Duration = Duration::from_secs(15);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub(crate) struct Target {
@@ -52,18 +53,19 @@ impl Report for Done {
     }
 }
 
-/// Acts on the revision, and approves the step, that it first saw, and never a later one.
-pub(crate) async fn give(
+/// Sets the control's annotation, and waits for the result. It fails if the revision changes
+/// meanwhile, or for `promote` the step, so that it never acts on a later one.
+pub(crate) async fn send(
     cluster: &Cluster,
     control: Control,
     target: &Target,
     to: Option<&str>,
 ) -> Result<Done> {
-    let (name, deadline) = (&target.name, Instant::now() + PATIENCE);
+    let (name, deadline) = (&target.name, Instant::now() + OPERATOR_TIMEOUT);
     let (mut meant_revision, mut meant_step) = (target.revision.clone(), None);
     let value = loop {
         let (release, status) =
-            observed(cluster, name, deadline, has_seen_spec).await.context("nothing was done")?;
+            poll_until(cluster, name, deadline, has_seen_spec).await.context("nothing was done")?;
         let revision =
             status.revision.as_ref().with_context(|| format!("{name} has no revision yet"))?;
         let meant = meant_revision.get_or_insert_with(|| revision.to_string());
@@ -86,7 +88,7 @@ pub(crate) async fn give(
             answer => break answer.map(|_| value).map_err(refusal)?,
         }
     };
-    let (_, status) = answered(cluster, name, control.annotation()).await?;
+    let (_, status) = wait_until_seen(cluster, name, control.annotation()).await?;
     match status.controls.into_iter().find(|it| it.control == control && it.value == value) {
         Some(result) if result.accepted => Ok(Done { message: result.message.to_string() }),
         Some(result) => bail!("{}", result.message),
@@ -94,7 +96,7 @@ pub(crate) async fn give(
     }
 }
 
-/// The last good revision with this version or name.
+/// The latest Stable revision that has `wanted` as its version or its name.
 fn good_revision<'a>(
     name: &str,
     status: &'a PluginReleaseStatus,
@@ -119,7 +121,7 @@ fn good_revision<'a>(
     }
 }
 
-/// Whether the status describes the spec, and has taken in the controls.
+/// Whether the operator has seen both the current spec and the current control annotations.
 pub(crate) fn is_up_to_date(metadata: &ObjectMeta, status: &PluginReleaseStatus) -> bool {
     let given = metadata.annotations.as_ref().map(Controls::from_annotations).unwrap_or_default();
     has_seen_spec(metadata, status)
@@ -130,7 +132,7 @@ fn has_seen_spec(metadata: &ObjectMeta, status: &PluginReleaseStatus) -> bool {
     metadata.generation == Some(status.observed_generation)
 }
 
-async fn observed(
+async fn poll_until(
     cluster: &Cluster,
     name: &str,
     deadline: Instant,
@@ -145,18 +147,20 @@ async fn observed(
             Instant::now() < deadline,
             "the operator has yet to report on the latest change to {name}; check that it runs"
         );
-        sleep(LOOK_AGAIN_AFTER).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
-/// The release, once the operator has taken in an annotation that was just changed.
-async fn answered(
+/// Waits until the operator has seen the annotation that was just changed, and returns the release.
+async fn wait_until_seen(
     cluster: &Cluster,
     name: &str,
     annotation: &str,
 ) -> Result<(DynamicObject, PluginReleaseStatus)> {
     let so_far = || format!("the change to {annotation} is stored, and has had no effect so far");
-    observed(cluster, name, Instant::now() + PATIENCE, is_up_to_date).await.with_context(so_far)
+    poll_until(cluster, name, Instant::now() + OPERATOR_TIMEOUT, is_up_to_date)
+        .await
+        .with_context(so_far)
 }
 
 pub(crate) async fn pause(cluster: &Cluster, name: &str) -> Result<Done> {
@@ -178,5 +182,5 @@ pub(crate) async fn resume(cluster: &Cluster, name: &str) -> Result<Done> {
 async fn set_paused(cluster: &Cluster, name: &str, value: Option<&str>) -> Result<DynamicObject> {
     let patch = Patch::Merge(json!({"metadata": {"annotations": {PAUSED_ANNOTATION: value}}}));
     cluster.releases().patch(name, &write_params(), &patch).await.map_err(refusal)?;
-    Ok(answered(cluster, name, PAUSED_ANNOTATION).await?.0)
+    Ok(wait_until_seen(cluster, name, PAUSED_ANNOTATION).await?.0)
 }

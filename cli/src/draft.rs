@@ -1,4 +1,4 @@
-//! A release that a command has written, for its user to go on with.
+//! A manifest that `init` or `import` has written, for the user to edit and apply.
 
 use anyhow::{Context, Result, bail};
 use refit_api::{PluginReleaseSpec, Sources};
@@ -11,13 +11,13 @@ use crate::{lint::Schema, output::Report};
 pub(crate) struct Draft {
     #[serde(flatten)]
     pub(crate) manifest: Value,
-    /// The same, as a person would write it, with comments.
+    /// The manifest as YAML, with comments.
     #[serde(skip)]
     pub(crate) text: String,
 }
 
 impl Draft {
-    /// Fails unless it would roll out.
+    /// Parses the manifest, and fails if the API server or the operator would refuse it.
     pub(crate) fn checked(text: String) -> Result<Self> {
         let manifest: Value = serde_saphyr::from_str(&text)?;
         if let Some(problem) = Schema::of_release().admit(&mut manifest.clone())?.first() {

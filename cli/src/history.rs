@@ -34,9 +34,9 @@ struct Revision {
     message: Option<Message>,
     applied_at: Option<Timestamp>,
     applied_by: Option<String>,
-    /// That of its ControllerRevision, while that is stored.
+    /// When its ControllerRevision was created, if that still exists.
     created_at: Option<Timestamp>,
-    /// How many have it now.
+    /// How many nodes have it now.
     nodes: usize,
     desired: bool,
     stable: bool,
@@ -45,11 +45,11 @@ struct Revision {
 pub(crate) async fn run(cluster: &Cluster, name: &str) -> Result<History> {
     let stored = async {
         let own = ListParams::default().labels(&format!("{RELEASE_LABEL}={name}"));
-        cluster.list(&cluster.own::<ControllerRevision>().await?, &own).await
+        cluster.list(&cluster.namespaced::<ControllerRevision>().await?, &own).await
     };
-    let (records, all) = (cluster.all::<NodeCapability>(), ListParams::default());
-    let ((_, mut status), stored, records) =
-        tokio::try_join!(cluster.release(name), stored, cluster.list(&records, &all))?;
+    let (capabilities, all) = (cluster.all::<NodeCapability>(), ListParams::default());
+    let ((_, mut status), stored, capabilities) =
+        tokio::try_join!(cluster.release(name), stored, cluster.list(&capabilities, &all))?;
     let decode = |object: ControllerRevision| {
         let created_at = object.metadata.creation_timestamp.as_ref().map(|at| at.0);
         Some((StoredRevision::decode(object)?.reference, created_at))
@@ -57,7 +57,7 @@ pub(crate) async fn run(cluster: &Cluster, name: &str) -> Result<History> {
     let stored: Vec<_> = stored.into_iter().filter_map(decode).collect();
     status.migrate(stored.iter().map(|(reference, _)| reference));
     status.history.sort_by_key(|entry| entry.applied_at);
-    let installed = || records.iter().filter_map(|record| record.status.as_ref()?.plugin(name));
+    let installed = || capabilities.iter().filter_map(|node| node.status.as_ref()?.plugin(name));
     let revisions = status.history.into_iter().map(|entry| Revision {
         created_at: stored.iter().find(|(it, _)| it.name == entry.revision).and_then(|it| it.1),
         nodes: installed().filter(|plugin| plugin.revision == entry.revision).count(),

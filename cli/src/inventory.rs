@@ -1,4 +1,5 @@
-//! `inventory`: which nodes have a snapshot, one node's whole, or who has a package or a module.
+//! `inventory`: lists the snapshots, shows one node's, or finds the nodes with a package or a
+//! module.
 
 use std::{collections::BTreeMap, num::NonZero, thread};
 
@@ -24,16 +25,16 @@ const NAMES_SHOWN: usize = 5;
 pub(crate) struct Options {
     /// Show all that this node has
     node: Option<String>,
-    /// Who has this OS package, at which version; * stands for any text
+    /// Show which nodes have this OS package, at which version; * stands for any text
     #[arg(long, value_name = "NAME")]
     package: Option<String>,
-    /// Who has this kernel module loaded
+    /// Show which nodes have this kernel module loaded
     #[arg(long, value_name = "NAME")]
     module: Option<String>,
 }
 
 pub(crate) async fn run(cluster: &Cluster, options: &Options, format: Format) -> Result<()> {
-    let config_maps = cluster.own::<ConfigMap>().await?;
+    let config_maps = cluster.namespaced::<ConfigMap>().await?;
     let snapshots = ListParams::default().labels(INVENTORY_LABEL);
     let query = match options {
         Options { package: Some(name), .. } => Query::Package(wildcard(name)?),
@@ -44,7 +45,7 @@ pub(crate) async fn run(cluster: &Cluster, options: &Options, format: Format) ->
                 stored.map_err(refusal)?.with_context(|| format!("{node} has no inventory"))?;
             let Snapshot { header, inventory } = Snapshot::try_from(&stored)
                 .with_context(|| format!("cannot use the inventory of {node}"))?;
-            return format.show(&Whole { header: header.into(), inventory });
+            return format.show(&NodeInventory { header: header.into(), inventory });
         }
         _ => {
             let stored = config_maps.list_metadata(&snapshots).await.map_err(refusal)?;
@@ -85,7 +86,7 @@ impl Query {
         findings
     }
 
-    /// Unpacks on every core, and keeps no more of a snapshot than its findings.
+    /// Unpacks the snapshots on every core. It keeps only the matches of each, to save memory.
     fn ask(&self, stored: &[ConfigMap]) -> Answer {
         let read = |map: &ConfigMap| {
             let complain =
@@ -171,13 +172,13 @@ impl Report for Snapshots {
 }
 
 #[derive(Serialize)]
-struct Whole {
+struct NodeInventory {
     #[serde(flatten)]
     header: Row,
     inventory: Inventory,
 }
 
-impl Report for Whole {
+impl Report for NodeInventory {
     fn render(&self, page: &mut Page) {
         let Self { header: Row { node, version, taken_at }, inventory } = self;
         page.line(format!("{node}: snapshot {version}, taken {}", time(Some(*taken_at))));

@@ -43,7 +43,7 @@ async fn main() -> ExitCode {
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
-        // As a shell reports SIGPIPE: whoever read the output has had enough, and needs no message.
+        // The reader has closed the pipe. Exit quietly, with the code that a shell gives SIGPIPE.
         Err(error) if is_broken_pipe(&error) => ExitCode::from(141),
         Err(error) => {
             output::error(&error);
@@ -58,8 +58,8 @@ async fn run(Options { command, access, output }: Options) -> Result<()> {
         cluster.missing_leader().await.inspect(|warning| output::note(warning));
         anyhow::Ok(cluster)
     };
-    let give =
-        async |control, target| control::give(&cluster().await?, control, &target, None).await;
+    let send =
+        async |control, target| control::send(&cluster().await?, control, &target, None).await;
     match command {
         Command::Status(options) => status::run(&cluster().await?, &options, output).await,
         Command::Plan(files) => output.show(&plan::run(&cluster().await?, &files.read()?).await?),
@@ -70,13 +70,13 @@ async fn run(Options { command, access, output }: Options) -> Result<()> {
         Command::History { name } => output.show(&history::run(&cluster().await?, &name).await?),
         Command::Audit(options) => output.show(&audit::run(&cluster().await?, &options).await?),
         Command::Inventory(options) => inventory::run(&cluster().await?, &options, output).await,
-        Command::Promote(target) => output.show(&give(Control::Promote, target).await?),
-        Command::Abort(target) => output.show(&give(Control::Abort, target).await?),
+        Command::Promote(target) => output.show(&send(Control::Promote, target).await?),
+        Command::Abort(target) => output.show(&send(Control::Abort, target).await?),
         Command::Rollback(Rollback { target, to }) => {
             let cluster = cluster().await?;
-            output.show(&control::give(&cluster, Control::Rollback, &target, to.as_deref()).await?)
+            output.show(&control::send(&cluster, Control::Rollback, &target, to.as_deref()).await?)
         }
-        Command::Retry(target) => output.show(&give(Control::Retry, target).await?),
+        Command::Retry(target) => output.show(&send(Control::Retry, target).await?),
         Command::Pause { name } => output.show(&control::pause(&cluster().await?, &name).await?),
         Command::Resume { name } => output.show(&control::resume(&cluster().await?, &name).await?),
         Command::Stop(options) => output.show(&stop::run(&cluster().await?, &options).await?),

@@ -19,7 +19,7 @@ use crate::output;
 const MAX_BYTES: usize = 16 << 20;
 const MAX_VALUES: usize = 250_000;
 const MAX_DEPTH: usize = 64;
-const TOO_MUCH: &str = "it is past the limit of 16 MiB or 250,000 keys and values, \
+const TOO_LARGE: &str = "it is past the limit of 16 MiB or 250,000 keys and values, \
     with each alias counted as a copy; split it up";
 const ENDINGS: [&str; 3] = ["yaml", "yml", "json"];
 
@@ -40,7 +40,7 @@ impl Document {
         self.object["kind"] == *K::kind(&())
     }
 
-    /// Or was meant for one, and has a mistyped kind.
+    /// Also true for an unknown kind in Refit's API group, which is probably a typing mistake.
     pub(crate) fn is_release(&self) -> bool {
         let group = self.object["apiVersion"].as_str().and_then(|it| it.split('/').next());
         let is_ours = group == Some(&PluginRelease::group(&()));
@@ -72,7 +72,7 @@ impl Files {
     }
 }
 
-/// A file as it is typed, with no byte-order mark, once it has been read as a manifest.
+/// The text of a file, with no byte-order marks. It fails unless the file parses as a manifest.
 pub(crate) fn text(path: &Path) -> Result<String> {
     let bytes = read(path)?;
     parse(&bytes, &path.display().to_string())?;
@@ -98,7 +98,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     };
     let mut bytes = Vec::new();
     source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= MAX_BYTES, TOO_MUCH);
+    ensure!(bytes.len() <= MAX_BYTES, TOO_LARGE);
     Ok(bytes)
 }
 
@@ -127,7 +127,7 @@ fn documents(mut bytes: &[u8], duplicate_keys: DuplicateKeyPolicy) -> Result<Vec
         max_nodes: MAX_VALUES,
         max_total_scalar_bytes: MAX_BYTES,
         max_depth: MAX_DEPTH,
-        // It would refuse one owner or mode that a hundred files share.
+        // This limit would refuse an alias, such as an owner or a mode, that a hundred files share.
         enforce_alias_anchor_ratio: false,
     };
     // A snippet of the file could show a Secret.
@@ -137,21 +137,21 @@ fn documents(mut bytes: &[u8], duplicate_keys: DuplicateKeyPolicy) -> Result<Vec
     // The parser's budget starts anew with each document.
     let (mut documents, mut used) = (Vec::new(), Size::default());
     for document in serde_saphyr::read_with_options(&mut bytes, options) {
-        let document = document.map_err(explain)?;
+        let document = document.map_err(reword)?;
         used.add(&document);
-        ensure!(used.values <= MAX_VALUES && used.text <= MAX_BYTES, TOO_MUCH);
+        ensure!(used.values <= MAX_VALUES && used.text <= MAX_BYTES, TOO_LARGE);
         documents.push(document);
     }
     Ok(documents)
 }
 
-fn explain(error: Error) -> anyhow::Error {
+fn reword(error: Error) -> anyhow::Error {
     match error {
-        Error::AliasError { error, .. } => explain(*error),
+        Error::AliasError { error, .. } => reword(*error),
         Error::Budget { breach: BudgetBreach::Depth { .. }, location } => {
             anyhow!("line {}: it is nested more than {MAX_DEPTH} deep", location.line())
         }
-        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => anyhow!(TOO_MUCH),
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => anyhow!(TOO_LARGE),
         other => other.into(),
     }
 }

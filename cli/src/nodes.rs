@@ -39,11 +39,11 @@ struct Row {
 
 pub(crate) async fn run(cluster: &Cluster, options: &Options) -> Result<Nodes> {
     let selected = ListParams { label_selector: options.selector.clone(), ..ListParams::default() };
-    let (records, all) = (cluster.all::<NodeCapability>(), ListParams::default());
+    let (capabilities, all) = (cluster.all::<NodeCapability>(), ListParams::default());
     let nodes = async { cluster.all::<Node>().list_metadata(&selected).await.map_err(refusal) };
-    let (nodes, records) = tokio::try_join!(nodes, cluster.list(&records, &all))?;
+    let (nodes, capabilities) = tokio::try_join!(nodes, cluster.list(&capabilities, &all))?;
     let mut reports: BTreeMap<_, _> =
-        records.into_iter().map(|it| (it.name_any(), it.status)).collect();
+        capabilities.into_iter().map(|it| (it.name_any(), it.status)).collect();
     let rows = nodes.iter().map(|node| {
         let status = reports.remove(&node.name_any()).flatten().unwrap_or_default();
         Row {

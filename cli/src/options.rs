@@ -4,7 +4,7 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     audit,
-    cluster::Access,
+    cluster::ConnectionOptions,
     control::{Rollback, Target},
     init, inventory,
     manifest::Files,
@@ -23,7 +23,7 @@ pub(crate) struct Options {
     #[arg(short, long, global = true, default_value = "text", display_order = 100)]
     pub(crate) output: Format,
     #[command(flatten)]
-    pub(crate) access: Access,
+    pub(crate) access: ConnectionOptions,
 }
 
 #[derive(Subcommand)]

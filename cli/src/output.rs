@@ -1,4 +1,5 @@
-//! The only way to standard output and standard error, so that all that leaves is escaped.
+//! Writes to standard output and standard error. All output goes through here, so that it is
+//! escaped.
 
 use std::{
     borrow::Cow,
@@ -32,7 +33,7 @@ impl Format {
             Self::Yaml => escape(&yaml(report)?),
         };
         write(&text)?;
-        report.verdict()
+        report.exit_status()
     }
 }
 
@@ -62,25 +63,26 @@ pub(crate) fn write(text: &str) -> io::Result<()> {
 }
 
 pub(crate) fn note(text: &str) {
-    complain(Tone::Warning, "note: ", text);
+    write_stderr(Tone::Warning, "note: ", text);
 }
 
 pub(crate) fn error(error: &anyhow::Error) {
-    complain(Tone::Bad, "error: ", &causes(error));
+    write_stderr(Tone::Bad, "error: ", &causes(error));
 }
 
-/// Libraries often repeat their source's words in their own.
+/// Joins an error with its causes. It skips a cause that the text has already, since libraries
+/// often repeat theirs.
 pub(crate) fn causes(error: &anyhow::Error) -> String {
-    let mut told = error.to_string();
+    let mut message = error.to_string();
     for cause in error.chain().skip(1).map(ToString::to_string) {
-        if !told.contains(&cause) {
-            told = format!("{told}: {cause}");
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
         }
     }
-    told
+    message
 }
 
-fn complain(tone: Tone, label: &str, text: &str) {
+fn write_stderr(tone: Tone, label: &str, text: &str) {
     let mut page = Page::new(None);
     page.paragraph(tone.on(label), text);
     // There is nowhere left to report a failure to.

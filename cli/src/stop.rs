@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// Why, for whoever finds a rollout stopped
+    /// The reason, which is shown on every rollout that is stopped
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     /// Let the rollouts go on
@@ -23,8 +23,9 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(cluster: &Cluster, options: &Options) -> Result<Done> {
     let ((name, key), (settings, _)) = (STOP_SWITCH, SETTINGS);
-    let (config_maps, namespace) = (cluster.own::<ConfigMap>().await?, cluster.namespace().await?);
-    // With a mistaken -n, the switch would be one that nothing watches.
+    let (config_maps, namespace) =
+        (cluster.namespaced::<ConfigMap>().await?, cluster.namespace().await?);
+    // With a wrong -n, the ConfigMap would go where no operator watches, and stop nothing.
     let is_refits = config_maps.get_metadata_opt(settings).await.map_err(refusal)?.is_some();
     ensure!(is_refits, "{namespace} is not Refit's namespace: it has no ConfigMap {settings}");
 

@@ -29,7 +29,7 @@ impl Upstream {
         Ok(Self(Web::new(None)?))
     }
 
-    /// Writes it to `file`.
+    /// Downloads `url` into `file`, and returns its digest.
     pub(crate) async fn download(
         &self,
         url: &Url,

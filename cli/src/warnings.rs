@@ -1,4 +1,4 @@
-//! Pure: what in a valid release will not work as it was probably meant.
+//! Pure: warnings about a release that is valid, but will probably not do what its author meant.
 
 use jiff::Timestamp;
 use refit_api::{Build, Calendar, Content, Topology};
@@ -44,7 +44,8 @@ fn builds(content: &Content) -> impl Iterator<Item = (&str, &Build)> {
     artifacts.flat_map(|it| it.builds.iter().map(|build| (&*it.name, build)))
 }
 
-/// Whoever asks may not be allowed to read the stored URLs. The spec's then stand in for them.
+/// Warns of a new version that has another URL and the old digest. If the user may not read the old
+/// revision's URLs, the spec's URLs with the old version stand in for them.
 fn left_over_digest(fleet: &Fleet, release: &Release) -> Option<String> {
     let (new, urls, status) = (release.revision().ok()?, release.downloads()?, &release.status);
     if status.revision.as_ref() == Some(&new.reference.name) && status.nodes.updated > 0 {

@@ -1,4 +1,4 @@
-//! `why`: the planner's one reason for where a node stands.
+//! `why`: the reason why a node has or lacks a revision, and what would change that.
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -18,11 +18,11 @@ pub(crate) const NOT_SELECTED: &str = "the release's nodeSelector does not match
 pub(crate) struct Why {
     release: String,
     node: String,
-    /// The one that the spec asks for.
+    /// The revision that the spec asks for.
     revision: Option<RevisionName>,
-    /// The one that the node has.
+    /// The version that the node has.
     version: Option<String>,
-    /// `None` if the release has no dealings with the node.
+    /// `None` if the release does not select the node, and has nothing on it.
     standing: Option<Standing>,
     reason: String,
     remedy: Option<String>,

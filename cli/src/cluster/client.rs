@@ -1,4 +1,4 @@
-//! Reads and lists objects, and words the API server's refusals.
+//! Reads and lists objects, and turns the API server's errors into readable messages.
 
 use anyhow::{Context, Result, anyhow, bail};
 use k8s_openapi::{NamespaceResourceScope, api::core::v1::ConfigMap};
@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::OnceCell;
 
-use super::Access;
+use super::ConnectionOptions;
 use crate::output;
 
 /// Where the documentation installs the chart.
@@ -28,14 +28,14 @@ pub(crate) struct Cluster {
     namespace: OnceCell<String>,
 }
 
-/// What a list returns.
+/// The items of a list, and the version from which to watch for changes.
 pub(crate) struct Listed<T> {
     pub(crate) items: Vec<T>,
     pub(super) resource_version: String,
 }
 
 impl Cluster {
-    pub(crate) async fn connect(access: &Access) -> Result<Self> {
+    pub(crate) async fn connect(access: &ConnectionOptions) -> Result<Self> {
         let namespace = OnceCell::new_with(access.namespace.clone());
         Ok(Self { client: access.client().await?, namespace })
     }
@@ -72,8 +72,8 @@ impl Cluster {
         Api::all(self.client.clone())
     }
 
-    /// A kind in Refit's namespace.
-    pub(crate) async fn own<K>(&self) -> Result<Api<K>>
+    /// The API for objects of a kind in Refit's namespace.
+    pub(crate) async fn namespaced<K>(&self) -> Result<Api<K>>
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
     {
@@ -88,7 +88,7 @@ impl Cluster {
     pub(crate) async fn release(&self, name: &str) -> Result<(DynamicObject, PluginReleaseStatus)> {
         let release = self.releases().get_opt(name).await.map_err(refusal)?;
         let release = release.ok_or_else(|| no_release(name))?;
-        let status = PluginReleaseStatus::deserialize(&release.data["status"]).unwrap_or_default();
+        let status = status_of(&release);
         Ok((release, status))
     }
 
@@ -129,6 +129,11 @@ impl Cluster {
     }
 }
 
+/// The default status if the release has none, or one that cannot be parsed.
+pub(crate) fn status_of(release: &DynamicObject) -> PluginReleaseStatus {
+    PluginReleaseStatus::deserialize(&release.data["status"]).unwrap_or_default()
+}
+
 pub(crate) fn write_params() -> PatchParams {
     PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
 }
@@ -144,7 +149,7 @@ pub(crate) struct Refusal(Box<Status>);
 
 pub(crate) fn refusal(error: kube::Error) -> anyhow::Error {
     match error {
-        // A missing object is named in the details. This is a missing kind.
+        // A 404 for a missing object names it in the details. With no name, the CRD is missing.
         kube::Error::Api(status)
             if status.code == 404
                 && status.details.as_ref().is_none_or(|it| it.name.is_empty()) =>

@@ -1,4 +1,4 @@
-//! From kubectl's flags and kubeconfig to a client.
+//! Builds a client from kubectl's flags and the kubeconfig.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -17,19 +17,19 @@ use refit_api::Span;
 use tower::{BoxError, ServiceBuilder, timeout::TimeoutLayer};
 
 const AGENT: &str = concat!("kubectl-refit/", env!("CARGO_PKG_VERSION"));
-/// A watch whose link has died would else be quiet for ever.
-const PROBE_EVERY: Duration = Duration::from_secs(5);
+/// Without TCP keepalive, a watch on a dead connection would hang for ever.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
-pub(crate) struct Access {
+pub(crate) struct ConnectionOptions {
     /// The kubeconfig file, in place of $KUBECONFIG or ~/.kube/config
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig context
     #[arg(long, global = true)]
     context: Option<String>,
-    /// Refit's own namespace, where it cannot be found
+    /// Refit's own namespace, if it cannot be found automatically
     #[arg(short, long, global = true)]
     pub(super) namespace: Option<String>,
     /// The user to impersonate
@@ -40,7 +40,7 @@ pub(crate) struct Access {
     request_timeout: Span,
 }
 
-impl Access {
+impl ConnectionOptions {
     pub(super) async fn client(&self) -> Result<Client> {
         let mut config = self.config().await.context("cannot load the kubeconfig")?;
         config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
@@ -63,7 +63,7 @@ impl Access {
             Some(file) => {
                 Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?
             }
-            // Only with no flag may a pod's own account stand in for a kubeconfig.
+            // Fall back to a pod's service account only if no flag names a cluster.
             None if self.context.is_none() => Config::infer().await?,
             None => Config::from_kubeconfig(&options).await?,
         })
@@ -75,8 +75,8 @@ fn direct(config: Config, deadline: TimeoutLayer) -> kube::Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    tcp.set_keepalive(Some(PROBE_EVERY));
-    tcp.set_keepalive_interval(Some(PROBE_EVERY));
+    tcp.set_keepalive(Some(KEEPALIVE_INTERVAL));
+    tcp.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
     let tls = config.rustls_https_connector_with_connector(tcp)?;
     let service = ServiceBuilder::new()
         .layer(deadline)

@@ -1,4 +1,5 @@
-//! Whether an operator leads. Without one, whatever a command shows is old, and no control acts.
+//! Checks whether an operator leads. Without one, every status is stale and no control takes
+//! effect.
 
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ use refit_api::LEASE;
 use super::Cluster;
 
 impl Cluster {
-    /// `None` also if the user may not find out. The time is the API server's, as the Lease's is.
+    /// A warning if no operator holds the Lease. `None` if one does, or if the Lease cannot be
+    /// read. Expiry is judged by the API server's clock, which the Lease's times are on too.
     pub(crate) async fn missing_leader(&self) -> Option<String> {
         let (lease, now) = self.read_lease().await.ok()??;
         let spec = lease.and_then(|it| it.spec).filter(|it| it.holder_identity.is_some());
@@ -32,7 +34,7 @@ impl Cluster {
     }
 
     async fn read_lease(&self) -> Result<Option<(Option<Lease>, Timestamp)>> {
-        let request = Request::new(self.own::<Lease>().await?.resource_url())
+        let request = Request::new(self.namespaced::<Lease>().await?.resource_url())
             .get(LEASE, &GetParams::default())?;
         let (head, body) = self.client.send(request.map(Into::into)).await?.into_parts();
         let Some(date) = head.headers.get(DATE) else { return Ok(None) };

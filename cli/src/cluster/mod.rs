@@ -1,4 +1,4 @@
-//! The cluster, as one user may see it.
+//! Access to the cluster, with the permissions of the user who runs the command.
 
 mod client;
 mod connection;
@@ -6,7 +6,7 @@ mod leader;
 mod view;
 
 pub(crate) use self::{
-    client::{Cluster, is_denied, no_release, refusal, write_params},
-    connection::Access,
+    client::{Cluster, is_denied, no_release, refusal, status_of, write_params},
+    connection::ConnectionOptions,
     view::{View, refuse_invalid},
 };

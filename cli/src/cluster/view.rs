@@ -20,8 +20,8 @@ use serde_json::Value;
 use super::{Cluster, is_denied, no_release, refusal};
 
 /// Releases come last, so that each is resolved once, against all of its sources.
-const OF_RELEASES: [Kind; 4] = [Kind::ConfigMap, Kind::Secret, Kind::Revision, Kind::Release];
-const OF_NODES: [Kind; 3] = [Kind::Node, Kind::NodeCapability, Kind::Task];
+const RELEASE_KINDS: [Kind; 4] = [Kind::ConfigMap, Kind::Secret, Kind::Revision, Kind::Release];
+const NODE_KINDS: [Kind; 3] = [Kind::Node, Kind::NodeCapability, Kind::Task];
 /// With more nodes than this, to list them all takes a noticeable time and loads the API server.
 const MANY_NODES: u32 = 500;
 
@@ -30,7 +30,7 @@ pub(crate) struct View {
     pub(crate) fleet: Fleet,
     /// The releases that name a Secret which the user may not read.
     pub(crate) with_hidden_secrets: Vec<PluginName>,
-    /// Where the list of each kind that the user may read has ended.
+    /// The resourceVersion of each kind's list. A kind that was not listed has no entry.
     versions: Vec<(Kind, String)>,
 }
 
@@ -41,14 +41,14 @@ impl Cluster {
         self.with_nodes(self.view_of_releases().await?, None).await
     }
 
-    /// It has no nodes and no tasks.
+    /// A view of the releases and their sources, with no nodes or tasks.
     pub(crate) async fn view_of_releases(&self) -> Result<View> {
-        self.extend(View::default(), &OF_RELEASES, None).await
+        self.extend(View::default(), &RELEASE_KINDS, None).await
     }
 
-    /// Adds every node, or `only` one.
+    /// Adds every node with its tasks, or `only` the named one.
     pub(crate) async fn with_nodes(&self, view: View, only: Option<&str>) -> Result<View> {
-        self.extend(view, &OF_NODES, only).await
+        self.extend(view, &NODE_KINDS, only).await
     }
 
     async fn extend(&self, mut view: View, kinds: &[Kind], node: Option<&str>) -> Result<View> {
@@ -72,7 +72,8 @@ impl Cluster {
         Ok(view)
     }
 
-    /// What happens after `view` was read. At the first `None` a watch has ended: read a new view.
+    /// Watches for changes since `view` was read. A `None` item means that one watch has ended, and
+    /// the caller must read a new view.
     pub(crate) async fn changes(
         &self,
         view: &View,
@@ -115,8 +116,8 @@ impl View {
         }
     }
 
-    /// Takes in objects that have not been applied.
-    pub(crate) fn suppose(&mut self, objects: Vec<Object>) {
+    /// Adds objects from a file, as if they had been applied.
+    pub(crate) fn insert_unapplied(&mut self, objects: Vec<Object>) {
         objects.into_iter().for_each(|object| _ = self.fleet.insert(object));
         if !self.has(Kind::Secret) {
             self.with_hidden_secrets = self.fleet.assume_unchanged_secrets();
@@ -149,7 +150,8 @@ impl View {
         self.has(Kind::Node)
     }
 
-    /// Whether the release has very many nodes, and its own status tells all that matters of them.
+    /// Whether the release has many nodes and its status lists every problem, so that the nodes
+    /// need not be read.
     pub(crate) fn is_large_and_uneventful(&self, name: &str) -> bool {
         let status = self.fleet.releases.get(name).map(|release| &release.status);
         status.is_some_and(|it| {
@@ -163,8 +165,8 @@ impl View {
         self.fleet.releases.get(name).zip(explanation).ok_or_else(|| no_release(name))
     }
 
-    /// The same for a release as it is stored. Only the operator can tell whether a hidden Secret
-    /// makes it invalid.
+    /// Like `explain`, for a release as it is stored. If the user may not read one of its Secrets,
+    /// only the operator can tell that it is invalid, so the operator's status is used.
     pub(crate) fn explain_stored(&self, name: &str) -> Result<(&Release, Explanation)> {
         let (release, mut explanation) = self.explain(name)?;
         let status = &release.status;
@@ -172,7 +174,7 @@ impl View {
             && status.phase == Some(Phase::Invalid)
             && release.metadata.generation == Some(status.observed_generation)
         {
-            let cause = status.conditions.iter().find(|it| it.kind == ConditionKind::Ready);
+            let cause = status.condition(ConditionKind::Ready);
             explanation.message = cause.map(|it| it.message.to_string()).unwrap_or_default();
             explanation.phase = Phase::Invalid;
         }
@@ -180,7 +182,7 @@ impl View {
     }
 }
 
-/// For a command that is of no use with an invalid release.
+/// Fails if the release is invalid, for commands that have nothing to show then.
 pub(crate) fn refuse_invalid(name: &str, explanation: &Explanation) -> Result<()> {
     let Explanation { phase, message, .. } = explanation;
     ensure!(*phase != Phase::Invalid, "{name} is Invalid, so no node gets it: {message}");
@@ -200,11 +202,13 @@ fn decode<'de, D: Deserializer<'de>>(kind: Kind, json: D) -> Result<Object, D::E
         Kind::Secret => Object::Secret(Box::deserialize(json)?),
         Kind::ConfigMap => Object::ConfigMap(Box::deserialize(json)?),
         Kind::NodeCapability => {
-            let Lean { metadata, spec, status } = Lean::deserialize(json)?;
+            let WithoutManagedFields { metadata, spec, status } =
+                WithoutManagedFields::deserialize(json)?;
             Object::NodeCapability(NodeCapability { metadata: metadata.rest, spec, status }.into())
         }
         Kind::Task => {
-            let Lean { metadata, spec, status } = Lean::deserialize(json)?;
+            let WithoutManagedFields { metadata, spec, status } =
+                WithoutManagedFields::deserialize(json)?;
             Object::Task(SyncTask { metadata: metadata.rest, spec, status }.into())
         }
     })
@@ -212,14 +216,14 @@ fn decode<'de, D: Deserializer<'de>>(kind: Kind, json: D) -> Result<Object, D::E
 
 /// An object without its managed fields, which would take longer to read than all the rest.
 #[derive(Deserialize)]
-struct Lean<Spec, Status> {
-    metadata: LeanMetadata,
+struct WithoutManagedFields<Spec, Status> {
+    metadata: Metadata,
     spec: Spec,
     status: Option<Status>,
 }
 
 #[derive(Deserialize)]
-struct LeanMetadata {
+struct Metadata {
     #[serde(rename = "managedFields")]
     _managed_fields: Option<IgnoredAny>,
     #[serde(flatten)]

@@ -26,7 +26,7 @@ pub(super) fn each(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// Ignition's own tools print every field, also those that say nothing.
+/// Ignition's tools print unset fields too, as empty values. To drop those loses nothing.
 fn is_empty(value: &Value) -> bool {
     match value {
         Value::Array(items) => items.is_empty(),

@@ -31,7 +31,7 @@ pub(crate) fn run(documents: &[Document]) -> Result<Draft> {
     Ok(Draft::join(drafts))
 }
 
-/// Also gives what is lost.
+/// Returns the release, and a list of what could not be carried over.
 fn convert(config: &Value) -> Result<(Draft, Vec<String>)> {
     let (mut theirs, metadata) = (config["spec"].clone(), &config["metadata"]);
     let mut parts = Parts::of(&theirs["config"]);
@@ -60,7 +60,7 @@ fn convert(config: &Value) -> Result<(Draft, Vec<String>)> {
     let lists =
         [("artifacts", artifacts), ("files", files), ("units", units), ("kernelArgs", arguments)];
     spec.extend(lists.into_iter().filter(|it| !it.1.is_empty()).map(|it| (it.0, it.1.into())));
-    // As the Machine Config Operator does.
+    // The Machine Config Operator also reboots one node at a time.
     spec.extend([("disruption", json!("Reboot")), ("rollout", json!({"maxUnavailable": 1}))]);
 
     let mut lines = Vec::from_iter(

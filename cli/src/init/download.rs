@@ -31,7 +31,7 @@ impl Download {
         let mut outline = Outline::new(options, program, version)?;
 
         let (top, mut programs, mut others) =
-            self.members.as_deref().map(sort_out).unwrap_or_default();
+            self.members.as_deref().map(classify_members).unwrap_or_default();
         let lines = &mut outline.artifact;
         if self.members.is_some() && !names_an_archive(self.url.as_str()) {
             lines.push("format: archive".into());
@@ -65,7 +65,8 @@ fn first_group<'a>(pattern: &str, text: &'a str) -> Result<Option<&'a str>> {
     Ok(Regex::new(pattern)?.captures(text).and_then(|it| it.get(1)).map(|it| it.as_str()))
 }
 
-/// A version with no dot could stand for too much else in a URL.
+/// Puts `$(VERSION)` in place of the version in the URL's path and query. A version with no dot is
+/// left alone, since it could match unrelated text.
 fn with_variable(url: &Url, version: &str) -> String {
     let (origin, rest) = url.as_str().split_at(url.origin().ascii_serialization().len());
     let rest = if version.contains('.') { &rest.replace(version, "$(VERSION)") } else { rest };
@@ -77,8 +78,9 @@ fn arch(path: &str) -> Option<Arch> {
     path.rsplit(|c: char| !c.is_ascii_alphanumeric()).find_map(|word| word.parse().ok())
 }
 
-/// How many folders wrap everything, and beneath those, the programs and the other files.
-fn sort_out(members: &[(String, u32)]) -> (u32, Vec<&str>, Vec<&str>) {
+/// Returns `stripComponents` (1 if one folder holds everything, else 0), the programs and the other
+/// files.
+fn classify_members(members: &[(String, u32)]) -> (u32, Vec<&str>, Vec<&str>) {
     let paths = || members.iter().map(|(path, _)| path.trim_start_matches('/'));
     let top = paths().next().and_then(|first| first.split_inclusive('/').next());
     let top = top.filter(|top| top.ends_with('/') && paths().all(|path| path.starts_with(top)));
@@ -86,7 +88,7 @@ fn sort_out(members: &[(String, u32)]) -> (u32, Vec<&str>, Vec<&str>) {
     for (path, (_, mode)) in paths().zip(members) {
         let path = &path[top.map_or(0, str::len)..];
         let file = path.rsplit('/').next();
-        // A zip that was made on Windows has no modes, and a lone file is what it was made for.
+        // A zip from Windows has no modes, so an archive's only file counts as a program.
         let is_program = mode & 0o100 != 0 || members.len() == 1;
         let is_taken = programs.iter().any(|other| other.rsplit('/').next() == file);
         if is_program && !is_taken { &mut programs } else { &mut others }.push(path);

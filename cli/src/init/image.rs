@@ -18,10 +18,10 @@ use crate::{
     upstream::{Images, Upstream},
 };
 
-/// They only start something else, and a host has its own.
+/// Wrappers that only start another program, which is the one to install.
 const LAUNCHERS: [&str; 7] =
     ["env", "tini", "dumb-init", "catatonit", "go-runner", "gosu", "su-exec"];
-/// The same, and what they start needs the rest of the image.
+/// Programs whose scripts need the rest of the image, so that there is nothing to install alone.
 const INTERPRETERS: [&str; 10] =
     ["sh", "bash", "ash", "sleep", "python", "node", "java", "ruby", "perl", "php"];
 
@@ -74,7 +74,7 @@ pub(super) async fn outline(upstream: &Upstream, options: &Options) -> Result<Ou
             continue;
         };
         for member in &members {
-            // The name of the loader follows the headers.
+            // A dynamically linked program names its loader right after its ELF headers.
             let start =
                 String::from_utf8_lossy(&tree.start_of(member, &layers, 4096)?).into_owned();
             if start.starts_with("\x7fELF")
@@ -97,7 +97,7 @@ pub(super) async fn outline(upstream: &Upstream, options: &Options) -> Result<Ou
     bail!("the image has no file {}; name one with --member", wanted.join(" or "))
 }
 
-/// Its files have the same paths on all of them.
+/// Picks one architecture from an index. Any will do, since the files have the same paths in each.
 async fn for_one_arch(images: &Images<'_>, manifest: Manifest) -> Result<Manifest> {
     let next = manifest.next_for(Arch::AMD64).or_else(|_| manifest.next_for(Arch::ARM64));
     match next.map_err(anyhow::Error::msg)? {
@@ -106,7 +106,8 @@ async fn for_one_arch(images: &Images<'_>, manifest: Manifest) -> Result<Manifes
     }
 }
 
-/// `None` if it takes another layer to say.
+/// The paths of the programs to install. `None` if the layers that were read so far do not settle
+/// it.
 fn choose(
     tree: &Layers,
     is_whole: bool,
@@ -121,7 +122,7 @@ fn choose(
         return Ok(given.iter().all(has).then_some(given));
     }
     if !config.command().is_empty() {
-        // A lower layer may have it in an earlier place.
+        // A layer that is not read yet may have the program in an earlier folder of the PATH.
         let first =
             config.places().into_iter().find(|it| has(it) || !(is_whole || tree.is_settled(it)));
         return Ok(first.filter(has).map(|it| vec![it]));
@@ -137,7 +138,7 @@ fn choose(
 }
 
 impl Config {
-    /// Empty if it is no program that a host would want.
+    /// The image's command without its launchers. It is empty if they start an interpreter.
     fn command(&self) -> Vec<String> {
         let name = |word: &str| word.rsplit('/').next().unwrap_or(word).to_owned();
         let is_launcher = |word: &String| {
@@ -152,7 +153,7 @@ impl Config {
         if words.first().is_some_and(is_interpreter) { Vec::new() } else { words }
     }
 
-    /// Where the command's program may be.
+    /// The paths at which to look for the command's program, in order.
     fn places(&self) -> Vec<String> {
         let program = self.command().into_iter().next().unwrap_or_default();
         let path = self.env.iter().flatten().find_map(|it| it.strip_prefix("PATH="));

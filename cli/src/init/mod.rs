@@ -1,4 +1,4 @@
-//! `init`: downloads what upstream publishes, and looks inside.
+//! `init`: downloads an archive, a program or an image, and writes a manifest that installs it.
 
 mod download;
 mod image;

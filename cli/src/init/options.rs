@@ -1,4 +1,4 @@
-//! What the user says to `init`.
+//! The flags of `init`.
 
 #[derive(Default, clap::Args)]
 pub(crate) struct Options {
@@ -8,7 +8,7 @@ pub(crate) struct Options {
     /// The release's name, in place of the one in the URL or the image's name
     #[arg(long)]
     pub(super) name: Option<String>,
-    /// Its version, likewise
+    /// The version, in place of the one in the URL or the image's tag
     #[arg(long)]
     pub(super) version: Option<String>,
     /// A program in the archive or image, in place of those that are found; can be repeated

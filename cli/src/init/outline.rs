@@ -15,10 +15,10 @@ pub(super) const MEMBERS_SHOWN: usize = 10;
 pub(super) struct Outline {
     pub(super) name: String,
     pub(super) version: String,
-    /// The lines that follow its name.
+    /// The artifact's lines of YAML, after its name.
     pub(super) artifact: Vec<String>,
     pub(super) programs: Vec<Program>,
-    /// What upstream runs a lone program with.
+    /// The arguments that the image's command passes to the program.
     pub(super) arguments: Vec<String>,
     /// The files that are left out.
     pub(super) others: Vec<String>,
@@ -41,7 +41,7 @@ pub(super) fn quoted(text: &str) -> String {
 }
 
 impl Outline {
-    /// With the name and the version that the source suggests, unless the user has given them.
+    /// Takes the name and the version from the flags, or else the ones that the source suggests.
     pub(super) fn new(
         options: &Options,
         name: Option<&str>,

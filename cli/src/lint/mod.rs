@@ -1,4 +1,4 @@
-//! `lint`: what `kubectl apply` would say of a release, and then the operator, with no cluster.
+//! `lint`: checks a release as the API server and then the operator would, with no cluster.
 
 mod schema;
 
@@ -17,7 +17,7 @@ use crate::{
     text::{Line, Page, Tone, count},
 };
 
-/// The API server's limit, within which a plain `kubectl apply` keeps a copy of the manifest.
+/// The API server's limit on annotations. A plain `kubectl apply` copies the manifest into one.
 const MAX_ANNOTATIONS: usize = 256 << 10;
 
 #[derive(Serialize)]
@@ -48,7 +48,7 @@ pub(crate) fn run(documents: &[Document]) -> Result<Lint> {
         let mut object = document.object.clone();
         let refusals = schema.admit(&mut object)?;
         let (file, name) = (document.file.clone(), document.name().into());
-        // The operator's checks count on the bounds of the schema.
+        // The operator's checks assume that the schema has passed.
         if !refusals.is_empty() {
             return Ok(Checked { file, name, refusals, invalid: None, notes: Vec::new() });
         }
@@ -65,7 +65,7 @@ pub(crate) fn run(documents: &[Document]) -> Result<Lint> {
     Ok(Lint { items: releases(documents)?.into_iter().map(check).collect::<Result<_>>()? })
 }
 
-/// Variables that would reach the hosts as they are typed.
+/// Notes on variables that will not be expanded, and so reach the hosts as `$(NAME)`.
 fn unexpanded(content: &Content) -> BTreeSet<String> {
     let files = content.with_variants().flat_map(|it| &it.files).filter(|it| !it.expand);
     let edits = content.with_variants().flat_map(|it| &it.edits).filter(|it| !it.expand);
@@ -150,7 +150,7 @@ impl Report for Lint {
         }
     }
 
-    fn verdict(&self) -> Result<()> {
+    fn exit_status(&self) -> Result<()> {
         let bad = self.items.iter().filter(|it| !it.is_valid()).count();
         ensure!(bad == 0, "{} would not roll out", count(bad, "release"));
         Ok(())

@@ -22,7 +22,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// A release with this many has been looked at enough.
+/// The checks stop after about this many problems.
 const MAX_PROBLEMS: usize = 100;
 
 /// Each limit, whether it is a maximum, and what it counts.
@@ -46,7 +46,7 @@ impl Schema {
     pub(crate) fn of_release() -> Self {
         let [release, ..] = refit_api::crds();
         let mut root = json!(release)["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
-        // What the API server knows of every kind, and no CRD states.
+        // The API server checks `apiVersion`, `kind` and `metadata` itself, so the CRD omits them.
         let (any, texts) =
             (json!({}), json!({"type": "object", "additionalProperties": {"type": "string"}}));
         let mut metadata = json!({"type": "object", "required": ["name"], "properties": {
@@ -103,7 +103,8 @@ impl Walk<'_> {
     fn visit(&mut self, schema: &Value, value: &mut Value, path: &str) -> Result<()> {
         let earlier = self.problems.len();
         if let Some(cause) = wrong_type(schema, value).or(out_of_bounds(schema, value)?) {
-            // Quotes would not help a number that is no duration either.
+            // If the number would also be refused in quotes, such as a duration with no unit,
+            // report that instead.
             if value.is_number() && schema["type"] == "string" {
                 self.visit(schema, &mut value.to_string().into(), path)?;
             }
@@ -119,7 +120,7 @@ impl Walk<'_> {
             Value::Array(items) => self.items(schema, items, path)?,
             _ => {}
         }
-        // A rule may count on the shape of what it is given.
+        // A CEL rule assumes a value of the right shape, so it runs only if there was no problem.
         if self.problems.len() == earlier && earlier < MAX_PROBLEMS {
             for rule in list(&schema["x-kubernetes-validations"]) {
                 if !self.holds(text(&rule["rule"]), value)? {

@@ -27,7 +27,7 @@ const DOWNLOADS_AT_ONCE: usize = 4;
 #[derive(Default, Serialize)]
 pub(crate) struct Pins {
     items: Vec<Pin>,
-    /// What came from standard input, and has no file to go back to.
+    /// The pinned manifest, if it came from standard input and so has no file to be written to.
     #[serde(skip_serializing_if = "Option::is_none")]
     manifest: Option<String>,
 }
@@ -40,7 +40,7 @@ struct Pin {
     before: Option<Digest>,
 }
 
-/// No file is changed unless every digest can be had.
+/// Changes no file until every digest has been found.
 pub(crate) async fn run(files: &Files) -> Result<Pins> {
     let (upstream, mut pins, mut texts) = (Upstream::new()?, Pins::default(), Vec::new());
     for path in files.paths()? {
@@ -105,13 +105,14 @@ async fn of_file(upstream: &Upstream, url: &str, algorithm: Algorithm) -> Result
     }
 }
 
-/// Whole or not at all.
+/// Replaces a file atomically, and keeps its owner and permissions.
 fn replace(path: &Path, text: &str) -> Result<()> {
     let path = path.canonicalize()?;
     let mut fresh = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
     fresh.write_all(text.as_bytes())?;
     let old = fs::metadata(&path)?;
-    // Only root can give a file away, and only root's would otherwise be out of its owner's reach.
+    // Under sudo the new file would belong to root. For other users this may fail, which is
+    // harmless.
     let _ = fchown(fresh.as_file(), Some(old.uid()), Some(old.gid()));
     fresh.as_file().set_permissions(old.permissions())?;
     fresh.as_file().sync_all()?;

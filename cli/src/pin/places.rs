@@ -1,4 +1,4 @@
-//! Pure: where a manifest's text has digests, and that text with others in their places.
+//! Pure: finds the digests in a manifest's text and replaces them, leaving the rest as it is.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ pub(super) struct Place {
     pub(super) subject: Subject,
     pub(super) old: Option<Digest>,
     range: Range<usize>,
-    /// What stands there before and after the digest.
+    /// The text to write before and after the digest, such as quotes or a missing key.
     frame: (String, String),
 }
 
@@ -59,7 +59,7 @@ struct Source {
     digest: Option<Spanned<Option<String>>>,
 }
 
-/// Also a key with no value.
+/// Tells a `digest:` key with no value from a missing key, which serde would not.
 fn given<'a, D: serde::Deserializer<'a>>(
     it: D,
 ) -> Result<Option<Spanned<Option<String>>>, D::Error> {

@@ -23,7 +23,7 @@ const SHOWN: usize = 20;
 #[derive(Default, Serialize)]
 pub(super) struct Drains {
     evicted: Vec<String>,
-    /// Each keeps all the pods of its node where they are.
+    /// One such pod blocks the drain of its whole node.
     blocked: Vec<Obstacle>,
 }
 
@@ -53,7 +53,7 @@ pub(super) async fn preview(
         let Some(node) = node.filter(|it| nodes.contains(it)) else { continue };
         let reason = match fate(pod, rules) {
             Fate::Stays => continue,
-            Fate::Goes => refusal(pod, &budgets),
+            Fate::Goes => blocking_budget(pod, &budgets),
             Fate::Blocks(reason) => Some(reason),
         };
         match reason {
@@ -64,8 +64,9 @@ pub(super) async fn preview(
     Ok(Drains { evicted, blocked })
 }
 
-/// What the Eviction API would say. To ask it takes the right to evict, which a preview must not need.
-fn refusal(pod: &Pod, budgets: &[(&PodDisruptionBudget, Selector)]) -> Option<String> {
+/// Why the Eviction API would refuse to evict the pod. It is worked out here, since even a dry run
+/// needs the permission to evict.
+fn blocking_budget(pod: &Pod, budgets: &[(&PodDisruptionBudget, Selector)]) -> Option<String> {
     let is_pending = pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Pending");
     let mut own = budgets.iter().filter(|(it, selector)| {
         !is_pending

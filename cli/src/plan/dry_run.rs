@@ -21,7 +21,7 @@ use crate::{
     output,
 };
 
-/// Each request has a deadline, which a whole folder of them at once could run into.
+/// Requests for a whole folder at once could queue up and run into their timeouts.
 const AT_ONCE: usize = 4;
 
 pub(super) async fn apply(cluster: &Cluster, documents: &[Document]) -> Result<Vec<Object>> {
@@ -87,7 +87,13 @@ where
         return Ok(None);
     }
     let (params, patch) = (dry_run().force(), Patch::Apply(as_new(&document.object)));
-    match cluster.own::<K>().await?.patch(document.name(), &params, &patch).await.map_err(refusal) {
+    match cluster
+        .namespaced::<K>()
+        .await?
+        .patch(document.name(), &params, &patch)
+        .await
+        .map_err(refusal)
+    {
         // A Secret's hash depends on its UID, which only the API server knows.
         Err(error) if is_denied(&error) && document.is::<Secret>() => {
             output::note(&format!(
@@ -97,7 +103,7 @@ where
             Ok(None)
         }
         Err(error) if is_denied(&error) => Ok(Some(from_value(as_new(&document.object))?)),
-        // Its words can quote the value that it refuses.
+        // The API server's message can quote the Secret's value, so it is not shown.
         Err(_) if document.is::<Secret>() => {
             bail!("the API server did not take the Secret; see: kubectl apply --dry-run=server")
         }

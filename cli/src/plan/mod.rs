@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 pub(crate) use self::preview::describe_step;
-use self::preview::{Before, Preview};
+use self::preview::{Preview, StoredRelease};
 use crate::{
     cluster::{Cluster, refuse_invalid},
     lint,
@@ -26,8 +26,8 @@ pub(crate) struct Plan {
 pub(crate) async fn run(cluster: &Cluster, documents: &[Document]) -> Result<Plan> {
     let names: Vec<_> = lint::releases(documents)?.into_iter().map(Document::name).collect();
     let (mut view, objects) = tokio::try_join!(cluster.view(), dry_run::apply(cluster, documents))?;
-    let before: Vec<_> = names.iter().map(|name| Before::of(&view.fleet, name)).collect();
-    view.suppose(objects);
+    let before: Vec<_> = names.iter().map(|name| StoredRelease::of(&view.fleet, name)).collect();
+    view.insert_unapplied(objects);
     let mut items = Vec::new();
     for (name, before) in names.into_iter().zip(before) {
         let (release, explanation) = view.explain(name)?;

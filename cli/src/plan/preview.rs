@@ -23,8 +23,8 @@ use crate::{
 
 /// `-o json` and `-o yaml` name every node.
 const NAMES_SHOWN: usize = 20;
-/// What a spec says beside the revision.
-const SETTINGS: [&str; 7] = [
+/// The fields of a spec that the diff shows although they are not part of a revision.
+const NON_REVISION_FIELDS: [&str; 7] = [
     "nodeSelector",
     "requires",
     "dependsOn",
@@ -35,12 +35,12 @@ const SETTINGS: [&str; 7] = [
 ];
 
 /// The release as it is stored.
-pub(super) struct Before {
+pub(super) struct StoredRelease {
     revision: Option<RevisionName>,
     description: serde_json::Value,
 }
 
-impl Before {
+impl StoredRelease {
     pub(super) fn of(fleet: &Fleet, name: &str) -> Option<Self> {
         let release = fleet.releases.get(name)?;
         let revision = release.status.revision.clone();
@@ -50,11 +50,14 @@ impl Before {
     }
 }
 
-/// A revision holds only a salted hash of each Secret's content, so this can show none.
+/// The document to diff. It cannot leak a Secret, since a revision holds only salted hashes of
+/// them.
 fn describe(release: &Release, content: Option<&Content>) -> serde_json::Value {
     let mut description = content.map_or(json!({}), |content| json!(content));
     let spec = json!(release.spec.as_ref().ok());
-    for (field, value) in SETTINGS.iter().filter_map(|field| Some((field, spec.get(field)?))) {
+    for (field, value) in
+        NON_REVISION_FIELDS.iter().filter_map(|field| Some((field, spec.get(field)?)))
+    {
         description[field] = value.clone();
     }
     for artifact in spec["artifacts"].as_array().into_iter().flatten() {
@@ -75,8 +78,9 @@ pub(super) struct Preview {
     /// Why nothing would start, if that is so.
     held: Option<String>,
     warnings: Vec<String>,
-    /// Those that would change a node, each with its nodes in the order of their turns.
-    steps: Vec<Turn>,
+    /// The steps that would change a node, each with its nodes in the order in which they would
+    /// change.
+    steps: Vec<PlannedStep>,
     /// Nodes that have the revision already.
     updated: Vec<NodeName>,
     /// Nodes that would lose the plugin.
@@ -86,14 +90,14 @@ pub(super) struct Preview {
     skipped: Vec<Skipped>,
     #[serde(skip_serializing_if = "Option::is_none")]
     drains: Option<Drains>,
-    /// Unified. It is empty for a new release, whose file says it all.
+    /// A unified diff against the stored release. It is empty for a new release.
     diff: String,
     #[serde(skip)]
     is_new: bool,
 }
 
 #[derive(Serialize)]
-struct Turn {
+struct PlannedStep {
     step: u32,
     description: String,
     nodes: Vec<NodeName>,
@@ -108,13 +112,14 @@ struct Skipped {
 impl Preview {
     pub(super) fn new(
         fleet: &Fleet,
-        before: Option<Before>,
+        before: Option<StoredRelease>,
         release: &Release,
         explanation: Explanation,
     ) -> Result<Self> {
         let (spec, revision) = (release.spec.clone()?, release.revision().map_err(Clone::clone)?);
         let warnings = warnings::of(fleet, release, &explanation, Timestamp::now());
-        let (mut turns, mut skipped) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        let (mut by_step, mut skipped) =
+            (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         let (mut updated, mut removed, mut rolled_back) = (Vec::new(), Vec::new(), Vec::new());
         let concerned: BTreeSet<_> = explanation.nodes.iter().map(|it| &it.node).collect();
         for node in fleet.nodes.keys().filter(|node| !concerned.contains(node)) {
@@ -122,7 +127,7 @@ impl Preview {
         }
         for account in explanation.nodes {
             let group = match (account.step, account.standing) {
-                (Some(step), _) => turns.entry(step).or_default(),
+                (Some(step), _) => by_step.entry(step).or_default(),
                 (None, Standing::Updated) => &mut updated,
                 (None, Standing::Leaving) => &mut removed,
                 (None, Standing::RollingBack) => &mut rolled_back,
@@ -130,9 +135,9 @@ impl Preview {
             };
             group.push(account.node);
         }
-        let turn = |(step, nodes): (u32, _)| {
+        let planned_step = |(step, nodes): (u32, _)| {
             let description = describe_step(spec.rollout.steps.get(step as usize - 1));
-            Turn { step, description, nodes }
+            PlannedStep { step, description, nodes }
         };
         let diff = match &before {
             Some(before) => {
@@ -151,7 +156,7 @@ impl Preview {
             current_revision: before.and_then(|before| before.revision),
             held: is_held.then(|| format!("{}: {}", explanation.phase, explanation.message)),
             warnings,
-            steps: turns.into_iter().map(turn).collect(),
+            steps: by_step.into_iter().map(planned_step).collect(),
             updated,
             removed,
             rolled_back,
@@ -204,7 +209,7 @@ impl Preview {
                 page.paragraph("  ", &some_of(nodes, NAMES_SHOWN));
             }
         };
-        for Turn { step, description, nodes } in &self.steps {
+        for PlannedStep { step, description, nodes } in &self.steps {
             group(format!("in step {step}: {description}"), nodes);
         }
         group("would go back, as in a rollback".into(), &self.rolled_back);
@@ -231,7 +236,7 @@ fn diff_line(line: &str) -> Line {
     tone.on(line)
 }
 
-/// `None` is what follows the last step.
+/// Describes a step in a few words. `None` stands for the rest of the nodes, after the last step.
 pub(crate) fn describe_step(step: Option<&Step>) -> String {
     let Some(step) = step else { return "the rest".into() };
     let mut words = match step.nodes {

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use refit_planner::Standing;
 
-use super::summary::Placed;
+use super::summary::ZonedNode;
 use crate::text::{Line, Page, Tone};
 
 /// Beyond about this many rows, a cell stands for several nodes.
 const ROWS: usize = 8;
 const NO_ZONE: &str = "no zone";
 
-/// Each has a shape of its own, so that the grid reads the same with no colour.
-fn look(standing: Standing) -> (Tone, &'static str, &'static str) {
+/// The colour, shape and name of a standing. The shapes differ, so the grid needs no colour.
+fn symbol(standing: Standing) -> (Tone, &'static str, &'static str) {
     match standing {
         Standing::Updated => (Tone::Good, "●", "updated"),
         Standing::RolledBack => (Tone::Good, "◆", "rolled back"),
@@ -28,9 +28,9 @@ fn look(standing: Standing) -> (Tone, &'static str, &'static str) {
 
 type Tally = BTreeMap<Standing, usize>;
 
-pub(super) fn render(nodes: &[Placed], page: &mut Page) {
+pub(super) fn render(nodes: &[ZonedNode], page: &mut Page) {
     let (mut zones, mut total) = (BTreeMap::<_, Tally>::new(), Tally::new());
-    for Placed { account, zone } in nodes {
+    for ZonedNode { account, zone } in nodes {
         *zones.entry(zone.as_deref()).or_default().entry(account.standing).or_default() += 1;
         *total.entry(account.standing).or_default() += 1;
     }
@@ -56,14 +56,14 @@ pub(super) fn render(nodes: &[Placed], page: &mut Page) {
         let mut label = Some(label);
         for row in cells.chunks(columns) {
             let runs = row.chunk_by(PartialEq::eq).map(|run| {
-                let (tone, shape, _) = look(run[0]);
+                let (tone, shape, _) = symbol(run[0]);
                 tone.on(vec![shape; run.len()].join(&" ".repeat(gap)))
             });
             page.flow(label.take().unwrap_or_default().padded(indent), runs, gap);
         }
     }
     let legend = total.into_iter().map(|(standing, nodes)| {
-        let (tone, shape, word) = look(standing);
+        let (tone, shape, word) = symbol(standing);
         tone.on(shape) + format!(" {nodes} {word}")
     });
     let scale = (scale > 1).then(|| Tone::Faint.on(format!("(up to {scale} nodes a cell)")));

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use kube::{ResourceExt, api::ListParams};
-use refit_api::{ConditionKind, NodeCounts, Phase, PluginReleaseStatus};
-use serde::{Deserialize, Serialize};
+use refit_api::{ConditionKind, NodeCounts, Phase};
+use serde::Serialize;
 
 use super::{render::tone, summary::UNREPORTED};
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, status_of},
     control::is_up_to_date,
     output::Report,
     text::{Line, Page, or_dash},
@@ -30,10 +30,9 @@ struct Row {
 pub(super) async fn run(cluster: &Cluster) -> Result<Overview> {
     let releases = cluster.list(&cluster.releases(), &ListParams::default()).await?;
     let rows = releases.iter().map(|release| {
-        let status = PluginReleaseStatus::deserialize(&release.data["status"]).unwrap_or_default();
+        let status = status_of(release);
         let is_observed = is_up_to_date(&release.metadata, &status);
-        let ready =
-            status.conditions.iter().find(|it| is_observed && it.kind == ConditionKind::Ready);
+        let ready = status.condition(ConditionKind::Ready).filter(|_| is_observed);
         Row {
             name: release.name_any(),
             version: release.data["spec"]["version"].as_str().map(String::from),

@@ -1,4 +1,4 @@
-//! Pure: a [`Summary`] for people.
+//! Pure: renders a [`Summary`] as text.
 
 use std::time::Duration;
 
@@ -8,14 +8,15 @@ use super::{grid, summary::Summary};
 use crate::{
     output::Report,
     plan::describe_step,
-    text::{Line, Page, Tone, count, length_of, some_of},
+    text::{Line, Page, Tone, count, short_duration, some_of},
 };
 
-const CAUSES: usize = 5;
-const NODES_OF_A_CAUSE: usize = 5;
-/// The cause comes first in a message, and the end of the failing output last.
+const CAUSES_SHOWN: usize = 5;
+const NODES_SHOWN: usize = 5;
+/// A long message is cut to its first line, which is the cause, and this many last lines of output.
 const LAST_LINES: usize = 3;
-const LABEL: usize = 10;
+const LABEL_WIDTH: usize = 10;
+
 impl Report for Summary {
     fn render(&self, page: &mut Page) {
         let title = format!("{} {}", self.name, self.version.as_deref().unwrap_or_default());
@@ -44,7 +45,7 @@ impl Report for Summary {
 
 impl Summary {
     fn facts(&self, page: &mut Page) {
-        let label = |name: &str| Line::from(name).padded(LABEL);
+        let label = |name: &str| Line::from(name).padded(LABEL_WIDTH);
         let NodeCounts { updated, targeted, rolled_back, rolling_back, .. } = self.counts;
         let is_going_back = matches!(self.phase, Some(Phase::RollingBack | Phase::RolledBack));
         let (name, done, all) = match is_going_back || rolled_back > 0 {
@@ -57,7 +58,7 @@ impl Summary {
         let version = self.stable_version.as_ref().filter(|_| name == "Back");
         let share =
             format!(" {done}/{all}{}", version.map(|it| format!(" on {it}")).unwrap_or_default());
-        let cells = page.width().saturating_sub(LABEL + share.len()).min(40);
+        let cells = page.width().saturating_sub(LABEL_WIDTH + share.len()).min(40);
         page.line(label(name) + Line::bar(Tone::Good, done as usize, all as usize, cells) + share);
         if let Some(revision) = &self.revision {
             let stable = match &self.stable_revision {
@@ -72,20 +73,20 @@ impl Summary {
             None => label("Breaker") + "Closed",
         });
         for warning in &self.warnings {
-            page.paragraph(Tone::Warning.on("Warning").padded(LABEL), warning);
+            page.paragraph(Tone::Warning.on("Warning").padded(LABEL_WIDTH), warning);
         }
         for Unchecked { check, node, message } in &self.unchecked {
             page.paragraph(
-                Tone::Faint.on("Unchecked").padded(LABEL),
+                Tone::Faint.on("Unchecked").padded(LABEL_WIDTH),
                 &format!("{check} on {node}: {message}"),
             );
         }
         let Some(hold) = &self.hold else { return };
         let countdown = match self.time_left() {
-            Some(left) => format!(", {} left", length_of(left)),
+            Some(left) => format!(", {} left", short_duration(left)),
             None => String::new(),
         };
-        // The headline has often said it already.
+        // Leave the hold's message out if the headline includes it.
         let more = Some(&hold.message).filter(|it| !self.message.contains(&***it));
         let more = more.map(|message| format!(": {message}")).unwrap_or_default();
         page.paragraph(label("Hold"), &format!("{}{countdown}{more}", hold.reason));
@@ -126,7 +127,7 @@ impl Summary {
                     let whole = step.bake.duration().as_secs() as usize;
                     let baked = whole.saturating_sub(left.as_secs() as usize);
                     let bar = Line::bar(Tone::Busy, baked, whole, 12);
-                    (Tone::Busy.on("▶"), bar + format!(" {} left", length_of(left)))
+                    (Tone::Busy.on("▶"), bar + format!(" {} left", short_duration(left)))
                 }
                 None => (Tone::Busy.on("▶"), to_go().into()),
             };
@@ -138,16 +139,16 @@ impl Summary {
     }
 
     fn failures(&self, page: &mut Page) {
-        for cause in self.failures.iter().take(CAUSES) {
+        for cause in self.failures.iter().take(CAUSES_SHOWN) {
             let label = Line::from("  ") + Tone::Bad.on(count(cause.nodes.len(), "node")) + ": ";
-            page.paragraph(label, &some_of(&cause.nodes, NODES_OF_A_CAUSE));
+            page.paragraph(label, &some_of(&cause.nodes, NODES_SHOWN));
             let mut lines: Vec<_> = cause.message.lines().collect();
             if lines.len() > 1 + LAST_LINES {
                 lines.splice(1..lines.len() - LAST_LINES, ["…"]);
             }
             page.paragraph("    ", &lines.join("\n"));
         }
-        if let Some(more @ 1..) = self.failures.len().checked_sub(CAUSES) {
+        if let Some(more @ 1..) = self.failures.len().checked_sub(CAUSES_SHOWN) {
             page.paragraph(
                 "  ",
                 &format!("and {}; -o yaml has them all", count(more, "more cause")),

@@ -1,4 +1,4 @@
-//! Pure: what `status` tells, from the operator's last report and the planner's account.
+//! What `status` shows, from the operator's last status and the planner's explanation.
 
 use std::collections::BTreeMap;
 
@@ -25,7 +25,7 @@ pub(super) struct Summary {
     pub(super) message: String,
     /// Whether the operator has reported on the spec, sources and controls as they are now.
     pub(super) observed: bool,
-    ready: bool,
+    pub(super) ready: bool,
     stalled: bool,
     pub(super) revision: Option<RevisionName>,
     pub(super) stable_revision: Option<RevisionName>,
@@ -36,19 +36,20 @@ pub(super) struct Summary {
     pub(super) unchecked: Vec<Unchecked>,
     pub(super) counts: NodeCounts,
     pub(super) steps: Vec<Step>,
-    /// Each with the reason.
+    /// The numbers of the steps that were skipped, each with the reason.
     pub(super) skipped_steps: BTreeMap<u32, &'static str>,
-    /// From 1. One past the last step is the rest of the nodes, and two past it, all is done.
+    /// The current step, from 1. The last step plus one means the rest of the nodes, and plus two
+    /// means that the rollout is complete.
     pub(super) step: u32,
     /// `None` if they were not read.
-    pub(super) nodes: Option<Vec<Placed>>,
+    pub(super) nodes: Option<Vec<ZonedNode>>,
     pub(super) failures: Vec<Cause>,
     #[serde(skip)]
     pub(super) now: Timestamp,
 }
 
 #[derive(Serialize)]
-pub(super) struct Placed {
+pub(super) struct ZonedNode {
     #[serde(flatten)]
     pub(super) account: NodeAccount,
     pub(super) zone: Option<String>,
@@ -57,7 +58,7 @@ pub(super) struct Placed {
 /// Nodes that failed, or are unsupported, in the same way.
 #[derive(Debug, PartialEq, Serialize)]
 pub(super) struct Cause {
-    /// In the words of the first of them.
+    /// The message of the first of these nodes.
     pub(super) message: String,
     pub(super) nodes: Vec<NodeName>,
 }
@@ -76,7 +77,8 @@ impl Summary {
         Ok(Self { nodes: None, failures: causes(sample), ..summary })
     }
 
-    /// Only the leader times bakes and silences, so the phase and the hold are its own.
+    /// The phase and the hold come from the stored status, since they depend on timers that only
+    /// the leader has.
     pub(super) fn of(
         release: &Release,
         explanation: Explanation,
@@ -98,17 +100,17 @@ impl Summary {
         };
         let skipped = (progress.skipped.iter().map(|step| (*step, "it adds no node")))
             .chain(not_taken.map(|step| (step, why_not)));
-        let told = status.conditions.iter().find(|it| it.kind == ConditionKind::Ready);
+        let ready = status.condition(ConditionKind::Ready);
         let failures = causes(explanation.nodes.iter().filter_map(|it| {
             let is_unfit = matches!(it.standing, Standing::Failed | Standing::Unsupported);
             Some((&it.node, it.failure.clone().or(is_unfit.then(|| it.reason.clone()))?))
         }));
-        let place = |account: NodeAccount| Placed { zone: zone(&account.node), account };
+        let place = |account: NodeAccount| ZonedNode { zone: zone(&account.node), account };
         Self {
             name: release.name.clone(),
             version: spec.map(|spec| spec.version.clone()),
             phase: status.phase.filter(|_| observed),
-            message: match told.filter(|_| observed) {
+            message: match ready.filter(|_| observed) {
                 Some(condition) => condition.message.to_string(),
                 None => UNREPORTED.into(),
             },
@@ -133,6 +135,11 @@ impl Summary {
         }
     }
 
+    /// Replaces the phase and its message with the reason why they cannot be trusted.
+    pub(super) fn into_stale(self, reason: String) -> Self {
+        Self { phase: None, message: reason, observed: false, ready: false, stalled: false, ..self }
+    }
+
     pub(super) fn headline(&self) -> String {
         self.phase.map(|phase| format!("{phase}: ")).unwrap_or_default() + &self.message
     }
@@ -143,12 +150,13 @@ impl Summary {
         self.ready.then_some(Ok(())).or_else(|| self.stalled.then(failure))
     }
 
-    pub(super) fn tells_the_same(&self, other: &Self) -> bool {
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
         json!(self) == json!(other)
     }
 }
 
-/// Neither a control nor an edit to a ConfigMap or Secret raises the generation.
+/// Whether the status is for the release as it is now. The generation alone does not tell, since
+/// neither a control nor an edit to a ConfigMap or Secret raises it.
 fn is_observed(release: &Release, now: &Explanation) -> bool {
     let status = &release.status;
     is_up_to_date(&release.metadata, status)
@@ -231,6 +239,19 @@ pub(super) mod tests {
             status["observedGeneration"] = json!(1);
             assert_eq!(outcome(&release(json!({}), status), "motd-2"), None);
         }
+    }
+
+    #[test]
+    fn a_stale_ready_status_ends_no_wait_and_says_why() {
+        let status =
+            json!({"phase": "Healthy", "conditions": [condition("Ready", "True", "done")]});
+        let explanation = explanation("motd-2", Vec::new());
+        let summary =
+            Summary::of(&release(json!({}), status), explanation, |_| None, Timestamp::UNIX_EPOCH);
+        assert!(matches!(summary.outcome(), Some(Ok(()))));
+        let stale = summary.into_stale("no operator has led".into());
+        assert!(stale.outcome().is_none());
+        assert_eq!(stale.headline(), "no operator has led");
     }
 
     #[test]

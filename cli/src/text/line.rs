@@ -4,7 +4,7 @@ use std::ops::Add;
 
 use console::{Style, measure_text_width};
 
-/// Only ever an emphasis: the text says the same without it.
+/// A colour or weight. It is only emphasis: the text must say the same without it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tone {
     Plain,
@@ -16,13 +16,13 @@ pub(crate) enum Tone {
     Bad,
 }
 
-/// Controls, and the characters that reorder the text around them.
+/// Whether it is a control character, or one that reorders the text around it.
 pub(crate) fn is_dangerous(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 impl Tone {
-    /// The one way into a [`Line`]. What is dangerous is spelled out.
+    /// The only way to put text into a [`Line`], so that dangerous characters are always escaped.
     pub(crate) fn on(self, text: impl ToString) -> Line {
         let mut safe = String::new();
         for c in text.to_string().chars() {

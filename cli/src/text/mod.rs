@@ -26,8 +26,8 @@ pub(crate) fn some_of(names: &[impl ToString], most: usize) -> String {
     }
 }
 
-/// In its two largest units.
-pub(crate) fn length_of(time: Duration) -> String {
+/// A duration in its two largest units, such as `1h01m`.
+pub(crate) fn short_duration(time: Duration) -> String {
     let seconds = time.as_secs();
     match seconds {
         0..60 => format!("{seconds}s"),
@@ -42,7 +42,8 @@ pub(crate) fn time(at: Option<Timestamp>) -> String {
     or_dash(at.map(|at| format!("{at:.0}")))
 }
 
-/// No cell of a table is empty, so that its columns can be cut at white space.
+/// A dash for a missing value. No cell of a table is empty, so scripts can split rows at white
+/// space.
 pub(crate) fn or_dash(value: Option<impl ToString>) -> String {
     value.map(|it| it.to_string()).filter(|it| !it.is_empty()).unwrap_or("-".into())
 }
@@ -55,7 +56,7 @@ mod tests {
     fn long_lists_and_times_are_shortened() {
         assert_eq!(some_of(&["a", "b"], 2), "a, b");
         assert_eq!(some_of(&["a", "b", "c"], 2), "a, b and 1 more");
-        let lengths = [59, 61, 3660, 90_000].map(|it| length_of(Duration::from_secs(it)));
+        let lengths = [59, 61, 3660, 90_000].map(|it| short_duration(Duration::from_secs(it)));
         assert_eq!(lengths, ["59s", "1m01s", "1h01m", "1d01h"]);
     }
 }

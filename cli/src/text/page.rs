@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{Line, Tone};
 
-/// For drawings, when nothing else limits their width.
+/// The width of bars and grids when the output is not a terminal.
 const USUAL_WIDTH: usize = 80;
 const NARROWEST_TEXT: usize = 16;
 const GUTTER: usize = 2;
@@ -14,13 +14,13 @@ const GUTTER: usize = 2;
 pub(crate) trait Report: Serialize {
     fn render(&self, _: &mut Page) {}
 
-    /// In place of a page, which would trim and cut its lines: YAML that is meant to be saved.
+    /// YAML to print as it is, in place of a page, which would trim and wrap its lines.
     fn document(&self) -> Option<&str> {
         None
     }
 
-    /// An error here ends the command with it, after the report is shown.
-    fn verdict(&self) -> Result<()> {
+    /// If this is an error, the command fails with it after it has shown the report.
+    fn exit_status(&self) -> Result<()> {
         Ok(())
     }
 }
