@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// `B` finds a file's content.
+/// `B` says where a file's content is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Item<B> {
     File { content: B, mode: u32 },

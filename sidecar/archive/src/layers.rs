@@ -22,7 +22,7 @@ const OPAQUE: &str = ".wh..wh..opq";
 
 #[derive(Debug)]
 pub struct Layers {
-    /// What a container would see of the layers so far. Their entries are numbered on and on.
+    /// What a container would see of the layers so far. Entries are numbered across all layers.
     pub listing: Listing,
     /// The numbers of each layer's entries.
     pub entries: Vec<Range<usize>>,
@@ -32,7 +32,8 @@ pub struct Layers {
     tally: Tally,
 }
 
-/// One layer. `None` is what no release can take, and yet hides what is below.
+/// One layer. An item is `None` if it cannot be installed, such as a device. It still hides what
+/// lower layers have at its path.
 #[derive(Default)]
 struct Layer {
     items: BTreeMap<String, Option<Item<Data>>>,
@@ -47,7 +48,7 @@ impl Default for Layers {
 }
 
 impl Layers {
-    /// The next one down.
+    /// Adds the layer beneath those added so far.
     pub fn add(&mut self, file: &File) -> Result<(), Error> {
         let (start, packed) =
             (self.entries.last().map_or(0, |it| it.end), file.metadata().map_err(corrupt)?.len());
@@ -145,7 +146,8 @@ impl Layers {
                 leaves.insert(&**path);
                 seals.push(path.clone());
             }
-            // A folder above covers a file below, also one that only its entries make.
+            // A folder in an upper layer covers a file in this one, even if the folder has no entry
+            // of its own.
             let is_covered = path::subtree(&self.listing.members, path).next().is_some();
             if let Some(item) = item.clone().filter(|_| !is_covered) {
                 self.listing.members.insert(path.clone(), Member { item, dotted: false });
@@ -155,7 +157,8 @@ impl Layers {
     }
 }
 
-/// An absolute target means the image's root. As a relative one it holds wherever its folder goes.
+/// Rewrites an absolute target, which starts at the image's root, as a relative one. The link then
+/// works wherever its folder is installed.
 fn relative(link: &str, target: &str) -> String {
     if !target.starts_with('/') {
         return target.into();

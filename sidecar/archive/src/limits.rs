@@ -29,7 +29,7 @@ pub(crate) fn unpacked(packed: u64) -> u64 {
 pub struct Tally {
     pub(crate) entries: usize,
     pub(crate) name_bytes: usize,
-    /// Those that hold something.
+    /// The folders that have anything beneath them.
     folders: BTreeSet<String>,
 }
 

@@ -27,7 +27,7 @@ pub(crate) enum Kind {
     HardLink {
         target: String,
     },
-    /// Says what it is instead.
+    /// Any other kind, with its description for the message.
     Unsupported(&'static str),
 }
 
@@ -154,7 +154,8 @@ pub(crate) fn normalize(name: &str) -> Result<String, &'static str> {
     }
 }
 
-/// The kernel would refuse any other, and only after the claim.
+/// Whether Linux accepts this link target. Checking now fails the task before its claim, and not in
+/// the middle of the install.
 pub(crate) fn is_usable_target(target: &str) -> bool {
     (1..limits::PATH).contains(&target.len()) && !target.contains('\0')
 }

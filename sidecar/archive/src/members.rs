@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{Error, Item};
 
-/// As [`Listing::files`]. It refuses what a node would.
+/// Reads an archive and gives its [`Listing::files`]. It refuses any archive that a node would.
 pub fn files(file: &File) -> Result<Vec<(String, u32)>, Error> {
     let mut listing = Listing::new(file.metadata().map_err(corrupt)?.len());
     read(file, &mut |entry, _| listing.admit(entry).map(drop))?;

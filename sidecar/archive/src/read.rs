@@ -70,7 +70,7 @@ fn open(mut file: &File) -> Result<(Vec<u8>, BufReader<&File>), Error> {
     Ok((start, BufReader::with_capacity(BUFFER, file)))
 }
 
-/// Enough to tell every format by.
+/// The first bytes, enough to recognize every format.
 fn start_of(content: impl Read) -> Result<Vec<u8>, Error> {
     let mut start = Vec::new();
     content.take(262).read_to_end(&mut start).map_err(corrupt).map(|_| start)
@@ -124,7 +124,7 @@ fn read_tar<E: From<Error>>(
     }
     let allowance = Cell::new(0);
     let mut archive =
-        tar::Archive::new(Rationed { from: first.chain(stream), allowance: &allowance });
+        tar::Archive::new(Limited { from: first.chain(stream), allowance: &allowance });
     let mut entries = archive.entries().map_err(corrupt)?;
     // Every entry has a header and padding, which the limit on entries already bounds.
     header_budget += limits::ENTRIES as u64 * 2048;
@@ -200,12 +200,10 @@ fn text(bytes: &[u8]) -> String {
 fn read_zip<E: From<Error>>(packed: impl Read + Seek, visit: &mut Visitor<E>) -> Result<(), E> {
     // The zip crate reads the whole directory into memory, before any entry can be counted.
     let allowance = Cell::new(limits::NAMES as u64);
-    let mut archive = zip::ZipArchive::new(Rationed { from: packed, allowance: &allowance })
-        .map_err(
-            |error| {
-                if allowance.get() == 0 { corrupt(TOO_MANY_HEADERS) } else { corrupt(error) }
-            },
-        )?;
+    let mut archive =
+        zip::ZipArchive::new(Limited { from: packed, allowance: &allowance }).map_err(|error| {
+            if allowance.get() == 0 { corrupt(TOO_MANY_HEADERS) } else { corrupt(error) }
+        })?;
     allowance.set(u64::MAX);
     for index in 0..archive.len() {
         let mut content = archive.by_index(index).map_err(corrupt)?;
@@ -233,7 +231,8 @@ fn read_zip<E: From<Error>>(packed: impl Read + Seek, visit: &mut Visitor<E>) ->
     Ok(())
 }
 
-/// The limits go by an entry's stated size, so it is held to that.
+/// Gives an entry to the visitor, and refuses it unless it has its stated size, which the limits
+/// rely on.
 fn deliver<E: From<Error>>(
     entry: &Entry,
     content: impl Read,
@@ -250,12 +249,12 @@ fn deliver<E: From<Error>>(
 }
 
 /// Reads no more than it is allowed.
-struct Rationed<'a, R> {
+struct Limited<'a, R> {
     from: R,
     allowance: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let allowance = self.allowance.get();
         if allowance == 0 {
@@ -267,7 +266,7 @@ impl<R: Read> Read for Rationed<'_, R> {
     }
 }
 
-impl<R: Seek> Seek for Rationed<'_, R> {
+impl<R: Seek> Seek for Limited<'_, R> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.from.seek(to)
     }

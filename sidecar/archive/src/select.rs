@@ -26,7 +26,8 @@ pub struct Selection<'a> {
 }
 
 impl Selection<'_> {
-    /// Whether to save a member while the archive is first read. Only links can prove it wrong.
+    /// Whether a member is likely to be wanted, and so is saved while the archive is first read.
+    /// Only links can make this guess wrong.
     pub fn expects(&self, path: &str, member: &Member) -> bool {
         let name = self.stripped(path, member.dotted);
         name.is_some_and(|name| {
@@ -58,7 +59,8 @@ impl Selection<'_> {
                 }
             }
         }
-        // Judged where they land: a member that gets another name can turn a link outwards.
+        // Links are checked at their destination, since a renamed member can make one point
+        // outside.
         for (name, target, link, home) in links {
             let end = end_of(&link, &placed);
             let is_installed = !end.is_empty() && path::subtree(&placed, &end).next().is_some();

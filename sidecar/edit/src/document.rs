@@ -5,13 +5,13 @@ use serde_json::Value;
 
 use crate::{
     EditError, MAX_BYTES,
-    meaning::{self, Step},
+    meaning::{self, Segment},
     outline::{Node, Place, Shape},
     syntax::{self, Syntax},
     text::{self, Splice},
 };
 
-/// To k3s and RKE2 it means all that they would write with no template.
+/// In a k3s or RKE2 template, this stands for the whole config that they write by default.
 pub(crate) const BASE_TEMPLATE: &str = "{{ template \"base\" . }}\n";
 
 pub(crate) struct Document {
@@ -52,11 +52,13 @@ impl Document {
         if text.len() > MAX_BYTES {
             return Err(EditError::TooLarge);
         }
-        // All of them: a parser that skipped a second one would misplace everything after it.
+        // Strip every byte order mark: if a parser skipped a second one, all its offsets would be
+        // wrong.
         let (marks, text) = text.split_at(text.len() - text.trim_start_matches('\u{feff}').len());
         let lacks_last_break = !text.is_empty() && !text.ends_with('\n');
         let body = text.to_owned() + if lacks_last_break { text::newline(text) } else { "" };
-        // The outline goes first, since it refuses what would take too much to understand.
+        // The outline goes first, since it refuses files that would take too much time or memory to
+        // read.
         let outline = syntax.outline(&body)?;
         let meaning = syntax.meaning(text)?;
         Ok(Self {
@@ -71,10 +73,10 @@ impl Document {
     }
 
     pub(crate) fn text(&self) -> String {
-        self.prelude.clone() + &self.dressed(&self.body)
+        self.prelude.clone() + &self.with_original_ends(&self.body)
     }
 
-    fn dressed(&self, body: &str) -> String {
+    fn with_original_ends(&self, body: &str) -> String {
         match body.strip_suffix('\n').filter(|_| self.lacks_last_break) {
             Some(body) => [&self.marks, body.strip_suffix('\r').unwrap_or(body)].concat(),
             None => [&self.marks, body].concat(),
@@ -83,24 +85,25 @@ impl Document {
 
     /// The document after the splices, with no check of what it then means.
     pub(crate) fn spliced(&self, splices: Vec<Splice>) -> Result<Self, EditError> {
-        let spliced = Self::read(self.syntax, &self.dressed(&text::spliced(&self.body, splices)))?;
+        let spliced =
+            Self::read(self.syntax, &self.with_original_ends(&text::spliced(&self.body, splices)))?;
         Ok(Self { prelude: self.prelude.clone(), ..spliced })
     }
 
-    pub(crate) fn place(&self, path: &[Step]) -> Option<Place<'_>> {
-        let (step, above) = path.split_last()?;
+    pub(crate) fn place(&self, path: &[Segment]) -> Option<Place<'_>> {
+        let (segment, above) = path.split_last()?;
         let parent = self.outline.get(above)?;
-        Some(Place { parent, child: parent.child(step)? })
+        Some(Place { parent, child: parent.child(segment)? })
     }
 
     /// The line of the value at `path`, or of the nearest one above it.
-    pub(crate) fn line(&self, path: &[Step]) -> usize {
+    pub(crate) fn line(&self, path: &[Segment]) -> usize {
         let start = self.outline.along(path).last().map_or(0, |child| child.start);
         text::line_number(&self.body, start)
     }
 
     /// Refuses a path that names more than one place, or a place that others refer to.
-    pub(crate) fn check_unambiguous(&self, path: &[Step]) -> Result<(), EditError> {
+    pub(crate) fn check_unambiguous(&self, path: &[Segment]) -> Result<(), EditError> {
         let nodes = (0..=path.len()).map_while(|depth| self.outline.get(&path[..depth]));
         for (depth, node) in nodes.enumerate() {
             let obstacle = match node.shape {
@@ -122,7 +125,7 @@ impl Document {
                     remedy,
                 });
             }
-            let mut named = node.children.iter().filter(|c| Some(&c.step) == path.get(depth));
+            let mut named = node.children.iter().filter(|c| Some(&c.segment) == path.get(depth));
             if let Some(second) = named.nth(1) {
                 return Err(EditError::Ambiguous {
                     line: text::line_number(&self.body, second.start),
@@ -134,7 +137,7 @@ impl Document {
         Ok(())
     }
 
-    pub(crate) fn get(&self, path: &[Step]) -> Option<&Value> {
+    pub(crate) fn get(&self, path: &[Segment]) -> Option<&Value> {
         meaning::get(&self.meaning, path)
     }
 }

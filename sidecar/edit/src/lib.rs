@@ -36,9 +36,10 @@ pub struct Edited {
 pub struct Undo {
     format: EditFormat,
     slots: Vec<Slot>,
-    /// The file without the edit, if there was one: each slot's old value, as it was spelled.
+    /// The file without the edit, or `None` if there was no file. It has each slot's old value, as
+    /// it was spelled.
     without: Option<String>,
-    /// The file with it. While that is what the file holds, nobody else has changed it.
+    /// The file with the edit. While the file still has this text, nobody else has changed it.
     with: String,
 }
 
@@ -127,7 +128,8 @@ pub fn unmet<'a>(
     Ok(set.iter().filter(|set| !slot::holds(&document, set)).collect())
 }
 
-/// The key as messages name it, such as `providers[name=ecr]`. Only an added value, or a flag's name, is part of it.
+/// The key as messages name it, such as `providers[name=ecr]`. It shows no value, except an added
+/// list entry or a flag's name.
 pub fn key_name(assignment: &Assignment) -> String {
     Slot::of(assignment).to_string()
 }

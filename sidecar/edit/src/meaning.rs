@@ -3,12 +3,12 @@
 use serde_json::{Value, json};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
+pub(crate) enum Segment {
     Key(String),
     Index(usize),
 }
 
-impl Step {
+impl Segment {
     pub(crate) fn of<'a>(&self, collection: &'a Value) -> Option<&'a Value> {
         match self {
             Self::Key(key) => collection.get(key),
@@ -44,33 +44,33 @@ pub(crate) fn is_collection(value: &Value) -> bool {
 }
 
 /// The entries of a table or list. A plain value has none.
-pub(crate) fn members(value: &Value) -> Vec<(Step, &Value)> {
+pub(crate) fn members(value: &Value) -> Vec<(Segment, &Value)> {
     match value {
         Value::Object(table) if is_table(value) => {
-            table.iter().map(|(key, value)| (Step::Key(key.clone()), value)).collect()
+            table.iter().map(|(key, value)| (Segment::Key(key.clone()), value)).collect()
         }
-        Value::Array(list) => (0..).map(Step::Index).zip(list).collect(),
+        Value::Array(list) => (0..).map(Segment::Index).zip(list).collect(),
         _ => Vec::new(),
     }
 }
 
-pub(crate) fn get<'a>(root: &'a Value, path: &[Step]) -> Option<&'a Value> {
-    path.iter().try_fold(root, |value, step| step.of(value))
+pub(crate) fn get<'a>(root: &'a Value, path: &[Segment]) -> Option<&'a Value> {
+    path.iter().try_fold(root, |value, segment| segment.of(value))
 }
 
 /// Sets the value at `path`, making what leads there, or removes it.
-pub(crate) fn put(root: &mut Value, path: &[Step], value: Option<&Value>) {
-    let Some((step, rest)) = path.split_first() else {
+pub(crate) fn put(root: &mut Value, path: &[Segment], value: Option<&Value>) {
+    let Some((segment, rest)) = path.split_first() else {
         *root = value.cloned().unwrap_or_default();
         return;
     };
     let is_removal = rest.is_empty() && value.is_none();
-    match (step, root) {
-        (Step::Key(key), Value::Object(table)) if is_removal => drop(table.remove(key)),
-        (Step::Key(key), Value::Object(table)) => {
+    match (segment, root) {
+        (Segment::Key(key), Value::Object(table)) if is_removal => drop(table.remove(key)),
+        (Segment::Key(key), Value::Object(table)) => {
             put(table.entry(key).or_insert(Value::Null), rest, value);
         }
-        (Step::Index(index), Value::Array(list)) => match list.get_mut(*index) {
+        (Segment::Index(index), Value::Array(list)) => match list.get_mut(*index) {
             Some(_) if is_removal => drop(list.remove(*index)),
             Some(entry) => put(entry, rest, value),
             None => list.extend(value.map(|value| nested(rest, value))),
@@ -80,10 +80,10 @@ pub(crate) fn put(root: &mut Value, path: &[Step], value: Option<&Value>) {
 }
 
 /// The smallest value that has `value` at `path`.
-pub(crate) fn nested(path: &[Step], value: &Value) -> Value {
-    path.iter().rev().fold(value.clone(), |inner, step| match step {
-        Step::Key(key) => json!({ key: inner }),
-        Step::Index(_) => json!([inner]),
+pub(crate) fn nested(path: &[Segment], value: &Value) -> Value {
+    path.iter().rev().fold(value.clone(), |inner, segment| match segment {
+        Segment::Key(key) => json!({ key: inner }),
+        Segment::Index(_) => json!([inner]),
     })
 }
 

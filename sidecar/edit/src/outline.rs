@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::meaning::Step;
+use crate::meaning::Segment;
 
 #[derive(Debug)]
 pub(crate) struct Node {
@@ -15,7 +15,7 @@ pub(crate) struct Node {
 
 #[derive(Debug)]
 pub(crate) struct Child {
-    pub(crate) step: Step,
+    pub(crate) segment: Segment,
     /// Where the member begins: at its key, its dash, or else its value.
     pub(crate) start: usize,
     pub(crate) node: Node,
@@ -48,21 +48,21 @@ impl Node {
         Self { shape: Shape::Atom, span, children: Vec::new() }
     }
 
-    pub(crate) fn child(&self, step: &Step) -> Option<&Child> {
-        self.children.iter().find(|child| child.step == *step)
+    pub(crate) fn child(&self, segment: &Segment) -> Option<&Child> {
+        self.children.iter().find(|child| child.segment == *segment)
     }
 
     /// The members along `path`, as far as they exist.
-    pub(crate) fn along(&self, path: &[Step]) -> impl Iterator<Item = &Child> {
-        path.iter().scan(self, |node, step| {
-            let child = node.child(step)?;
+    pub(crate) fn along(&self, path: &[Segment]) -> impl Iterator<Item = &Child> {
+        path.iter().scan(self, |node, segment| {
+            let child = node.child(segment)?;
             *node = &child.node;
             Some(child)
         })
     }
 
-    pub(crate) fn get(&self, path: &[Step]) -> Option<&Self> {
-        path.iter().try_fold(self, |node, step| Some(&node.child(step)?.node))
+    pub(crate) fn get(&self, path: &[Segment]) -> Option<&Self> {
+        path.iter().try_fold(self, |node, segment| Some(&node.child(segment)?.node))
     }
 
     /// Whether the span is the whole value. A TOML table can be spread over the file.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     EditError,
     document::Document,
-    meaning::{self, Step},
+    meaning::{self, Segment},
     outline::{Node, Place, Shape},
     syntax::{flow, toml},
     text::{self, Splice},
@@ -20,7 +20,7 @@ const MAX_STEPS: usize = 32;
 /// document with that one change.
 pub(crate) fn set(
     document: &mut Document,
-    path: &[Step],
+    path: &[Segment],
     value: Option<&Value>,
 ) -> Result<(), EditError> {
     if document.get(path) == value {
@@ -39,15 +39,15 @@ pub(crate) fn set(
 
 /// Sets several values with one reading of the file, if each takes a single step and together they
 /// mean exactly what was intended. Otherwise it changes nothing, and says so.
-pub(crate) fn set_together(document: &mut Document, values: &[(Vec<Step>, Value)]) -> bool {
+pub(crate) fn set_together(document: &mut Document, values: &[(Vec<Segment>, Value)]) -> bool {
     let due = || values.iter().filter(|(path, value)| document.get(path) != Some(value));
     let (mut members, mut splices) = (Vec::new(), Vec::new());
     for (path, value) in due() {
         match single_step(document, path, value) {
             // Two values cannot both make the parent that they lack.
-            Some((member, step)) if !members.contains(&member) => {
+            Some((member, more)) if !members.contains(&member) => {
                 members.push(member);
-                splices.extend(step);
+                splices.extend(more);
             }
             _ => return false,
         }
@@ -62,12 +62,16 @@ pub(crate) fn set_together(document: &mut Document, values: &[(Vec<Step>, Value)
 
 /// Gives those of the paths that take a single step what they have in `original`, with one reading
 /// of the file. It changes nothing unless the result means exactly that.
-pub(crate) fn restore_together(document: &mut Document, paths: &[Vec<Step>], original: &Document) {
+pub(crate) fn restore_together(
+    document: &mut Document,
+    paths: &[Vec<Segment>],
+    original: &Document,
+) {
     let (mut intended, mut splices) = (document.meaning.clone(), Vec::new());
     for path in paths.iter().filter(|path| document.get(path) != original.get(path)) {
-        if let Some(step) = single_step_back(document, path, original) {
+        if let Some(more) = single_step_back(document, path, original) {
             meaning::put(&mut intended, path, original.get(path));
-            splices.extend(step);
+            splices.extend(more);
         }
     }
     if !splices.is_empty() {
@@ -75,11 +79,12 @@ pub(crate) fn restore_together(document: &mut Document, paths: &[Vec<Step>], ori
     }
 }
 
-/// Spells a plain value as it was, or removes a member that takes nothing else along. The last one
-/// can take a comma or its parent, and any can take a header that was made for it.
+/// The splices that restore a plain value's spelling, or remove a member, if nothing else must
+/// change. That excludes a collection's last member, whose comma or parent may have to go too, and
+/// any member under a header that the edit made.
 fn single_step_back(
     document: &Document,
-    path: &[Step],
+    path: &[Segment],
     original: &Document,
 ) -> Option<Vec<Splice>> {
     document.check_unambiguous(path).ok()?;
@@ -91,17 +96,20 @@ fn single_step_back(
             let text = original.body[old.span.clone()].replace("\r\n", "\n");
             Some(vec![Splice { range: new.span.clone(), text }])
         }
-        None if last.step != place.child.step && !had_no_header => Some(removal(document, place)),
+        None if last.segment != place.child.segment && !had_no_header => {
+            Some(removal(document, place))
+        }
         _ => None,
     }
 }
 
-/// Replaces a plain value, or adds to a collection that has members. It names the member written.
+/// The splices that replace a plain value, or add to a collection that has members, with the path
+/// of the member that they write.
 fn single_step<'a>(
     document: &Document,
-    path: &'a [Step],
+    path: &'a [Segment],
     value: &Value,
-) -> Option<(&'a [Step], Vec<Splice>)> {
+) -> Option<(&'a [Segment], Vec<Splice>)> {
     document.check_unambiguous(path).ok()?;
     let (nearest, missing) = path.split_at(document.outline.along(path).count());
     let node = document.outline.get(nearest)?;
@@ -116,7 +124,7 @@ fn single_step<'a>(
 
 fn change(
     document: &mut Document,
-    path: &[Step],
+    path: &[Segment],
     value: Option<&Value>,
     intended: &Value,
 ) -> Result<(), EditError> {
@@ -132,7 +140,7 @@ fn change(
 }
 
 /// Changes only the members that differ, so that the comments among them stay.
-fn update(document: &mut Document, path: &[Step], new: &Value) -> Result<(), EditError> {
+fn update(document: &mut Document, path: &[Segment], new: &Value) -> Result<(), EditError> {
     let Some(old) = document.get(path).filter(|old| *old != new).cloned() else { return Ok(()) };
     document.check_unambiguous(path)?;
     let has_members = document.outline.get(path).is_some_and(|node| !node.children.is_empty());
@@ -143,14 +151,14 @@ fn update(document: &mut Document, path: &[Step], new: &Value) -> Result<(), Edi
     if !has_members || !is_alike || differences(&old, new) > MAX_STEPS {
         return replace(document, path, new);
     }
-    let below = |step| [path, &[step]].concat();
-    for (step, value) in meaning::members(new) {
-        let write = if step.of(&old).is_some() { update } else { insert };
-        write(document, &below(step), value)?;
+    let below = |segment| [path, &[segment]].concat();
+    for (segment, value) in meaning::members(new) {
+        let write = if segment.of(&old).is_some() { update } else { insert };
+        write(document, &below(segment), value)?;
     }
     let mut gone =
-        meaning::members(&old).into_iter().rev().filter(|(step, _)| step.of(new).is_none());
-    gone.try_for_each(|(step, _)| remove(document, &below(step)))
+        meaning::members(&old).into_iter().rev().filter(|(segment, _)| segment.of(new).is_none());
+    gone.try_for_each(|(segment, _)| remove(document, &below(segment)))
 }
 
 /// How many members, at any depth, would be added, changed or removed.
@@ -158,13 +166,14 @@ fn differences(old: &Value, new: &Value) -> usize {
     if !meaning::is_collection(old) || meaning::kind(old) != meaning::kind(new) {
         return usize::from(old != new);
     }
-    let gone = meaning::members(old).into_iter().filter(|(step, _)| step.of(new).is_none());
+    let gone = meaning::members(old).into_iter().filter(|(segment, _)| segment.of(new).is_none());
     let written = meaning::members(new).into_iter();
-    let steps = written.map(|(step, new)| step.of(old).map_or(1, |old| differences(old, new)));
+    let steps =
+        written.map(|(segment, new)| segment.of(old).map_or(1, |old| differences(old, new)));
     gone.count() + steps.sum::<usize>()
 }
 
-fn replace(document: &mut Document, path: &[Step], value: &Value) -> Result<(), EditError> {
+fn replace(document: &mut Document, path: &[Segment], value: &Value) -> Result<(), EditError> {
     if let Some(place) = document.place(path)
         && place.parent.shape != Shape::Flow
         && !place.child.node.is_in_one_piece()
@@ -176,7 +185,7 @@ fn replace(document: &mut Document, path: &[Step], value: &Value) -> Result<(), 
     Ok(())
 }
 
-fn replacement(document: &Document, path: &[Step], value: &Value) -> Vec<Splice> {
+fn replacement(document: &Document, path: &[Segment], value: &Value) -> Vec<Splice> {
     let (text, syntax) = (&document.body, document.syntax);
     match document.place(path) {
         Some(place) if place.parent.shape == Shape::Flow => {
@@ -187,7 +196,7 @@ fn replacement(document: &Document, path: &[Step], value: &Value) -> Vec<Splice>
     }
 }
 
-fn insert(document: &mut Document, path: &[Step], value: &Value) -> Result<(), EditError> {
+fn insert(document: &mut Document, path: &[Segment], value: &Value) -> Result<(), EditError> {
     let (above, missing) = path.split_at(document.outline.along(path).count());
     let is_blank = |node: &Node| node.shape == Shape::Flow && flow::is_blank(&document.body, node);
     if !missing.is_empty() && document.outline.get(above).is_some_and(is_blank) {
@@ -197,25 +206,30 @@ fn insert(document: &mut Document, path: &[Step], value: &Value) -> Result<(), E
     Ok(())
 }
 
-fn insertion(document: &Document, above: &[Step], missing: &[Step], value: &Value) -> Vec<Splice> {
+fn insertion(
+    document: &Document,
+    above: &[Segment],
+    missing: &[Segment],
+    value: &Value,
+) -> Vec<Splice> {
     let (text, syntax) = (&document.body, document.syntax);
-    let (Some(parent), [step, rest @ ..]) = (document.outline.get(above), missing) else {
+    let (Some(parent), [segment, rest @ ..]) = (document.outline.get(above), missing) else {
         return Vec::new();
     };
     match parent.shape {
-        Shape::Flow => flow::insert(syntax, text, parent, step, &meaning::nested(rest, value)),
-        _ => syntax.insert(text, &document.outline, above, step, &meaning::nested(rest, value)),
+        Shape::Flow => flow::insert(syntax, text, parent, segment, &meaning::nested(rest, value)),
+        _ => syntax.insert(text, &document.outline, above, segment, &meaning::nested(rest, value)),
     }
 }
 
-fn remove(document: &mut Document, path: &[Step]) -> Result<(), EditError> {
-    let (Some(place), [above @ .., step]) = (document.place(path), path) else { return Ok(()) };
+fn remove(document: &mut Document, path: &[Segment]) -> Result<(), EditError> {
+    let (Some(place), [above @ .., segment]) = (document.place(path), path) else { return Ok(()) };
     let is_last = place.parent.children.len() == 1 && !above.is_empty();
     // These exist only through their members, so an empty one has to be written otherwise.
     if is_last && matches!(place.parent.shape, Shape::Block | Shape::Implied | Shape::Dotted) {
-        let empty = match step {
-            Step::Key(_) => Value::Object(Default::default()),
-            Step::Index(_) => Value::Array(Vec::new()),
+        let empty = match segment {
+            Segment::Key(_) => Value::Object(Default::default()),
+            Segment::Index(_) => Value::Array(Vec::new()),
         };
         return replace(document, above, &empty);
     }
@@ -233,15 +247,16 @@ fn removal(document: &Document, place: Place<'_>) -> Vec<Splice> {
 /// Writes the value at `path` as `original` has it, wherever that leaves the meaning as it is.
 pub(crate) fn respell(
     document: &mut Document,
-    path: &[Step],
+    path: &[Segment],
     original: &Document,
-    old_path: &[Step],
+    old_path: &[Segment],
 ) {
     let Some((new, old)) = document.outline.get(path).zip(original.outline.get(old_path)) else {
         return;
     };
     if new.is_in_one_piece() && old.is_in_one_piece() {
-        // A block took the comment on its last line with it, or took in the one on its key's.
+        // Writing a YAML block can move the comment at the end of a line, so with a block on either
+        // side the rest of the line is restored too.
         let has_block = new.shape == Shape::Block || old.shape == Shape::Block;
         let extent = |body, span: &Range<usize>| {
             span.start..if has_block { text::line_end(body, span.end) } else { span.end }
@@ -254,13 +269,13 @@ pub(crate) fn respell(
         }
     }
     for child in &old.children {
-        let below = |path| [path, std::slice::from_ref(&child.step)].concat();
+        let below = |path| [path, std::slice::from_ref(&child.segment)].concat();
         respell(document, &below(path), original, &below(old_path));
     }
 }
 
 /// Puts `spelling` in place of the value at `path`, if that changes no meaning, and says so.
-pub(crate) fn spell(document: &mut Document, path: &[Step], spelling: &str) -> bool {
+pub(crate) fn spell(document: &mut Document, path: &[Segment], spelling: &str) -> bool {
     let Some(span) = document.outline.get(path).map(|node| node.span.clone()) else { return false };
     let now = document.body[span.clone()].trim_start();
     let range = span.end - now.len()..span.end;
@@ -268,7 +283,7 @@ pub(crate) fn spell(document: &mut Document, path: &[Step], spelling: &str) -> b
 }
 
 /// Removes the header of a TOML table that had none in `original`, if it no longer needs one.
-pub(crate) fn drop_made_header(document: &mut Document, path: &[Step], original: &Document) {
+pub(crate) fn drop_made_header(document: &mut Document, path: &[Segment], original: &Document) {
     if let Some((new, old)) = document.outline.get(path).zip(original.outline.get(path))
         && (new.shape, old.shape) == (Shape::Section, Shape::Implied)
     {
@@ -288,10 +303,10 @@ fn splice_if_it_means(document: &mut Document, splices: Vec<Splice>, intended: &
 }
 
 /// A path as messages name it.
-pub(crate) fn name(path: &[Step]) -> String {
+pub(crate) fn name(path: &[Segment]) -> String {
     match path {
         [] => "the top level".into(),
-        _ => toml::dotted(path.iter().filter_map(Step::key)),
+        _ => toml::dotted(path.iter().filter_map(Segment::key)),
     }
 }
 
@@ -305,7 +320,7 @@ mod tests {
     fn plain_keys_go_back_in_one_step_and_the_last_is_left() {
         let parse = |text| Document::parse(Toml, Some(text)).unwrap();
         let mut document = parse("a = 2 # one\nb = 2\nc = 2\n");
-        let paths = ["a", "b", "c"].map(|key| vec![Step::Key(key.into())]);
+        let paths = ["a", "b", "c"].map(|key| vec![Segment::Key(key.into())]);
         restore_together(&mut document, &paths, &parse("a = 0x1 # one\n"));
         assert_eq!(document.text(), "a = 0x1 # one\nc = 2\n");
     }

@@ -10,7 +10,7 @@ use crate::{
     EditError,
     document::Document,
     flags,
-    meaning::{self, Step},
+    meaning::{self, Segment},
     outline::{Node, Shape},
     rewrite::{self, name},
     syntax::toml,
@@ -63,10 +63,11 @@ impl Slot {
                 return rewrite::set(document, &path, Some(&undone.into()));
             }
         }
-        // The other lines of its name may have gone since.
+        // If the added line is the only one left of its name, the name goes too, since these
+        // formats have no empty list.
         if document.syntax.has_only_lists()
             && original.get(&old_path).is_none()
-            && let [list @ .., Step::Index(_)] = &path[..]
+            && let [list @ .., Segment::Index(_)] = &path[..]
             && original.get(list).is_some()
             && document.get(list).is_some_and(|it| meaning::members(it).len() == 1)
         {
@@ -89,8 +90,8 @@ impl Slot {
     }
 
     /// Where the slot is, or would be added.
-    fn path(&self, document: &Document) -> Result<Vec<Step>, EditError> {
-        let mut path: Vec<Step> = self.key.iter().cloned().map(Step::Key).collect();
+    fn path(&self, document: &Document) -> Result<Vec<Segment>, EditError> {
+        let mut path: Vec<Segment> = self.key.iter().cloned().map(Segment::Key).collect();
         for depth in 0..path.len() {
             check_kind(document, &path[..depth], "a table")?;
         }
@@ -106,7 +107,7 @@ impl Slot {
                 && has_fields(entry, &self.entry)
         };
         let mut matches = (0..list.len()).filter(|&index| selects(&list[index]));
-        // A plain value that is there twice is there, and which of them is meant does not matter.
+        // Duplicates of a plain value are not ambiguous, since either one will do.
         let (first, second) = (matches.next(), matches.next().filter(|_| self.item.is_none()));
         let (found, needed) = match self.item {
             Some(_) => ("a list of tables", "a list of plain values"),
@@ -116,7 +117,7 @@ impl Slot {
             let (line, key) = (document.line(&path), name(&path));
             return Err(EditError::WrongKind { line, key, found, needed });
         }
-        path.push(Step::Index(second.or(first).unwrap_or(list.len())));
+        path.push(Segment::Index(second.or(first).unwrap_or(list.len())));
         match second {
             None => Ok(path),
             Some(_) => Err(EditError::Ambiguous {
@@ -129,14 +130,15 @@ impl Slot {
 }
 
 pub(crate) fn holds(document: &Document, assignment: &Assignment) -> bool {
-    aim(document, assignment).is_ok_and(|(path, value)| document.get(&path) == Some(&value))
+    resolve(document, assignment).is_ok_and(|(path, value)| document.get(&path) == Some(&value))
 }
 
-fn row<'a>(document: &'a Document, path: &[Step]) -> &'a str {
+fn row<'a>(document: &'a Document, path: &[Segment]) -> &'a str {
     document.get(path).and_then(Value::as_str).unwrap_or_default()
 }
 
-/// Some programs take two spellings for one name, and some do not.
+/// Refuses a key that the file has with other capitals. Some programs take the two for one name and
+/// some do not, so the edit's effect would be unknown.
 fn check_case(document: &Document, key: &[String]) -> Result<(), EditError> {
     let mut path = Vec::new();
     for name in key {
@@ -145,18 +147,21 @@ fn check_case(document: &Document, key: &[String]) -> Result<(), EditError> {
         if let Some(other) =
             names.into_iter().find(|it| *it != name && it.eq_ignore_ascii_case(name))
         {
-            path.push(Step::Key(other.clone()));
+            path.push(Segment::Key(other.clone()));
             let (cause, remedy) =
                 ("the file has the key with other capitals", "spell it as the file does");
             return Err(EditError::Ambiguous { line: document.line(&path), cause, remedy });
         }
-        path.push(Step::Key(name.clone()));
+        path.push(Segment::Key(name.clone()));
     }
     Ok(())
 }
 
 /// Where the value goes, and what it will mean there.
-fn aim(document: &Document, assignment: &Assignment) -> Result<(Vec<Step>, Value), EditError> {
+fn resolve(
+    document: &Document,
+    assignment: &Assignment,
+) -> Result<(Vec<Segment>, Value), EditError> {
     let slot = Slot::of(assignment);
     let refusal = |cause| EditError::Value { key: slot.to_string(), cause };
     let typed = match &assignment.literal {
@@ -180,7 +185,11 @@ fn aim(document: &Document, assignment: &Assignment) -> Result<(Vec<Step>, Value
     let mut value = document.syntax.admit(&slot.key, &typed).map_err(refusal)?;
     if document.syntax.has_only_lists() {
         check_case(document, &slot.key)?;
-        check_kind(document, &Vec::from_iter(slot.key.iter().cloned().map(Step::Key)), "a list")?;
+        check_kind(
+            document,
+            &Vec::from_iter(slot.key.iter().cloned().map(Segment::Key)),
+            "a list",
+        )?;
         if !slot.is_in_list() && !value.is_array() {
             value = vec![value].into();
         }
@@ -218,17 +227,18 @@ pub(crate) fn spell_literals(document: &mut Document, set: &[Assignment]) -> Res
 /// Each change reads the whole file again, so as many as can be are made together. Halving the rest
 /// ends at single assignments, which may take several steps and get their own errors.
 pub(crate) fn assign(document: &mut Document, set: &[Assignment]) -> Result<(), EditError> {
-    let aims = set.iter().map(|it| aim(document, it));
-    match (aims.collect::<Result<Vec<_>, _>>(), set.len()) {
-        (aims, ..=1) => {
-            aims?.iter().try_for_each(|(path, value)| rewrite::set(document, path, Some(value)))
+    let resolved = set.iter().map(|it| resolve(document, it));
+    match (resolved.collect::<Result<Vec<_>, _>>(), set.len()) {
+        (resolved, ..=1) => {
+            resolved?.iter().try_for_each(|(path, value)| rewrite::set(document, path, Some(value)))
         }
-        (Ok(aims), _) if rewrite::set_together(document, &aims) => Ok(()),
+        (Ok(resolved), _) if rewrite::set_together(document, &resolved) => Ok(()),
         (_, all) => set.chunks(all.div_ceil(2)).try_for_each(|half| assign(document, half)),
     }
 }
 
-/// Plain keys go back together, for the same reason. Then each slot sees to what is left of it.
+/// Restores plain keys together, since each change reads the whole file again. Then each slot
+/// restores whatever is left of it.
 pub(crate) fn restore(
     document: &mut Document,
     slots: &[&Slot],
@@ -241,7 +251,11 @@ pub(crate) fn restore(
 }
 
 /// A missing or null value passes, since it can become what is needed.
-fn check_kind(document: &Document, path: &[Step], needed: &'static str) -> Result<(), EditError> {
+fn check_kind(
+    document: &Document,
+    path: &[Segment],
+    needed: &'static str,
+) -> Result<(), EditError> {
     match document.get(path).filter(|value| !value.is_null()).map(meaning::kind) {
         Some(found) if found != needed => {
             Err(EditError::WrongKind { line: document.line(path), key: name(path), found, needed })

@@ -64,7 +64,7 @@ impl Detector {
     /// Changes what this node says about itself.
     pub fn announce(&mut self, now: Time, announcement: Announcement) {
         if self.outbox.announced.record(now, announcement) {
-            // A beat that is overdue stays so: that is how a stall is noticed.
+            // An overdue beat keeps its deadline, since `handle_timeout` detects a stall by it.
             self.next_beat = self.next_beat.min(now);
         }
     }

@@ -18,7 +18,7 @@ pub enum Change {
     Suspected(Level),
     /// No longer suspected.
     Recovered,
-    /// Now `Evicted`, or `Left` by its own word.
+    /// Now `Evicted`, or `Left` because it said goodbye.
     Left(Level),
 }
 

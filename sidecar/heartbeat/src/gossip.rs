@@ -13,7 +13,7 @@ use crate::{Detector, Heard, Peer, Rider, Time};
 /// The least time between two hints that this node's view is stale.
 const HINT_GAP: Duration = Duration::from_secs(60);
 
-/// The newest bulletin that this node has verified, and what it does to keep its peers level.
+/// The newest bulletin that this node has verified, which it passes to peers that are behind.
 #[derive(Default)]
 pub struct Gossip {
     trusted: Vec<VerifyingKey>,
@@ -77,7 +77,8 @@ impl Gossip {
             None if same_table => self.ask(now, detector, peer),
             _ => {}
         }
-        // A peer pushes what it has with its first new digest, so this is a loss or a refusal.
+        // A peer sends its bulletin along with its first newer digest. So if the peer is still
+        // ahead, that bulletin was lost or this node refused its signature.
         if digest.is_newer_than(&self.digest()) && now >= self.next_hint {
             (self.stale, self.next_hint) = (true, now + HINT_GAP);
         }

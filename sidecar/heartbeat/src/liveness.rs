@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::settings::QUIET_AFTER;
 use crate::{Report, Settings, Time};
 
-/// What an observer holds against a peer, mildest first.
+/// How strongly an observer suspects a peer, mildest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     /// Silent for two seconds under close watch.
@@ -27,8 +27,8 @@ pub struct Suspicion {
     pub level: Level,
 }
 
-/// Levels only rise until the peer gives a reason to clear them, so that restarting the timers
-/// takes nothing back.
+/// One peer's timers and levels. The levels are stored and not derived from the timers, so that
+/// restarting the timers after a stall clears no suspicion.
 pub(crate) struct Liveness {
     settings: Settings,
     report: Option<Report>,

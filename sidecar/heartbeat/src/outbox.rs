@@ -58,7 +58,8 @@ impl Outbox {
         self.push(peer, source, &beat);
     }
 
-    /// Queues nothing more: any packet after a goodbye would take it back.
+    /// Queues nothing more, since a peer takes any packet after a goodbye to mean that the node is
+    /// back.
     pub(crate) fn close(&mut self) {
         self.closed = true;
     }

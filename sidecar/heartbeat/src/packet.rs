@@ -18,7 +18,7 @@ const VERSION: u8 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BootId(pub [u8; 8]);
 
-/// Names one packet, for ever.
+/// Identifies one packet. No two packets of a node have the same stamp, even across restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub boot: BootId,
@@ -31,7 +31,8 @@ pub(crate) struct Stamp {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Echo {
     pub stamp: Stamp,
-    /// How long it waited for a beat to ride on.
+    /// The time between receiving that packet and sending this echo, which is no part of the round
+    /// trip.
     pub held_micros: u64,
 }
 

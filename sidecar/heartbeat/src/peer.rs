@@ -79,7 +79,7 @@ impl Peer {
         self.liveness.report()
     }
 
-    /// What this observer holds against it.
+    /// How strongly this node suspects it.
     pub fn suspicion(&self) -> Option<Suspicion> {
         self.liveness.suspicion()
     }
@@ -111,7 +111,8 @@ impl Peer {
         self.contact.name == contact.name && self.contact.key == contact.key
     }
 
-    /// Follows a change of the address in the API. The same old address overrides nothing.
+    /// Follows a change of the address in the API. An unchanged one does not override the address
+    /// learned from packets.
     pub(crate) fn listed_at(&mut self, address: SocketAddr) {
         if self.contact.address != address {
             self.contact.address = address;
@@ -129,11 +130,13 @@ impl Peer {
         timeout: Duration,
     ) -> Result<bool, Dropped> {
         let admitted = self.session.admit(now, beat, own, timeout)?;
-        // No replay gets this far, and a run that ends at once must not keep the next one waiting.
+        // A new run lifts the limit on challenges, so that a peer in a crash loop is not kept
+        // waiting. That is safe, since a replay is never admitted.
         if admitted.new_run {
             self.next_challenge = now;
         }
-        // Anyone can get a challenge with a replay and pass it on, so its source proves nothing.
+        // Anyone can obtain a challenge by replaying a packet, and then send it on from their own
+        // address. So a challenge's source is not taken for the peer's.
         if beat.kind != Kind::Challenge {
             self.address = source;
         }

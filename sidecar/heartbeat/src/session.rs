@@ -1,8 +1,8 @@
 //! Replay protection that needs no storage and no shared clock.
 //!
-//! Within one run of a peer, sequence numbers must rise. Another run is believed only when it
-//! echoes a packet that this run of ours sent recently, and after it last changed its mind.
-//! Nothing recorded earlier can do that, whichever side has restarted.
+//! Within one run of a peer, sequence numbers must rise. A new run is accepted only if it echoes a
+//! recent packet of this node's current run, sent after the peer's previous run was accepted. No
+//! recorded packet can do that, whichever side has restarted.
 
 use std::time::Duration;
 

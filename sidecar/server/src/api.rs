@@ -50,8 +50,8 @@ impl NodeApi {
     /// Reads the node's own object, and then follows it for ever. The selector is on the name,
     /// which is the only one that the API server indexes its watchers by.
     ///
-    /// After an error it reads again. Resuming would save one small read, but after an outage it
-    /// is refused as too old, at the price of one more backoff.
+    /// After an error it reads again. Resuming the watch would save one small read, but after an
+    /// outage the server refuses that as too old, which costs one more backoff.
     pub(crate) fn watch(&self) -> BoxStream<'static, watcher::Result<Option<NodeCapability>>> {
         let events = stream::unfold((self.clone(), None), |(api, watch)| async {
             let spread = api.reconnection.lock().spread(Instant::now());
@@ -68,8 +68,8 @@ impl NodeApi {
         events.backoff(watch_backoff()).boxed()
     }
 
-    /// Asks again while the last call had no answer. If that call is never repeated and the watch
-    /// is quiet, nothing else would show that the server is there.
+    /// Probes the API server while the last call had no answer. If that call is never repeated and
+    /// the watch is quiet, nothing else would show that the server is back.
     pub(crate) async fn probe_while_unreachable(self, mut reachable: watch::Receiver<bool>) {
         while reachable.wait_for(|is_reachable| !is_reachable).await.is_ok() {
             sleep(PROBE_EVERY.mul_f64(1.0 + fastrand::f64())).await;

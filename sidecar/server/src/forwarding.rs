@@ -28,8 +28,8 @@ const PATH: &str = "/statements";
 const MAX_BODY: usize = MAX_OFFERED * (2 * MAX_STATEMENT_LENGTH + 1024);
 const WAITING_OFFERS: usize = 8;
 /// How long a carrier may take to store an offer, before the sender should try another.
-const STORING: Duration = Duration::from_secs(4);
-const OFFERING: Duration = Duration::from_secs(5);
+const STORE_TIMEOUT: Duration = Duration::from_secs(4);
+const OFFER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A peer's offer. Dropping `refuse` accepts it.
 pub(crate) struct Offer {
@@ -45,7 +45,7 @@ pub(crate) struct Forwarding {
 }
 
 #[derive(Clone)]
-struct Desk {
+struct RouteState {
     offers: mpsc::Sender<Offer>,
     stored: watch::Receiver<Vec<Forwarded>>,
 }
@@ -55,9 +55,9 @@ impl Forwarding {
     pub(crate) fn new(channel: Option<Channel>) -> (Self, Router) {
         let (sender, offers) = mpsc::channel(WAITING_OFFERS);
         let stored = watch::Sender::default();
-        let desk = Desk { offers: sender, stored: stored.subscribe() };
+        let state = RouteState { offers: sender, stored: stored.subscribe() };
         let route = post(receive).layer(DefaultBodyLimit::max(MAX_BODY));
-        (Self { offers, channel, stored }, Router::new().route(PATH, route).with_state(desk))
+        (Self { offers, channel, stored }, Router::new().route(PATH, route).with_state(state))
     }
 
     pub(crate) fn observe(&self, node: &NodeCapability) {
@@ -97,7 +97,7 @@ impl Forwarding {
 async fn send(channel: &Channel, peer: &Peer, statements: &[Forwarded]) -> anyhow::Result<()> {
     let (client, root) = channel.client(peer, HeaderMap::new())?;
     let mut answer =
-        client.post(root.join(PATH)?).json(statements).timeout(OFFERING).send().await?;
+        client.post(root.join(PATH)?).json(statements).timeout(OFFER_TIMEOUT).send().await?;
     let status = answer.status();
     // Only the first piece, so that a peer cannot fill this node's memory.
     let why = answer.chunk().await?.unwrap_or_default();
@@ -105,21 +105,22 @@ async fn send(channel: &Channel, peer: &Peer, statements: &[Forwarded]) -> anyho
     Ok(())
 }
 
-/// Success means that the API server has the statements, so one carrier is enough.
+/// Answers with success only once the API server has the statements, so that the sender needs no
+/// second carrier.
 async fn receive(
-    State(mut desk): State<Desk>,
+    State(mut state): State<RouteState>,
     Extension(Caller(caller)): Extension<Caller>,
     Json(statements): Json<Vec<Forwarded>>,
 ) -> Result<StatusCode, (StatusCode, String)> {
     let unavailable = |why: &str| (StatusCode::SERVICE_UNAVAILABLE, why.to_owned());
     let (refuse, refusal) = oneshot::channel();
     let offer = Offer { caller, statements: statements.clone(), refuse };
-    desk.offers.try_send(offer).map_err(|_| unavailable("too many offers are waiting"))?;
+    state.offers.try_send(offer).map_err(|_| unavailable("too many offers are waiting"))?;
     if let Ok(refusal) = refusal.await {
         return Err((status_of(refusal), refusal.to_string()));
     }
-    let stored = desk.stored.wait_for(|stored| statements.iter().all(|it| stored.contains(it)));
-    match timeout(STORING, stored).await {
+    let stored = state.stored.wait_for(|stored| statements.iter().all(|it| stored.contains(it)));
+    match timeout(STORE_TIMEOUT, stored).await {
         Ok(Ok(_)) => Ok(StatusCode::NO_CONTENT),
         _ => Err(unavailable("this node has not stored the statements yet")),
     }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 type Changed = Result<Changes, Failure>;
 
-/// Each method is described at its namesake of [`refit_host::Host`].
+/// Each method is documented on the method of the same name of [`refit_host::Host`].
 pub trait Host: Clone + Send + Sync + 'static {
     /// A revision that is ready to be installed.
     type Prepared: Send;

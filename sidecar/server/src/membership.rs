@@ -1,7 +1,7 @@
 //! Tells the mesh who its peers are, and remembers them.
 //!
-//! A sidecar that starts while a plugin cuts it off from the API server has only its peers to learn
-//! from that the plugin is revoked.
+//! The peers are saved because a sidecar may start while a plugin cuts it off from the API server.
+//! Only its peers can then tell it that the plugin is revoked.
 
 use refit_api::{NodeCapability, NodeCapabilitySpec, Peer};
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ pub(crate) struct Membership {
     store: Store<Known>,
     /// What the mesh was last told.
     known: Option<Known>,
-    has_recalled: bool,
+    has_used_saved: bool,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub(crate) struct Known {
 
 impl Membership {
     pub(crate) fn new(mesh: Mesh, store: Store<Known>) -> Self {
-        Self { mesh, store, known: None, has_recalled: false }
+        Self { mesh, store, known: None, has_used_saved: false }
     }
 
     pub(crate) async fn observe(&mut self, node: &NodeCapability, incarnation: u64) {
@@ -48,9 +48,9 @@ impl Membership {
     }
 
     /// Falls back on the last start's peers, unless this one has seen the node's object.
-    pub(crate) fn recall(&mut self, node_name: &str) {
+    pub(crate) fn use_saved_peers(&mut self, node_name: &str) {
         if self.known.is_none()
-            && !std::mem::replace(&mut self.has_recalled, true)
+            && !std::mem::replace(&mut self.has_used_saved, true)
             && let Some(Known { incarnation, spec }) = self.store.load()
         {
             tracing::info!(peers = spec.peers.len(), "using the peers of the last start");

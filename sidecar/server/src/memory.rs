@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use tokio::runtime::Builder;
 
-/// All heavy work is done on blocking threads, so it is over when one has had none for this long.
+/// Heavy work runs on blocking threads. One that is idle for this long stops, and trims the heap.
 const REST: Duration = Duration::from_secs(1);
 
-/// It must come before the first thread is started.
+/// Call this before any thread is started.
 pub(crate) fn keep_low(runtime: &mut Builder) -> &mut Builder {
-    // Each thread would get an arena of its own, whose free end no trim reaches.
+    // By default each thread gets an arena of its own, and `malloc_trim` cannot shrink those.
     glibc::mallopt(glibc::M_ARENA_MAX, 1);
     runtime.thread_keep_alive(REST).on_thread_stop(|| {
         glibc::malloc_trim(0);

@@ -13,9 +13,9 @@ use tower::service_fn;
 const SPREAD_PER_NODE: Duration = Duration::from_millis(8);
 /// With the backoff, this still lets a node converge within a minute of its link's return.
 const LONGEST_SPREAD: Duration = Duration::from_secs(35);
-/// For this long after a task, peers hold it against a node that it cannot reach the API server.
+/// For this long after a task, peers suspect a node that cannot reach the API server.
 const CLOSE_WATCH: Duration = Duration::from_secs(65);
-/// With the backoff, this is less than it takes them to evict it.
+/// Even with the backoff added, this is shorter than the time after which peers evict such a node.
 const SPREAD_UNDER_CLOSE_WATCH: Duration = Duration::from_secs(8);
 
 #[derive(Default)]
@@ -27,15 +27,15 @@ pub(crate) struct Reconnection {
 }
 
 impl Reconnection {
-    /// Takes what the watch gave: the node's record, if it has one, or `None` for a failure.
+    /// Takes what the watch gave: the node's object, if it has one, or `None` for a failure.
     pub(crate) fn observe(&mut self, seen: Option<&Option<NodeCapability>>, now: Instant) {
         self.has_failed = seen.is_none();
-        let Some(Some(record)) = seen else { return };
+        let Some(Some(node)) = seen else { return };
         if self.has_task {
             self.hurry_until = Some(now + CLOSE_WATCH);
         }
-        self.has_task = record.open_dispatches().next().is_some();
-        self.fleet_size = record.spec.fleet_size;
+        self.has_task = node.open_dispatches().next().is_some();
+        self.fleet_size = node.spec.fleet_size;
     }
 
     pub(crate) fn is_watching(&self) -> bool {
@@ -50,7 +50,8 @@ impl Reconnection {
     }
 }
 
-/// Left alone, kube takes a watch that breaks off for one that has expired, and opens the next at once.
+/// Turns a broken response into an error. Otherwise kube takes a watch that breaks off for one that
+/// has expired, and opens the next with no backoff.
 pub(crate) fn noticing_breaks(client: Client) -> Client {
     let strict = |body| {
         let data = Body::new(body).into_data_stream();
@@ -69,7 +70,7 @@ mod tests {
 
     use super::*;
 
-    fn record(fleet_size: u32, has_task: bool) -> Option<NodeCapability> {
+    fn node(fleet_size: u32, has_task: bool) -> Option<NodeCapability> {
         let task = SyncTask::new("t", SyncTaskSpec::new("n".into(), Operation::Verify, None));
         let inbox = Vec::from_iter(has_task.then(|| Dispatch::new(&task, 1, Default::default())));
         Some(NodeCapability::new(
@@ -81,17 +82,17 @@ mod tests {
     #[test]
     fn a_large_fleet_spreads_its_return_and_a_node_with_a_recent_task_comes_first() {
         let now = Instant::now();
-        let spread = |records: &[Option<NodeCapability>], later| {
+        let spread = |nodes: &[Option<NodeCapability>], later| {
             let mut reconnection = Reconnection::default();
-            records.iter().for_each(|record| reconnection.observe(Some(record), now));
+            nodes.iter().for_each(|node| reconnection.observe(Some(node), now));
             assert_eq!(reconnection.spread(now), Duration::ZERO);
             reconnection.observe(None, now);
             reconnection.spread(now + later).as_millis()
         };
-        assert_eq!(spread(&[record(10, false)], Duration::ZERO), 80);
-        assert_eq!(spread(&[record(5000, false)], Duration::ZERO), 35_000);
-        assert_eq!(spread(&[record(5000, true)], CLOSE_WATCH), 8000);
-        let done = [record(5000, true), record(5000, false)];
+        assert_eq!(spread(&[node(10, false)], Duration::ZERO), 80);
+        assert_eq!(spread(&[node(5000, false)], Duration::ZERO), 35_000);
+        assert_eq!(spread(&[node(5000, true)], CLOSE_WATCH), 8000);
+        let done = [node(5000, true), node(5000, false)];
         assert_eq!([Duration::ZERO, CLOSE_WATCH].map(|later| spread(&done, later)), [8000, 35_000]);
     }
 }

@@ -1,7 +1,7 @@
 //! One value in one JSON file of the state folder.
 //!
-//! Trouble here is logged and no more. These files only make a restart better informed, and a node
-//! whose disk is full must still be able to remove a plugin and say so.
+//! Errors are only logged. These files just help a restart, and a node whose disk is full must
+//! still be able to remove a plugin and report that.
 
 use std::{
     fs::{self, File},

@@ -1,4 +1,5 @@
-//! The whole of a sidecar's conduct: one task at a time, reverts, and the node's status.
+//! A sidecar's state machine: it runs one task at a time, undoes revoked installs, and keeps the
+//! node's status up to date.
 
 use std::time::Duration;
 
@@ -13,9 +14,9 @@ use crate::{
     plugins::Plugins,
     publisher::Publisher,
     record::Claim,
-    report::{Presence, Report, inheritance},
+    report::{Presence, Report, inherited_status},
     retry::Retry,
-    run::{Account, Context, End, Run},
+    run::{Context, End, FinishedTask, Run},
     verification,
 };
 
@@ -24,7 +25,7 @@ pub struct Agent {
     settings: Settings,
     presence: Presence,
     inbox: Inbox,
-    slot: Slot,
+    activity: Activity,
     reverting: Option<PluginName>,
     revert_retry: Retry,
     plugins: Plugins,
@@ -43,12 +44,12 @@ pub struct Agent {
     now: Now,
 }
 
-/// The one task that the node deals with.
-enum Slot {
-    Free,
+/// What the node is doing about a task. It deals with one at a time.
+enum Activity {
+    Idle,
     Running(Box<Run>),
     /// The task is over, and the stored status does not name it yet.
-    Reporting(Box<Account>),
+    Reporting(Box<FinishedTask>),
 }
 
 impl Agent {
@@ -64,9 +65,11 @@ impl Agent {
         let mut rng = Rng::with_seed(seed);
         let mut record = saved.clone();
         record.reconcile(&host);
-        let slot = match &record.claim {
-            Some(claim) => Slot::Running(Run::resume(claim, Retry::new(rng.fork()), now).into()),
-            None => Slot::Free,
+        let activity = match &record.claim {
+            Some(claim) => {
+                Activity::Running(Run::resume(claim, Retry::new(rng.fork()), now).into())
+            }
+            None => Activity::Idle,
         };
         let mut plugins = Plugins::default();
         plugins.note_change(record.claim.as_ref().and_then(Claim::changes).cloned(), now);
@@ -77,7 +80,7 @@ impl Agent {
             settings,
             presence: Presence::default(),
             inbox: Inbox::default(),
-            slot,
+            activity,
             reverting: None,
             revert_retry: Retry::new(rng.fork()),
             plugins,
@@ -133,7 +136,7 @@ impl Agent {
         Some(self.presence.incarnation).filter(|incarnation| *incarnation > 0)
     }
 
-    /// Whether the stored status says all that there is to say.
+    /// Whether the stored status is up to date.
     pub fn is_published(&self) -> bool {
         self.is_published
     }
@@ -142,20 +145,22 @@ impl Agent {
         self.run().is_some()
     }
 
-    /// Whether [`Event::Stop`] has had its effect.
+    /// Whether the sidecar may exit after [`Event::Stop`]: its last status is stored, or it has no
+    /// NodeCapability to write to.
     pub fn is_stopped(&self) -> bool {
         self.presence.is_stopping && (self.is_published || self.report.is_none())
     }
 
     fn learn(&mut self, event: Event, requests: &mut Vec<Request>) {
         let now = self.now;
-        let run = match &mut self.slot {
-            Slot::Running(run) => Some(run),
-            Slot::Free | Slot::Reporting(_) => None,
+        let run = match &mut self.activity {
+            Activity::Running(run) => Some(run),
+            Activity::Idle | Activity::Reporting(_) => None,
         };
         match (event, run) {
             (Event::StatusWritten(answer), _) => self.publisher.on_written(answer, now),
-            // What follows a stop is its doing: services exit, and an install is cut short.
+            // Later events are ignored, since the stop itself causes them: services exit, and an
+            // install is cut short.
             _ if self.presence.is_stopping => {}
             (Event::Stop, _) => self.stop(),
             (Event::Node(Some(node)), _) => self.observe(&node),
@@ -178,7 +183,7 @@ impl Agent {
             (Event::Suspicions(suspicions), _) => self.presence.suspicions = suspicions,
             (Event::BadHolder { node, digest }, _) => {
                 if let Some(report) = &mut self.report {
-                    report.blame(BadHolder { node, digest, at: now.api });
+                    report.record_bad_holder(BadHolder { node, digest, at: now.api });
                 }
             }
             (Event::Bulletin(bulletin), _) => self.inbox.set_bulletin(bulletin),
@@ -219,12 +224,12 @@ impl Agent {
         let report = match &mut self.report {
             Some(report) if report.is_for(node) => report,
             report => {
-                let stored = inheritance(node, &self.identity);
+                let stored = inherited_status(node, &self.identity);
                 *incarnation = stored.incarnation.max(*incarnation) + 1;
                 self.plugins.adopt(&stored.plugins, self.now);
                 self.inventory.adopt(stored.inventory.clone());
                 self.inbox.clear();
-                self.publisher.hurry();
+                self.publisher.skip_backoff();
                 report.insert(Report::new(node, stored))
             }
         };
@@ -238,7 +243,7 @@ impl Agent {
 
     fn stop(&mut self) {
         self.presence.is_stopping = true;
-        self.publisher.hurry();
+        self.publisher.skip_backoff();
         if self.run().is_some_and(Run::is_in_attempt)
             && let Some(claim) = &mut self.record.claim
         {
@@ -251,25 +256,26 @@ impl Agent {
             if !self.presence.is_stopping {
                 self.revert_if_revoked(requests);
                 self.run_tasks(requests);
-                self.tend_inventory(requests);
+                self.schedule_inventory(requests);
             }
             self.is_published = self.publish(requests);
-            let (Slot::Reporting(account), true) = (&mut self.slot, self.is_published) else {
+            let (Activity::Reporting(finished), true) = (&mut self.activity, self.is_published)
+            else {
                 return;
             };
-            if let Some(answer) = account.answer.take() {
+            if let Some(answer) = finished.answer.take() {
                 self.record.answers.remember(answer);
             }
             self.record.claim = None;
-            self.slot = Slot::Free;
+            self.activity = Activity::Idle;
         }
     }
 
-    fn tend_inventory(&mut self, requests: &mut Vec<Request>) {
+    fn schedule_inventory(&mut self, requests: &mut Vec<Request>) {
         let is_host_busy = |run: &Run| run.is_applying() || run.is_collecting();
         if self.reverting.is_some() || self.run().is_some_and(is_host_busy) {
-            self.inventory.give_way(requests);
-        } else if matches!(self.slot, Slot::Free) {
+            self.inventory.cancel_collection(requests);
+        } else if matches!(self.activity, Activity::Idle) {
             self.inventory.start_if_due(self.now, requests);
         }
     }
@@ -288,13 +294,13 @@ impl Agent {
 
     fn run_tasks(&mut self, requests: &mut Vec<Request>) {
         loop {
-            if matches!(self.slot, Slot::Free)
+            if matches!(self.activity, Activity::Idle)
                 && let Some(dispatch) = self.inbox.take_new()
             {
                 let retry = Retry::new(self.rng.fork());
-                self.slot = Slot::Running(Run::new(dispatch, retry, self.now).into());
+                self.activity = Activity::Running(Run::new(dispatch, retry, self.now).into());
             }
-            let Slot::Running(run) = &mut self.slot else { return };
+            let Activity::Running(run) = &mut self.activity else { return };
             let mut context = Context {
                 identity: &self.identity,
                 settings: &self.settings,
@@ -305,20 +311,20 @@ impl Agent {
                 record: &mut self.record,
                 requests,
             };
-            self.slot = match run.advance(&mut context) {
+            self.activity = match run.advance(&mut context) {
                 None => return,
-                Some(End::Dropped) => Slot::Free,
+                Some(End::Dropped) => Activity::Idle,
                 Some(End::Rejected(rejection)) => {
                     if let Some(report) = &mut self.report {
                         report.reject(rejection);
                     }
-                    Slot::Free
+                    Activity::Idle
                 }
-                Some(End::Finished(account)) => {
-                    if let Some(hash) = account.inventory.clone() {
+                Some(End::Finished(finished)) => {
+                    if let Some(hash) = finished.inventory.clone() {
                         self.inventory.on_collected(hash, self.now);
                     }
-                    Slot::Reporting(account)
+                    Activity::Reporting(finished)
                 }
             };
         }
@@ -328,9 +334,9 @@ impl Agent {
     fn publish(&mut self, requests: &mut Vec<Request>) -> bool {
         let (changing, forwarded) = (self.changing(), self.carrier.show(self.now));
         let Some(report) = &mut self.report else { return false };
-        if let Slot::Reporting(account) = &self.slot
-            && report.account(&account.task, account.outcome.as_ref())
-            && let Some(outcome) = &account.outcome
+        if let Activity::Reporting(finished) = &self.activity
+            && report.record_task(&finished.task, finished.outcome.as_ref())
+            && let Some(outcome) = &finished.outcome
             && (outcome.operation, outcome.phase) == (Operation::Install, TaskPhase::Succeeded)
         {
             self.plugins.clear_lapses(&outcome.plugin);
@@ -347,7 +353,7 @@ impl Agent {
         self.publisher.publish(status, self.now, requests)
     }
 
-    /// Hands a peer what has waited too long for the API server.
+    /// Asks a peer to store the receipt and lapses that have waited too long for the API server.
     fn forward(&mut self, requests: &mut Vec<Request>) {
         let receipt = self.run().and(self.record.claim.as_ref()).and_then(Claim::statement);
         let changing = self.changing().filter(|_| receipt.is_none());
@@ -359,15 +365,16 @@ impl Agent {
         self.record.carriers.clone_from(self.sender.asked());
     }
 
-    /// The plugin of a claimed task. Its news waits for the write that names the task.
+    /// The plugin that the claimed task changes. Its entry in the status stays as it is until the
+    /// write that names the task.
     fn changing(&self) -> Option<PluginName> {
         self.run().and(self.record.claim.as_ref())?.changes().cloned()
     }
 
     fn run(&self) -> Option<&Run> {
-        match &self.slot {
-            Slot::Running(run) => Some(run),
-            Slot::Free | Slot::Reporting(_) => None,
+        match &self.activity {
+            Activity::Running(run) => Some(run),
+            Activity::Idle | Activity::Reporting(_) => None,
         }
     }
 }

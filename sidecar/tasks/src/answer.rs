@@ -22,7 +22,8 @@ impl From<&SyncTask> for TaskId {
     }
 }
 
-/// It leaves out the rest of the task's spec, which may hold secrets, and any inventory.
+/// A task's result as the node remembers it. It leaves out any inventory, and the rest of the
+/// task's spec, which may hold secrets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
     pub(crate) task: TaskId,
@@ -89,7 +90,8 @@ impl Answers {
         }
     }
 
-    /// A name alone is not enough, or a user's Verify task could answer for an install to come.
+    /// The earlier answer to this task. The operation and plugin must match too, or a user's Verify
+    /// task with the same name could answer for a later install.
     pub(crate) fn first_for(&self, task: &SyncTask) -> Option<&Answer> {
         let (name, spec) = (task.id(), &task.spec);
         (self.0.iter()).find(|it| {
@@ -97,8 +99,8 @@ impl Answers {
         })
     }
 
-    /// Whether a later task has been answered since. The latest stays in the inbox; an earlier
-    /// one can only have been put back.
+    /// Whether this task was answered, and a later one since. Only the latest task stays in the
+    /// inbox, so a dispatch of an earlier one is a replay.
     pub(crate) fn has_moved_past(&self, task: &TaskId) -> bool {
         self.0.iter().rev().skip(1).any(|it| it.task == *task)
     }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub struct Now {
     /// Monotonic, from any origin. Deadlines are on this clock.
     pub uptime: Duration,
-    /// The API server's clock, which may step. It is only ever written.
+    /// The API server's clock. It may jump, so it is used for stored times and never for decisions.
     pub api: Timestamp,
 }
 
@@ -22,13 +22,14 @@ pub struct Now {
 pub enum Event {
     /// The node's own object, or its absence, in the order that the watch gives them.
     Node(Option<Box<NodeCapability>>),
-    /// What the host has. The effect of a request must be told before its answer.
+    /// The plugins on the host. When a request changes them, this must come before its answer.
     Host(OnHost),
     /// The plugins that someone on the node keeps off it.
     KeptOff(Vec<PluginName>),
     Suspicions(Vec<Suspicion>),
     Bulletin(Option<Verified<Notice>>),
-    /// The deadline has come. With it, how much the current `Prepare` has downloaded.
+    /// The time of [`Agent::deadline`](crate::Agent::deadline) has come. `fetched_bytes` is how
+    /// much the current `Prepare` has downloaded.
     Deadline {
         fetched_bytes: u64,
     },
@@ -41,7 +42,8 @@ pub enum Event {
     },
     /// The peers of the last start, which serve until the node's object has been seen.
     Peers(Vec<Peer>),
-    /// What a caller, who has proved to have this key, wants carried. See [`Request::Refuse`](crate::Request::Refuse).
+    /// A caller that has proved to have this key asks this node to store its statements. See
+    /// [`Request::Refuse`](crate::Request::Refuse).
     Offer {
         caller: VerifyingKey,
         statements: Vec<Forwarded>,
@@ -71,7 +73,7 @@ pub enum Event {
     Collected(Digest),
     /// Answers `Revert`.
     Reverted(Result<(), Failure>),
-    /// Answers `Check`. There is no verdict if the plugin is stopped, as it is for any change.
+    /// Answers `Check`. There is no verdict while the host has stopped the plugin to change it.
     Checked {
         plugin: PluginName,
         has_verdict: bool,
@@ -123,6 +125,6 @@ pub struct Installed {
     pub health: Health,
     /// The latest loss of health since the install: a serial that never repeats, and the cause.
     pub lapse: Option<(u64, Message)>,
-    /// Likewise the latest drift.
+    /// The latest drift, in the same form.
     pub drift: Option<(u64, Message)>,
 }

@@ -1,4 +1,4 @@
-//! The operator's word to this node: which dispatches ring, and which tasks are revoked.
+//! What the operator asks of this node: which tasks are dispatched, and which are revoked.
 
 use refit_api::{Dispatch, NodeCapabilitySpec, TaskName};
 use refit_protocol::{Notice, Verified};
@@ -7,7 +7,7 @@ use refit_protocol::{Notice, Verified};
 pub(crate) struct Inbox {
     /// `None` while the node has no NodeCapability, or none has been seen yet.
     spec: Option<NodeCapabilitySpec>,
-    /// The dispatches that have been looked at. Any change to an entry rings again.
+    /// The dispatches that have been looked at. An entry that changes in any way counts as new.
     taken: Vec<Dispatch>,
     bulletin: Option<Verified<Notice>>,
 }
@@ -35,8 +35,8 @@ impl Inbox {
         self.spec.iter().flat_map(|spec| &spec.inbox)
     }
 
-    /// A deposed leader's dispatch is among these, since its task may have been claimed already,
-    /// and no later leader dispatches a claimed task again.
+    /// The next dispatch that has not been looked at. That includes a former leader's, since its
+    /// task may be claimed already, and no later leader dispatches a claimed task again.
     pub(crate) fn take_new(&mut self) -> Option<Dispatch> {
         let dispatch = self.dispatches().find(|entry| !self.taken.contains(entry))?.clone();
         self.taken.push(dispatch.clone());
@@ -47,9 +47,9 @@ impl Inbox {
         self.dispatches().any(|entry| entry.task == *task)
     }
 
-    /// This dispatch as the latest leader stands behind it, if it does. It may have repeated it
-    /// under its own epoch or after a drain, which is no reason to start a download again.
-    pub(crate) fn upheld(&self, dispatch: &Dispatch) -> Option<&Dispatch> {
+    /// The latest leader's entry for this dispatch, if it has one. The entry may have a newer epoch
+    /// or say that the node is drained, and neither should restart a download.
+    pub(crate) fn current(&self, dispatch: &Dispatch) -> Option<&Dispatch> {
         let announced = self.bulletin.as_ref().map_or(0, |notice| notice.epoch());
         let latest = self.spec.as_ref()?.epoch.max(announced);
         self.dispatches().filter(|entry| entry.epoch >= latest).find(|entry| {

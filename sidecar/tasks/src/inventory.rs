@@ -47,8 +47,8 @@ impl Inventory {
         }
     }
 
-    /// A task never waits for a collection, and a collection never sees half a change.
-    pub(crate) fn give_way(&mut self, requests: &mut Vec<Request>) {
+    /// Cancels a running collection, so that it neither delays a task nor sees half a change.
+    pub(crate) fn cancel_collection(&mut self, requests: &mut Vec<Request>) {
         if std::mem::take(&mut self.is_collecting) {
             requests.insert(0, Request::StopCollecting);
         }

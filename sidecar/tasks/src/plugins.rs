@@ -6,21 +6,24 @@ use refit_api::{Health, HealthRequest, Lapse, PluginName, PluginState};
 
 use crate::{Installed, Now, OnHost, Request};
 
-/// After a lapse the plugin is shown as it was for this long, and twice as long after each further
-/// one. So a crash loop costs few writes, and it is only ever good news that waits.
+/// After a lapse, the plugin's health in the status is held for this long, and twice as long after
+/// each further lapse, so that a crash loop costs few writes. A change to `Unhealthy` is never held
+/// back.
 const FIRST_HOLD: Duration = Duration::from_secs(2);
 const LONGEST_HOLD: Duration = Duration::from_secs(120);
 /// A plugin that has had no lapse for this long starts again from the first hold.
 const CALM_AFTER: Duration = Duration::from_secs(600);
-/// Three missed checks take this long by default, so a change can cause a lapse until then.
+/// For this long after a change, another plugin's lapse may be its effect. It is how long three
+/// failed checks take by default.
 const AFTER_EFFECTS: Duration = Duration::from_secs(30);
-/// A plugin that is stopped for a repair or a revert refuses a check at once, until that is over.
+/// The pause after a check with no verdict. A plugin that is stopped for a repair or a revert
+/// refuses each check at once, so asking again with no pause would be a busy loop.
 const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Plugins {
     host: OnHost,
-    /// How each plugin's latest lapse was noticed.
+    /// When each plugin's latest lapse was noticed, and during which other plugin's change.
     noticed: BTreeMap<PluginName, Noticed>,
     /// The plugin that was last being changed, and until when.
     last_change: Option<(PluginName, Duration)>,
@@ -84,7 +87,7 @@ impl Plugins {
         self.refresh(None, now);
     }
 
-    /// Brings what is shown up to date, but for the plugin that a task is `changing`.
+    /// Brings the status entries up to date, except that of the plugin which a task is `changing`.
     pub(crate) fn refresh(&mut self, changing: Option<&PluginName>, now: Now) {
         self.shown.retain(|name, _| Some(name) == changing || self.host.contains_key(name));
         for (name, installed) in self.host.iter().filter(|(name, _)| Some(*name) != changing) {

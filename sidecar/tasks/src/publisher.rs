@@ -9,8 +9,8 @@ use crate::{ApiError, Now, Request, retry::Retry};
 #[derive(Debug)]
 pub(crate) struct Publisher {
     sending: Option<NodeCapabilityStatus>,
-    /// The last write and its answer, unless something has cast doubt on it. The two are kept
-    /// apart so that a field which the server prunes is not written again and again.
+    /// The last status sent and the server's answer, or `None` if it may not be what is stored.
+    /// Both are kept, so that a field which the server prunes is not written again and again.
     written: Option<(NodeCapabilityStatus, Snapshot)>,
     watched: Snapshot,
     retry: Retry,
@@ -84,7 +84,7 @@ impl Publisher {
     }
 
     /// Lets the next write go without waiting out an earlier failure.
-    pub(crate) fn hurry(&mut self) {
+    pub(crate) fn skip_backoff(&mut self) {
         self.retry.reset();
     }
 

@@ -123,7 +123,8 @@ impl Claim {
         self.status.claimed_at
     }
 
-    /// The task's one result. Peers may have passed it on, so nothing changes it, not even a revert.
+    /// The final status, once it is signed. Peers may have passed it on, so nothing changes it, not
+    /// even a revert.
     pub(crate) fn signed(&self) -> Option<&SyncTaskStatus> {
         self.status.phase.is_final().then_some(&self.status)
     }

@@ -8,9 +8,9 @@ use refit_api::{
 
 use crate::{Identity, answer::TaskId};
 
-/// What a stored status says that only it remembers. If it was written under another key, the
-/// node has been re-imaged or replaced, and what it says of the host is about another disk.
-pub(crate) fn inheritance(node: &NodeCapability, identity: &Identity) -> NodeCapabilityStatus {
+/// The stored status that a new report starts from. If it was written under another key, the node
+/// has been re-imaged or replaced, so what it says of the host is left out.
+pub(crate) fn inherited_status(node: &NodeCapability, identity: &Identity) -> NodeCapabilityStatus {
     let stored = node.status.clone().unwrap_or_default();
     if stored.public_key == Some(identity.key.public().to_string()) {
         return stored;
@@ -53,8 +53,9 @@ impl Report {
         self.uid == node.metadata.uid
     }
 
-    /// Whether the operator has just doubted this `incarnation`. A verdict that stays is not
-    /// refuted twice: it has a cause that the sidecar cannot answer, such as an unready Node.
+    /// Says whether the operator has just marked this `incarnation` as not online, which the node
+    /// must refute. An unchanged verdict is not refuted again: its cause is one that the sidecar
+    /// cannot answer, such as an unready Node.
     pub(crate) fn observe(&mut self, node: &NodeCapability, incarnation: u64) -> bool {
         self.class = node.spec.class;
         self.health_requests.clone_from(&node.spec.health_requests);
@@ -68,8 +69,8 @@ impl Report {
         &self.health_requests
     }
 
-    /// Names a finished task, and says whether that is news.
-    pub(crate) fn account(&mut self, task: &TaskId, outcome: Option<&Outcome>) -> bool {
+    /// Records a finished task and its outcome, and says whether either is new.
+    pub(crate) fn record_task(&mut self, task: &TaskId, outcome: Option<&Outcome>) -> bool {
         let was_named = self.last_task.replace(task.clone()).as_ref() == Some(task);
         let Some(outcome) = outcome else { return !was_named };
         if self.outcomes.contains(outcome) {
@@ -83,7 +84,8 @@ impl Report {
         true
     }
 
-    /// A dispatch that stays in the inbox is looked at again after each restart, and is no news.
+    /// Records each rejection once, since a dispatch that stays in the inbox is rejected again
+    /// after each restart.
     pub(crate) fn reject(&mut self, new: Rejection) {
         if !self.rejections.iter().any(|it| it.task == new.task && it.flaw == new.flaw) {
             self.rejections.push(new);
@@ -91,7 +93,7 @@ impl Report {
         }
     }
 
-    pub(crate) fn blame(&mut self, new: BadHolder) {
+    pub(crate) fn record_bad_holder(&mut self, new: BadHolder) {
         if !self.bad_holders.iter().any(|it| it.node == new.node && it.digest == new.digest) {
             self.bad_holders.push(new);
             self.bad_holders.drain(..self.bad_holders.len().saturating_sub(MAX_REJECTIONS));
@@ -132,7 +134,7 @@ impl Report {
     }
 }
 
-/// What the operator judges by whether the node can be given work.
+/// The facts from which the operator decides whether the node can be given work.
 #[derive(Debug, Default)]
 pub(crate) struct Presence {
     /// Zero until the node's object is first seen.

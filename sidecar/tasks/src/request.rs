@@ -41,7 +41,8 @@ pub enum Request {
     PrepareInventory {
         base: Option<Digest>,
     },
-    /// Drop what one of those three made, or is making. It then gets no answer.
+    /// Cancel a `Prepare`, `PrepareRemoval` or `PrepareInventory`, or drop its result. A cancelled
+    /// one gets no answer.
     Discard,
     /// Install what `Prepare` made.
     Install {
@@ -81,7 +82,7 @@ pub struct Order {
     pub mirrors: Vec<Mirrors>,
     pub supply: Option<Supply>,
     pub secrets: Secrets,
-    /// The node's, on which its bandwidth depends.
+    /// The node's class, which decides its bandwidth limit.
     pub class: NodeClass,
 }
 

@@ -46,7 +46,7 @@ impl<'a> Get<'a> {
 }
 
 impl Web {
-    /// With `None`, it trusts the certificate authorities of the machine that it runs on.
+    /// With no `authorities`, it trusts those of the machine that it runs on.
     pub fn new(authorities: Option<Vec<Certificate>>) -> Result<Self, Error> {
         let builder = || {
             Client::builder()
@@ -107,7 +107,7 @@ impl Web {
     }
 }
 
-/// One malformed certificate in a bundle does not cost the others.
+/// Builds a client that trusts `authorities`, leaving out any that is malformed.
 fn trusting(
     builder: impl Fn() -> ClientBuilder,
     authorities: Option<Vec<Certificate>>,

@@ -40,7 +40,8 @@ pub struct ImageConfig {
 }
 
 impl ImageConfig {
-    /// One that names no architecture holds only data.
+    /// Refuses a config for another platform. An image that names no architecture holds only data,
+    /// and passes.
     pub fn check(document: &[u8], arch: Arch) -> Result<(), String> {
         match serde_json::from_slice::<Self>(document).unwrap_or_default() {
             it if ["", "unknown"].contains(&&*it.architecture) || it.fits(arch) => Ok(()),
@@ -84,7 +85,7 @@ impl Manifest {
         self.layers.iter().rev().map(|it| &it.digest)
     }
 
-    /// All that it names.
+    /// Every manifest, config and layer that it refers to.
     pub fn parts(&self) -> impl Iterator<Item = &Digest> {
         self.manifests.iter().map(|it| &it.digest).chain(self.config()).chain(self.layers())
     }

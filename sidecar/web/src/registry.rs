@@ -29,7 +29,8 @@ pub struct Repository<'a> {
 impl<'a> Repository<'a> {
     pub async fn open(web: &'a Web, url: &Url, login: Option<&'a Login>) -> Result<Self, Error> {
         let (mut api, name) = locate(url).map_err(Error::unavailable)?;
-        // A plain request is the surer question: a TLS server refuses it, or answers 400.
+        // A registry on loopback may not use TLS. Plain HTTP is the surer test, since a TLS server
+        // refuses it or answers 400.
         if http::is_loopback(&api) {
             let mut plain = api.clone();
             let _ = plain.set_scheme("http");
@@ -108,12 +109,13 @@ impl<'a> Repository<'a> {
     }
 }
 
-/// A proxy's loopback is not this node's, and a proxy could read a login sent in plain HTTP.
+/// Reaches loopback with no proxy. A proxy would connect to its own loopback, and could read a
+/// login sent in plain HTTP.
 fn request<'a>(url: &'a Url, login: Option<&'a Login>) -> Get<'a> {
     Get { direct: http::is_loopback(url), ..Get::new(url, login) }
 }
 
-/// The API and the repository of `oci://REGISTRY/REPOSITORY`. A tag or `@digest` is for readers.
+/// The API and the repository of `oci://REGISTRY/REPOSITORY`. A tag or `@digest` is ignored.
 fn locate(url: &Url) -> Result<(Url, String), &'static str> {
     let name = url.path().split([':', '@']).next().unwrap_or_default().trim_matches('/');
     if !url.username().is_empty() {
@@ -132,7 +134,8 @@ fn locate(url: &Url) -> Result<(Url, String), &'static str> {
     Ok((api.map_err(|_| "its registry is no host name")?, format!("{owner}{name}")))
 }
 
-/// `oras push` prints the manifest's digest, so that is the one that people paste.
+/// Refuses a blob that is a manifest, and names its layers. People paste a manifest's digest by
+/// mistake, since that is the one that `oras push` prints.
 pub fn refuse_manifest(blob: &[u8]) -> Result<(), Error> {
     let Ok(Manifest { layers, .. }) = Manifest::parse(blob) else { return Ok(()) };
     let shown =

@@ -13,7 +13,7 @@ const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
 const STATEMENT: &str = "application/vnd.in-toto+json";
 /// The same key may have attested other things of an image, such as a scan that it failed.
 const PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
-/// Of each form.
+/// The most signatures that are read in each of cosign's two formats.
 const MAX_SIGNATURES: usize = 32;
 
 /// A message, and someone's signature of it in base64. Nobody has checked that yet.

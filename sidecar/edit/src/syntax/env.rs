@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Syntax, invalid};
 use crate::{
     EditError,
-    meaning::Step,
+    meaning::Segment,
     outline::{Child, Node, Place, Shape},
     text::{self, Splice},
 };
@@ -64,14 +64,21 @@ impl Syntax for Env {
         format!("{key}=")
     }
 
-    fn insert(&self, text: &str, _: &Node, _: &[Step], step: &Step, value: &Value) -> Vec<Splice> {
-        let label = super::flow::label(self, step);
+    fn insert(
+        &self,
+        text: &str,
+        _: &Node,
+        _: &[Segment],
+        segment: &Segment,
+        value: &Value,
+    ) -> Vec<Splice> {
+        let label = super::flow::label(self, segment);
         vec![Splice::insert(text.len(), format!("{label}{}\n", self.inline(value)))]
     }
 
     fn remove(&self, text: &str, place: Place<'_>) -> Vec<Splice> {
         let all = variables(text).into_iter().flatten().map(|it| it.as_child(it.name));
-        all.filter(|child| child.step == place.child.step)
+        all.filter(|child| child.segment == place.child.segment)
             .map(|child| Splice::delete(text::whole_lines(text, child.start..child.node.span.end)))
             .collect()
     }
@@ -90,7 +97,7 @@ impl Variable<'_> {
     fn as_child(&self, name: &str) -> Child {
         let shape = if self.shares_its_line { Shape::SharedLine } else { Shape::Atom };
         let node = Node { shape, ..Node::atom(self.span.clone()) };
-        Child { step: Step::Key(name.into()), start: self.start, node }
+        Child { segment: Segment::Key(name.into()), start: self.start, node }
     }
 }
 

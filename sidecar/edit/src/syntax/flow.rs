@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Syntax;
 use crate::{
-    meaning::{self, Step},
+    meaning::{self, Segment},
     outline::{Child, Node, Place},
     text::{self, Splice},
 };
@@ -14,7 +14,7 @@ use crate::{
 /// A collection on one line, or `None` for a plain value.
 pub(super) fn inline(syntax: &dyn Syntax, value: &Value) -> Option<String> {
     let members = meaning::members(value).into_iter();
-    let members = members.map(|(step, value)| label(syntax, &step) + &syntax.inline(value));
+    let members = members.map(|(segment, value)| label(syntax, &segment) + &syntax.inline(value));
     let members = members.collect::<Vec<_>>().join(", ");
     match value {
         Value::Array(_) => Some(format!("[{members}]")),
@@ -22,8 +22,8 @@ pub(super) fn inline(syntax: &dyn Syntax, value: &Value) -> Option<String> {
     }
 }
 
-pub(super) fn label(syntax: &dyn Syntax, step: &Step) -> String {
-    step.key().map(|key| syntax.label(key)).unwrap_or_default()
+pub(super) fn label(syntax: &dyn Syntax, segment: &Segment) -> String {
+    segment.key().map(|key| syntax.label(key)).unwrap_or_default()
 }
 
 /// Whether there is nothing between the brackets, not even a comment.
@@ -51,10 +51,10 @@ pub(crate) fn insert(
     syntax: &dyn Syntax,
     text: &str,
     parent: &Node,
-    step: &Step,
+    segment: &Segment,
     value: &Value,
 ) -> Vec<Splice> {
-    let label = label(syntax, step);
+    let label = label(syntax, segment);
     let Some(last) = parent.children.last() else {
         return vec![Splice::insert(inside(text, parent).start, label + &syntax.inline(value))];
     };

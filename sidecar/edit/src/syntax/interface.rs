@@ -4,12 +4,13 @@ use serde_json::Value;
 
 use crate::{
     EditError,
-    meaning::Step,
+    meaning::Segment,
     outline::{Node, Place},
     text::{self, Splice},
 };
 
-/// The methods that splice serve collections without brackets; [`flow`](super::flow) serves those with.
+/// One file format. `insert`, `replace` and `remove` are for collections without brackets, and
+/// [`flow`](super::flow) edits those with brackets.
 pub(crate) trait Syntax {
     /// A file with nothing in it means an empty table.
     fn meaning(&self, text: &str) -> Result<Value, EditError>;
@@ -47,8 +48,8 @@ pub(crate) trait Syntax {
         &self,
         text: &str,
         root: &Node,
-        path: &[Step],
-        step: &Step,
+        path: &[Segment],
+        segment: &Segment,
         value: &Value,
     ) -> Vec<Splice>;
 

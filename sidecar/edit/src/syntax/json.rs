@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Syntax, flow, invalid};
 use crate::{
     EditError,
-    meaning::{self, Step},
+    meaning::{self, Segment},
     outline::{Child, Node, Shape},
     text::{self, Splice},
 };
@@ -48,29 +48,38 @@ impl Syntax for Json {
         let mut indents = text.lines().map(|line| (line, text::indentation(line, 0)));
         let unit = indents.find(|(line, indent)| !indent.is_empty() && line != indent);
         let deeper = [indentation, unit.map_or("  ", |(_, indent)| indent)].concat();
-        let lines = members.iter().map(|(step, value)| {
-            format!("\n{deeper}{}{}", flow::label(self, step), self.spread(text, &deeper, value))
+        let lines = members.iter().map(|(segment, value)| {
+            format!("\n{deeper}{}{}", flow::label(self, segment), self.spread(text, &deeper, value))
         });
         let (open, close) = if value.is_array() { ('[', ']') } else { ('{', '}') };
         format!("{open}{}\n{indentation}{close}", lines.collect::<Vec<_>>().join(","))
     }
 
     /// Only an empty file has no brackets.
-    fn insert(&self, text: &str, _: &Node, _: &[Step], step: &Step, value: &Value) -> Vec<Splice> {
-        let whole = meaning::nested(std::slice::from_ref(step), value);
+    fn insert(
+        &self,
+        text: &str,
+        _: &Node,
+        _: &[Segment],
+        segment: &Segment,
+        value: &Value,
+    ) -> Vec<Splice> {
+        let whole = meaning::nested(std::slice::from_ref(segment), value);
         vec![Splice::insert(text.len(), self.spread(text, "", &whole) + "\n")]
     }
 }
 
 fn outline(value: &ast::Value<'_>) -> Node {
-    let child = |step, start, value| Child { step, start, node: outline(value) };
+    let child = |segment, start, value| Child { segment, start, node: outline(value) };
     let span = value.start()..value.end();
     let children = match value {
         ast::Value::Object(object) => (object.properties.iter())
-            .map(|field| child(Step::Key(field.name.as_str().into()), field.start(), &field.value))
+            .map(|field| {
+                child(Segment::Key(field.name.as_str().into()), field.start(), &field.value)
+            })
             .collect(),
         ast::Value::Array(array) => (array.elements.iter().enumerate())
-            .map(|(index, entry)| child(Step::Index(index), entry.start(), entry))
+            .map(|(index, entry)| child(Segment::Index(index), entry.start(), entry))
             .collect(),
         _ => return Node::atom(span),
     };

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Syntax, invalid};
 use crate::{
     EditError,
-    meaning::{self, Step},
+    meaning::{self, Segment},
     outline::{Child, Node, Place, Shape},
     text::{self, Splice},
 };
@@ -104,7 +104,7 @@ impl Lines {
         (!name.is_empty()).then(|| (name, end - rest.len()..end))
     }
 
-    /// People line words up with tabs and spaces as they like.
+    /// Normalizes blanks, since files align their words with any mix of tabs and spaces.
     fn tidy(self, value: &str) -> String {
         match self {
             Self::Words => Vec::from_iter(value.split_whitespace()).join(" "),
@@ -137,8 +137,8 @@ impl Lines {
 }
 
 impl Line<'_> {
-    fn key(&self) -> Vec<Step> {
-        self.section.into_iter().chain(self.name).map(|name| Step::Key(name.into())).collect()
+    fn key(&self) -> Vec<Segment> {
+        self.section.into_iter().chain(self.name).map(|name| Segment::Key(name.into())).collect()
     }
 }
 
@@ -153,7 +153,7 @@ impl Syntax for Lines {
                 return Err(invalid("INI", text::line_number(text, line.start), cause));
             }
             if line.name.is_some() {
-                let path = [key, vec![Step::Index(usize::MAX)]].concat();
+                let path = [key, vec![Segment::Index(usize::MAX)]].concat();
                 meaning::put(&mut all, &path, Some(&self.tidy(&text[line.value]).into()));
             } else if known.is_none() {
                 meaning::put(&mut all, &key, Some(&json!({})));
@@ -178,7 +178,7 @@ impl Syntax for Lines {
                 if index == node.children.len() {
                     let new = Node { shape, ..Node::atom(line.value.clone()) };
                     node.children.push(Child {
-                        step: Step::Key(name.into()),
+                        segment: Segment::Key(name.into()),
                         start: line.start,
                         node: new,
                     });
@@ -187,8 +187,12 @@ impl Syntax for Lines {
             }
             if line.name.is_some() {
                 node.shape = if line.is_continued { Shape::Continued } else { node.shape };
-                let step = Step::Index(node.children.len());
-                node.children.push(Child { step, start: line.start, node: Node::atom(line.value) });
+                let segment = Segment::Index(node.children.len());
+                node.children.push(Child {
+                    segment,
+                    start: line.start,
+                    node: Node::atom(line.value),
+                });
             }
         }
         Ok(root)
@@ -237,20 +241,20 @@ impl Syntax for Lines {
         &self,
         text: &str,
         _: &Node,
-        path: &[Step],
-        step: &Step,
+        path: &[Segment],
+        segment: &Segment,
         value: &Value,
     ) -> Vec<Splice> {
         let (lines, end) = self.read(text);
         let (mut key, mut value, mut new) =
-            ([path, std::slice::from_ref(step)].concat(), value, String::new());
+            ([path, std::slice::from_ref(segment)].concat(), value, String::new());
         if let Some((name, inner)) = meaning::members(value).pop().filter(|_| value.is_object()) {
-            new = format!("[{}]\n", step.key().unwrap_or_default());
+            new = format!("[{}]\n", segment.key().unwrap_or_default());
             key.push(name);
             value = inner;
         }
-        key.retain(|step| step.key().is_some());
-        let name = key.last().and_then(Step::key).unwrap_or_default();
+        key.retain(|segment| segment.key().is_some());
+        let name = key.last().and_then(Segment::key).unwrap_or_default();
         let model = lines
             .iter()
             .rfind(|it| *self == Self::Ini && it.name.is_some() && !it.value.is_empty());
@@ -258,7 +262,7 @@ impl Syntax for Lines {
         for line in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
             new += &format!("{}\n", format!("{label}{}", self.inline(line)).trim_end());
         }
-        let last = |key: &[Step]| lines.iter().rposition(|line| line.key().starts_with(key));
+        let last = |key: &[Segment]| lines.iter().rposition(|line| line.key().starts_with(key));
         let neighbour = last(&key).or_else(|| last(&key[..1]));
         let first_header = lines.iter().find(|it| it.name.is_none() && key.len() == 1);
         let start_of = |line: &Line| text::line_start(text, line.start);

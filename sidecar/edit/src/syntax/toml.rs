@@ -8,7 +8,7 @@ use toml_edit::{Document, Item, Table};
 use super::{Syntax, flow, invalid};
 use crate::{
     EditError,
-    meaning::{self, Step},
+    meaning::{self, Segment},
     outline::{Child, Node, Place, Shape},
     text::{self, Splice},
 };
@@ -43,19 +43,19 @@ impl Syntax for Toml {
         &self,
         text: &str,
         root: &Node,
-        path: &[Step],
-        step: &Step,
+        path: &[Segment],
+        segment: &Segment,
         value: &Value,
     ) -> Vec<Splice> {
         let tables: Vec<&Node> =
             [root].into_iter().chain(root.along(path).map(|child| &child.node)).collect();
         let table = tables[tables.len() - 1];
-        let keys: Vec<&str> = path.iter().chain([step]).filter_map(Step::key).collect();
+        let keys: Vec<&str> = path.iter().chain([segment]).filter_map(Segment::key).collect();
         if table.shape == Shape::Implied || table.shape == Shape::Section && is_sections(value) {
-            let (keys, value) = match step {
-                Step::Index(_) => (&keys[..], json!([value])),
-                Step::Key(_) if is_sections(value) => (&keys[..], value.clone()),
-                Step::Key(key) => (&keys[..keys.len() - 1], json!({ key: value })),
+            let (keys, value) = match segment {
+                Segment::Index(_) => (&keys[..], json!([value])),
+                Segment::Key(_) if is_sections(value) => (&keys[..], value.clone()),
+                Segment::Key(key) => (&keys[..keys.len() - 1], json!({ key: value })),
             };
             let at = if path.is_empty() { text.len() } else { after_comments(text, table.end()) };
             let sections = sections(keys, &value, header_indentation(text, table));
@@ -114,12 +114,12 @@ fn sections(keys: &[&str], value: &Value, indentation: &str) -> String {
             _ if own.is_empty() && !below.is_empty() => String::new(),
             _ => format!("\n{indentation}[{name}]\n"),
         };
-        for (step, value) in own {
-            let label = flow::label(&Toml, step);
+        for (segment, value) in own {
+            let label = flow::label(&Toml, segment);
             written += &format!("{}{label}{}\n", deeper(indentation), Toml.inline(value));
         }
-        for (step, value) in below {
-            written += &sections(&[keys, step.key().as_slice()].concat(), value, indentation);
+        for (segment, value) in below {
+            written += &sections(&[keys, segment.key().as_slice()].concat(), value, indentation);
         }
         written
     };
@@ -211,9 +211,9 @@ fn value_meaning(value: &toml_edit::Value) -> Value {
     }
 }
 
-fn child(step: Step, key: Option<&toml_edit::Key>, node: Node) -> Child {
+fn child(segment: Segment, key: Option<&toml_edit::Key>, node: Node) -> Child {
     let start = key.and_then(toml_edit::Key::span).map_or(node.span.start, |span| span.start);
-    Child { step, start, node }
+    Child { segment, start, node }
 }
 
 fn table_outline(table: &Table) -> Node {
@@ -233,7 +233,7 @@ fn table_outline(table: &Table) -> Node {
                 children: entries(list.iter().map(table_outline)),
             },
         };
-        Some(child(Step::Key(key.into()), table.key(key), node))
+        Some(child(Segment::Key(key.into()), table.key(key), node))
     });
     Node { shape, span: table.span().unwrap_or_default(), children: children.collect() }
 }
@@ -246,7 +246,9 @@ fn value_outline(value: &toml_edit::Value) -> Node {
         toml_edit::Value::Array(list) => entries(list.iter().map(value_outline)),
         toml_edit::Value::InlineTable(table) if !table.iter().any(|(_, v)| is_dotted(v)) => table
             .iter()
-            .map(|(key, value)| child(Step::Key(key.into()), table.key(key), value_outline(value)))
+            .map(|(key, value)| {
+                child(Segment::Key(key.into()), table.key(key), value_outline(value))
+            })
             .collect(),
         _ => return Node::atom(span),
     };
@@ -254,5 +256,5 @@ fn value_outline(value: &toml_edit::Value) -> Node {
 }
 
 fn entries(nodes: impl Iterator<Item = Node>) -> Vec<Child> {
-    nodes.enumerate().map(|(index, node)| child(Step::Index(index), None, node)).collect()
+    nodes.enumerate().map(|(index, node)| child(Segment::Index(index), None, node)).collect()
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Syntax, flow, yaml_meaning, yaml_outline};
 use crate::{
     EditError,
-    meaning::{self, Step},
+    meaning::{self, Segment},
     outline::{Node, Place, Shape},
     text::{self, Splice},
 };
@@ -40,21 +40,22 @@ impl Syntax for Yaml {
         &self,
         text: &str,
         root: &Node,
-        path: &[Step],
-        step: &Step,
+        path: &[Segment],
+        segment: &Segment,
         value: &Value,
     ) -> Vec<Splice> {
         let (at, column) = match root.get(path).and_then(|parent| parent.children.last()) {
             Some(last) => (text::next_line(text, last.node.span.end), column(text, last.start)),
             None => (text.len(), 0),
         };
-        let member = Layout::of(text, value).member(step, value, column);
+        let member = Layout::of(text, value).member(segment, value, column);
         vec![Splice::insert(at, format!("{:column$}{member}\n", ""))]
     }
 
     fn replace(&self, text: &str, Place { child, .. }: Place<'_>, value: &Value) -> Vec<Splice> {
         let span = child.node.span.clone();
-        let written = Layout::of(text, value).value(&child.step, value, column(text, child.start));
+        let written =
+            Layout::of(text, value).value(&child.segment, value, column(text, child.start));
         let line_end = text::line_end(text, span.start);
         // A comment on the key's line stays there, whether a block comes or goes below it.
         let (on_line, below) = written.split_at(written.find('\n').unwrap_or(written.len()));
@@ -93,16 +94,18 @@ struct Layout {
 }
 
 impl Layout {
-    /// A plain `value` needs none, which spares a search through the file for each key that is set.
+    /// Finds the file's indentation. A plain `value` needs none, so the file is not searched for
+    /// it.
     fn of(text: &str, value: &Value) -> Self {
         let text = if meaning::is_collection(value) { text } else { "" };
         let lines = text.lines().filter(|line| text::next_token(line, 0) < line.len());
         let first = |is_list: bool| {
             lines.clone().zip(lines.clone().skip(1)).find_map(|(key, below)| {
                 let column = key.len() - key.trim_start_matches([' ', '-']).len();
-                let step = text::blanks(below).checked_sub(column)?;
+                let indent = text::blanks(below).checked_sub(column)?;
                 let is_entry = below.trim_start().starts_with("- ");
-                (key.ends_with(':') && is_entry == is_list && (is_list || step > 0)).then_some(step)
+                (key.ends_with(':') && is_entry == is_list && (is_list || indent > 0))
+                    .then_some(indent)
             })
         };
         let table = first(false).unwrap_or(2);
@@ -110,25 +113,26 @@ impl Layout {
     }
 
     /// A member whose key or dash is at `column`.
-    fn member(&self, step: &Step, value: &Value, column: usize) -> String {
-        let lead = step.key().map_or("-".into(), |key| spell(key) + ":");
-        lead + &self.value(step, value, column)
+    fn member(&self, segment: &Segment, value: &Value, column: usize) -> String {
+        let lead = segment.key().map_or("-".into(), |key| spell(key) + ":");
+        lead + &self.value(segment, value, column)
     }
 
     /// What follows that member's colon or dash.
-    fn value(&self, step: &Step, value: &Value, column: usize) -> String {
+    fn value(&self, segment: &Segment, value: &Value, column: usize) -> String {
         let members = meaning::members(value);
         if members.is_empty() {
             return format!(" {}", Yaml.inline(value));
         }
-        let column = match step {
-            Step::Index(_) => column + "- ".len(),
-            Step::Key(_) if value.is_array() => column + self.list,
-            Step::Key(_) => column + self.table,
+        let column = match segment {
+            Segment::Index(_) => column + "- ".len(),
+            Segment::Key(_) if value.is_array() => column + self.list,
+            Segment::Key(_) => column + self.table,
         };
         let line_break = format!("\n{:column$}", "");
         let members: Vec<_> = members.iter().map(|(s, v)| self.member(s, v, column)).collect();
-        [if step.key().is_some() { &line_break } else { " " }, &members.join(&line_break)].concat()
+        [if segment.key().is_some() { &line_break } else { " " }, &members.join(&line_break)]
+            .concat()
     }
 }
 

@@ -13,7 +13,7 @@ pub(super) const OLD_BOOLEANS: [&str; 6] = ["y", "n", "yes", "no", "on", "off"];
 /// A character for private use, which stands for a masked `!`.
 const MASK: &str = "\u{10fffd}";
 
-/// Of the first document.
+/// Reads the first document.
 pub(super) fn read(text: &str) -> Result<Value, EditError> {
     let mut masked = yaml_outline::mask_tags(text, MASK);
     // The parser can panic on a last line with no break.

@@ -10,7 +10,7 @@ use libyaml_safer::{Event, EventData, Parser};
 use super::invalid;
 use crate::{
     EditError, MAX_BYTES,
-    meaning::Step,
+    meaning::Segment,
     outline::{Child, Node, Shape},
     text,
 };
@@ -126,7 +126,7 @@ impl Reader<'_> {
             }
         };
         let has_links = properties(event) != Some((None, None));
-        let merges = children.iter().any(|child| child.step.key() == Some("<<"));
+        let merges = children.iter().any(|child| child.segment.key() == Some("<<"));
         let shape = if has_links || merges { Shape::Linked } else { shape };
         Ok(Node { shape, span: start.min(self.cursor)..self.cursor, children })
     }
@@ -145,10 +145,10 @@ impl Reader<'_> {
                 self.pass(',');
             }
             let start = text::next_token(self.text, self.cursor);
-            let mut step = Step::Index(children.len());
+            let mut segment = Segment::Index(children.len());
             if has_keys {
                 let key = self.node(&event)?;
-                step = Step::Key(match event.data {
+                segment = Segment::Key(match event.data {
                     EventData::Scalar { value, .. } => value,
                     _ => self.text[key.span].into(),
                 });
@@ -162,7 +162,7 @@ impl Reader<'_> {
             if !is_flow {
                 node.span.start = after_mark.min(node.span.end);
             }
-            children.push(Child { step, start: start.min(node.span.start), node });
+            children.push(Child { segment, start: start.min(node.span.start), node });
         }
     }
 

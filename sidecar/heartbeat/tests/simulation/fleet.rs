@@ -212,14 +212,14 @@ impl Fleet {
                 let (_, index, datagram) = self.wire.pop_front().unwrap();
                 self.deliver(index, datagram);
             } else if self.now == alarm {
-                self.ring_alarm();
+                self.fire_timer();
             } else {
                 return;
             }
         }
     }
 
-    fn ring_alarm(&mut self) {
+    fn fire_timer(&mut self) {
         let Reverse((at, index)) = self.timers.pop().unwrap();
         if self.armed[index] == at {
             self.armed[index] = Time::MAX;

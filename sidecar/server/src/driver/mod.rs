@@ -12,14 +12,14 @@ use refit_api::{NodeCapability, REBOOT_ALLOWANCE};
 use refit_host::{Lapse, Plugins, Progress};
 use refit_service::Connection;
 use refit_tasks::{Agent, Event, Installed, Now, OnHost};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, Sleep, sleep_until, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::state::Driver;
 pub(crate) use self::state::Parts;
 use crate::{Host, api::describe, forwarding::Offer};
 
-/// How long a stop waits to say so in the node's status. Peers have had their goodbye by then.
+/// How long a stopping sidecar waits for its last status write. Its peers are told before that.
 const STOP_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Runs until `stop`, and then announces the stop.
@@ -73,9 +73,10 @@ impl<H: Host> Driver<H> {
         let _probing = AbortOnDropHandle::new(tokio::spawn(probe));
         self.handle(Event::Peers(self.parts.membership.last_peers())).await;
         loop {
-            // Answers that are ready at once must not keep the runtime's one thread from the host.
+            // Yield now and then. The runtime has one thread, and answers that are ready at once
+            // would otherwise starve the host's tasks.
             tokio::task::coop::consume_budget().await;
-            let deadline = self.agent.deadline().map(|uptime| sleep_until(self.started + uptime));
+            let deadline = self.deadline();
             tokio::select! {
                 biased;
                 () = stop.cancelled() => return,
@@ -94,7 +95,7 @@ impl<H: Host> Driver<H> {
                     let event = Event::Bulletin(bulletin.borrow().clone());
                     self.handle(event).await;
                 }
-                Some((node, digest)) = self.parts.sharing.lies.recv() => {
+                Some((node, digest)) = self.parts.sharing.bad_holders.recv() => {
                     self.handle(Event::BadHolder { node, digest }).await;
                 }
                 Some(answer) = self.answers.next() => {
@@ -119,15 +120,16 @@ impl<H: Host> Driver<H> {
                     let event = Event::Suspicions(suspicions.borrow().clone());
                     self.handle(event).await;
                 }
-                Some(()) = OptionFuture::from(deadline) => {
+                Some(()) = deadline => {
                     self.handle(Event::Deadline { fetched_bytes: self.progress.bytes() }).await;
                 }
-                // A new watch begins with a read, and also replaces one that is stuck. One that
-                // is failing reads again anyway, and must keep its backoff.
+                // A peer has a newer bulletin, so read the node's object again. A new watch does
+                // that, and also replaces a stuck one. A failing watch reads again anyway, and must
+                // keep its backoff.
                 () = mesh.stale() => if is_watching {
                     node = api.watch();
                 },
-                // Last, since anyone can call.
+                // This comes last, so that a flood of offers cannot starve the other branches.
                 Some(Offer { caller, statements, refuse }) = self.parts.forwarding.offers.recv() => {
                     self.refuse = Some(refuse);
                     self.handle(Event::Offer { caller, statements }).await;
@@ -140,14 +142,18 @@ impl<H: Host> Driver<H> {
     async fn announce_stop(&mut self) {
         self.handle(Event::Stop).await;
         while !self.agent.is_stopped() {
-            let deadline = self.agent.deadline().map(|uptime| sleep_until(self.started + uptime));
+            let deadline = self.deadline();
             let event = tokio::select! {
                 Some(answer) = self.answers.next() => answer,
-                Some(()) = OptionFuture::from(deadline) => Event::Deadline { fetched_bytes: 0 },
+                Some(()) = deadline => Event::Deadline { fetched_bytes: 0 },
                 else => return,
             };
             self.handle(event).await;
         }
+    }
+
+    fn deadline(&self) -> OptionFuture<Sleep> {
+        self.agent.deadline().map(|uptime| sleep_until(self.started + uptime)).into()
     }
 
     async fn tell_host(&mut self) {
@@ -174,7 +180,7 @@ impl<H: Host> Driver<H> {
             Err(error) => {
                 tracing::warn!(error = describe(&error), "cannot watch this node's NodeCapability");
                 self.parts.mesh.set_api_reachable(*self.parts.connection.reachable.borrow());
-                self.parts.membership.recall(&self.parts.identity.node);
+                self.parts.membership.use_saved_peers(&self.parts.identity.node);
             }
         }
     }

@@ -11,7 +11,7 @@ use super::state::{Driver, Preparation};
 use crate::Host;
 
 impl<H: Host> Driver<H> {
-    /// Only a save is waited for.
+    /// Starts a request. It waits only for a `Save`; other answers come back as events.
     pub(super) async fn start(&mut self, request: Request) {
         let (api, host) = (self.parts.api.clone(), self.parts.host.clone());
         match request {

@@ -41,7 +41,7 @@ pub(super) struct Driver<H: Host> {
     pub(super) started: Instant,
     pub(super) plugins: watch::Receiver<Plugins>,
     pub(super) answers: FuturesUnordered<BoxFuture<'static, Event>>,
-    /// Apart from `answers`, since dropping it is what cancels a download.
+    /// Kept out of `answers`, so that it can be dropped, which cancels the download.
     pub(super) preparing: Option<BoxFuture<'static, Preparation<H>>>,
     pub(super) collecting: Option<BoxFuture<'static, Digest>>,
     pub(super) progress: Progress,

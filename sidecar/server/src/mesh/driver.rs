@@ -25,7 +25,7 @@ pub(super) struct Driver {
     pub bulletin: watch::Sender<Option<Verified<Notice>>>,
     pub stale: Notify,
     state: Mutex<State>,
-    /// With none, every packet is lost.
+    /// `None` if the port was taken or heartbeats are off. Every packet is then lost.
     socket: Option<UdpSocket>,
     origin: Instant,
     deadline_moved: Notify,

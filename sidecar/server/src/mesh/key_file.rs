@@ -11,8 +11,8 @@ use crate::store::replace;
 
 const FILE: &str = "node.key";
 
-/// The stored key, or else a new one, which is on disk before anyone learns of it. The operator
-/// takes a new key as from a node that was set up again, and audits it.
+/// The stored key, or else a new one, which is on disk before it is used. The operator takes a new
+/// key to mean that the node was set up again, and audits that.
 pub(crate) fn load_or_create_key(state_dir: &Path) -> anyhow::Result<NodeKey> {
     let path = state_dir.join(FILE);
     match fs::read(&path).map(|bytes| NodeKey::from_bytes(&bytes)) {

@@ -39,8 +39,8 @@ pub(crate) struct Options {
     suspicion_window: Span,
 }
 
-/// The running mesh. No method waits for the network. Any may publish to the two watch channels,
-/// so release a borrow of those before calling one.
+/// A handle to the running mesh. No method waits for the network. Any method may send on the
+/// `suspicions` and `bulletin` channels, and so deadlocks if the caller holds a borrow of one.
 #[derive(Clone)]
 pub(crate) struct Mesh(Arc<Driver>);
 
@@ -94,8 +94,8 @@ impl Mesh {
         self.announce(Announcement::ApiReachable(reachable));
     }
 
-    /// Starts the close watch. The news has left when this returns, so a task that cuts the
-    /// network cannot get ahead of it.
+    /// Starts the close watch. The packets are sent before this returns, so peers hear of the task
+    /// even if it then cuts the network.
     pub(crate) fn task_claimed(&self) {
         self.announce(Announcement::TaskClaimed);
     }

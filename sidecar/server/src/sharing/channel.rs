@@ -1,7 +1,8 @@
 //! HTTPS between nodes, on the TCP port of the heartbeat address.
 //!
-//! Anyone with a key may connect, so all that a connection can cost is bounded here. It ends with
-//! any answer but a range of a file, and only a response's body may take over a few seconds.
+//! Anyone with a key may connect, so the cost of a connection is bounded here. It is closed after
+//! any answer except a range of a file, and only a response's body may take more than a few
+//! seconds.
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -33,14 +34,15 @@ use tracing::debug;
 
 const CONNECTIONS: usize = 32;
 /// For the handshake, and again for each request's head.
-const GREETING: Duration = Duration::from_secs(5);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 /// For the request's body and the response's head.
-const HANDLING: Duration = Duration::from_secs(10);
+const HANDLER_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a client that is gone, or has stopped reading.
-const STALL: Duration = Duration::from_secs(30);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const BUFFER: usize = 64 << 10;
 
-/// The key that a request's client has proved to have, as an [`Extension`]. It may be nobody's.
+/// The key that a request's client has proved to have, as an [`Extension`]. It need not belong to
+/// any node.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Caller(pub(crate) VerifyingKey);
 
@@ -60,7 +62,7 @@ impl Channel {
             .tls_backend_preconfigured(self.0.tls_client(&key))
             .no_proxy()
             // So that the peer never closes a connection just as it is used again.
-            .pool_idle_timeout(GREETING / 2)
+            .pool_idle_timeout(HEAD_TIMEOUT / 2)
             .redirect(redirect::Policy::none())
             .default_headers(headers);
         Ok((client.build()?, format!("https://{address}/").parse()?))
@@ -76,36 +78,36 @@ impl Channel {
 }
 
 async fn accept(mut listener: TcpListener, tls: TlsAcceptor, routes: Router) -> Infallible {
-    let room = Arc::new(Semaphore::new(CONNECTIONS));
+    let connections = Arc::new(Semaphore::new(CONNECTIONS));
     loop {
-        // This one waits out errors, such as a lack of file descriptors.
+        // Unlike tokio's, axum's `accept` retries after errors such as a lack of file descriptors.
         let (stream, client) = Listener::accept(&mut listener).await;
-        // Hanging up sends the client to its next source at once, where a queue would hold it.
-        let Ok(place) = room.clone().try_acquire_owned() else { continue };
+        // When full, hang up instead of queueing, so that the client tries its next source at once.
+        let Ok(permit) = connections.clone().try_acquire_owned() else { continue };
         let (tls, routes) = (tls.clone(), routes.clone());
         tokio::spawn(async move {
             if let Err(error) = answer(stream, tls, routes).await {
                 debug!(%client, error = format!("{error:#}"), "a peer's connection broke");
             }
-            drop(place);
+            drop(permit);
         });
     }
 }
 
 async fn answer(stream: TcpStream, tls: TlsAcceptor, routes: Router) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
-    rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL.as_millis() as u32)?;
-    let stream = timeout(GREETING, tls.accept(stream)).await??;
+    rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL_TIMEOUT.as_millis() as u32)?;
+    let stream = timeout(HEAD_TIMEOUT, tls.accept(stream)).await??;
     let caller = Caller(key_of_peer(stream.get_ref().1).context("it has no key")?);
     let service = TowerToHyperService::new(routes.layer(Extension(caller)));
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(GREETING);
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     http.max_buf_size(BUFFER);
     Ok(http.serve_connection(TokioIo::new(stream), service).await?)
 }
 
 async fn within_bounds(request: Request, next: Next) -> Response {
-    let response = timeout(HANDLING, next.run(request)).await;
+    let response = timeout(HANDLER_TIMEOUT, next.run(request)).await;
     let mut response = response.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response());
     // A download may need several ranges, and only a caller with a ticket gets one.
     if response.status() != StatusCode::PARTIAL_CONTENT {

@@ -1,4 +1,5 @@
-//! Gives each download its holders and its cap, and hears what comes of it.
+//! Gives each download its holders and its bandwidth limit, counts its bytes, and reports holders
+//! that serve wrong ones.
 
 use anyhow::Result;
 use axum::http::HeaderMap;
@@ -9,12 +10,12 @@ use tokio::sync::mpsc;
 
 use super::{
     Channel,
-    shelf::{ARTIFACTS, TICKET},
+    artifacts::{ARTIFACTS, TICKET},
 };
 use crate::options::Bandwidth;
 
 /// A holder, and the digest for which it served other bytes.
-pub(crate) type Lie = (NodeName, Digest);
+pub(crate) type BadHolder = (NodeName, Digest);
 
 #[derive(Clone)]
 pub(crate) struct Sources {
@@ -23,7 +24,7 @@ pub(crate) struct Sources {
     pub(super) bandwidth: Bandwidth,
     pub(super) from_origin: IntCounter,
     pub(super) from_peers: IntCounter,
-    pub(super) lies: mpsc::UnboundedSender<Lie>,
+    pub(super) bad_holders: mpsc::UnboundedSender<BadHolder>,
 }
 
 impl Sources {
@@ -48,11 +49,11 @@ impl Sources {
     }
 
     pub(crate) fn progress(&self, class: NodeClass) -> Progress {
-        let Self { bandwidth, from_origin, from_peers, lies, .. } = self.clone();
+        let Self { bandwidth, from_origin, from_peers, bad_holders, .. } = self.clone();
         Progress::capped(bandwidth.bytes_per_second(class)).reporting(move |news| match news {
             News::FromOrigin(bytes) => from_origin.inc_by(bytes),
             News::FromHolder(bytes) => from_peers.inc_by(bytes),
-            News::Lie { holder, digest } => drop(lies.send((holder, digest))),
+            News::Lie { holder, digest } => drop(bad_holders.send((holder, digest))),
         })
     }
 }

@@ -7,9 +7,9 @@ use tracing::{info, warn};
 
 use super::Sources;
 
-/// What the node's object asks for, and whether now is the time.
+/// What the node's object asks to be staged, and whether a task must go first.
 #[derive(Default)]
-pub(super) struct Agenda {
+pub(super) struct StagingInput {
     pub(super) entries: Vec<Staging>,
     /// The class that the Node's labels give it.
     pub(super) class: Option<NodeClass>,
@@ -23,8 +23,8 @@ pub(super) struct Stager {
 }
 
 impl Stager {
-    pub(super) async fn run(self, agenda: watch::Receiver<Agenda>) {
-        follow(agenda, |entry, class| self.stage(entry, class)).await;
+    pub(super) async fn run(self, input: watch::Receiver<StagingInput>) {
+        follow(input, |entry, class| self.stage(entry, class)).await;
     }
 
     async fn stage(&self, entry: Staging, class: Option<NodeClass>) -> Result<(), Failure> {
@@ -35,24 +35,26 @@ impl Stager {
     }
 }
 
-/// Tries each entry once, since the task fetches whatever is still missing. It ends with the agenda.
+/// Tries each entry once, since the task fetches whatever is still missing. It returns when the
+/// sender of `input` is dropped.
 async fn follow<Staged: Future<Output = Result<(), Failure>>>(
-    mut agenda: watch::Receiver<Agenda>,
+    mut input: watch::Receiver<StagingInput>,
     stage: impl Fn(Staging, Option<NodeClass>) -> Staged,
 ) {
     let mut tried: Vec<Staging> = Vec::new();
-    // The last agenda can still be read once the sidecar has begun to stop.
-    while agenda.has_changed().is_ok() {
+    // `wait_for` still matches the last value of a closed channel, so check that it is open.
+    while input.has_changed().is_ok() {
         let is_new = |entry: &&Staging| !includes(&tried, entry);
-        let next = |it: &Agenda| it.entries.iter().find(is_new).filter(|_| !it.has_task).cloned();
-        let due = agenda.wait_for(|it| next(it).is_some()).await;
+        let next =
+            |it: &StagingInput| it.entries.iter().find(is_new).filter(|_| !it.has_task).cloned();
+        let due = input.wait_for(|it| next(it).is_some()).await;
         let Some((entry, class)) = due.ok().and_then(|it| Some((next(&it)?, it.class))) else {
             return;
         };
-        let must_yield = |it: &Agenda| it.has_task || !includes(&it.entries, &entry);
+        let must_yield = |it: &StagingInput| it.has_task || !includes(&it.entries, &entry);
         let result = tokio::select! {
             result = stage(entry.clone(), class) => result,
-            _ = agenda.wait_for(must_yield) => continue,
+            _ = input.wait_for(must_yield) => continue,
         };
         let Staging { plugin, version, .. } = &entry;
         match result {
@@ -60,7 +62,7 @@ async fn follow<Staged: Future<Output = Result<(), Failure>>>(
             Err(error) => warn!(%plugin, version, %error, "cannot stage the artifacts"),
         }
         tried.push(entry);
-        tried.retain(|entry| includes(&agenda.borrow().entries, entry));
+        tried.retain(|entry| includes(&input.borrow().entries, entry));
     }
 }
 
@@ -84,13 +86,13 @@ mod tests {
         let supply = json!({"holders": [], "ticket": ticket});
         let entry = json!({"plugin": "motd", "version": "1", "issuedAt": time, "supply": supply});
         let entries = vec![from_value(entry).unwrap()];
-        let (driver, agenda) = watch::channel(Agenda { entries, ..Agenda::default() });
+        let (driver, input) = watch::channel(StagingInput { entries, ..StagingInput::default() });
         let driver = Cell::new(Some(driver));
         let stop_and_hang = |_, _| {
             drop(driver.take().expect("the download began again"));
             pending()
         };
-        follow(agenda, stop_and_hang).await;
+        follow(input, stop_and_hang).await;
         assert!(driver.take().is_none());
     }
 }

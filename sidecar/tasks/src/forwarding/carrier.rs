@@ -29,10 +29,11 @@ pub enum Refusal {
 
 #[derive(Debug, Default)]
 pub(crate) struct Carrier {
-    /// With the end of each lease.
+    /// Each peer's statements, and the uptime at which their lease ends.
     held: BTreeMap<NodeName, (Vec<Forwarded>, Duration)>,
     shown: Vec<Forwarded>,
-    /// When the writes so far would have been made, had they kept to the pace.
+    /// The rate limiter's clock: each write moves it on by `PACE`, and it may run at most `BURST`
+    /// writes ahead of the uptime.
     paid_until: Duration,
 }
 

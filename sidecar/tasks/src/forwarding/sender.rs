@@ -13,9 +13,9 @@ use crate::{Identity, Now, Request, retry::Retry};
 #[derive(Debug)]
 pub(crate) struct Sender {
     offer: Offer,
-    /// Those that may hold statements, since an offer that timed out can have been taken.
+    /// Every peer that was sent an offer. Even one whose offer timed out may hold the statements.
     asked: BTreeSet<NodeName>,
-    /// Those that have failed in this round.
+    /// The peers that have failed in this round.
     failed: Vec<NodeName>,
     retry: Retry,
     deadline: Option<Duration>,

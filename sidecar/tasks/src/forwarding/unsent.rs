@@ -7,7 +7,7 @@ use refit_api::{Lapse, PluginName, RevisionName, Statement};
 use crate::{Now, plugins::Plugins};
 
 /// A node whose writes have failed or hung for this long counts as cut off.
-const PATIENCE: Duration = Duration::from_secs(3);
+const CUT_OFF_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
 pub(crate) struct Unsent {
@@ -43,7 +43,7 @@ impl Unsent {
         }
     }
 
-    /// Takes the receipt that waits to be stored, and whether the node's status is.
+    /// Takes the receipt that is not stored yet, if any, and whether the node's status is stored.
     pub(crate) fn update(&mut self, receipt: Option<Statement>, is_published: bool, now: Now) {
         self.receipt = receipt;
         if is_published && self.receipt.is_none() {
@@ -56,7 +56,7 @@ impl Unsent {
 
     /// When the node counts as cut off, unless its writes succeed first.
     pub(crate) fn cut_off_at(&self) -> Option<Duration> {
-        self.since.map(|since| since + PATIENCE)
+        self.since.map(|since| since + CUT_OFF_AFTER)
     }
 
     /// The receipt comes first.

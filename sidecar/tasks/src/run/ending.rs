@@ -2,20 +2,20 @@
 
 use refit_api::{Digest, Flaw, Operation, Outcome, Rejection, SyncTask};
 
-use super::{Bond, Context, Run};
+use super::{Commitment, Context, Run};
 use crate::{Answer, Milestone, Request, answer::TaskId};
 
 pub(crate) enum End {
     /// The host is untouched and the task holds no slot, so there is nothing to say.
     Dropped,
     Rejected(Rejection),
-    Finished(Box<Account>),
+    Finished(Box<FinishedTask>),
 }
 
 /// A task that the node's status must name.
-pub(crate) struct Account {
+pub(crate) struct FinishedTask {
     pub(crate) task: TaskId,
-    /// Only the node's own first answer to a change gives one.
+    /// Set only for an install or removal that this node has answered for the first time.
     pub(crate) outcome: Option<Outcome>,
     /// What to answer if the task comes again.
     pub(crate) answer: Option<Answer>,
@@ -39,19 +39,20 @@ impl Run {
     pub(super) fn finish(&self, stored: Option<&SyncTask>, cx: &mut Context) -> Option<End> {
         let own = stored.filter(|task| is_own_receipt(task, cx));
         let sent = own.map(Answer::from);
-        // A task that was found finished is no news.
-        let is_news = self.bond != Bond::Free;
+        // A task that had already ended when it was read is not announced again.
+        let is_news = self.commitment != Commitment::None;
         let took = cx.now.uptime.saturating_sub(self.began);
         let (task, answer) = (self.id.name.clone(), sent.clone().map(Box::new));
         self.end(is_news.then_some(Milestone::Ended { task, answer, took }), cx);
 
         let is_duplicate = sent.as_ref().is_some_and(Answer::is_duplicate);
-        // The operator asks for inventories so often that they would crowd out all else.
+        // The operator's own Inventory tasks are not remembered: they are so frequent that they
+        // would push out every other answer.
         let is_routine = stored
             .is_some_and(|it| it.spec.operation == Operation::Inventory && it.spec.sequence > 0);
         let unsent = || cx.record.claim.as_ref()?.unsent_answer(cx.host);
         let inventory = own.and_then(|task| task.receipt()?.inventory.as_ref());
-        Some(End::Finished(Box::new(Account {
+        Some(End::Finished(Box::new(FinishedTask {
             task: self.id.clone(),
             outcome: own.filter(|_| !is_duplicate).and_then(Outcome::of),
             answer: sent.or_else(unsent).filter(|_| !is_routine),

@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use refit_api::{Dispatch, Flaw, Operation, SyncTask, TaskPhase};
 
-use self::state::{Bond, Call, Stored, Work};
+use self::state::{Call, Commitment, Stored, Work};
 pub(crate) use self::{
-    ending::{Account, End},
+    ending::{End, FinishedTask},
     state::{Context, Run},
 };
 use crate::{
@@ -31,7 +31,7 @@ impl Run {
     pub(crate) fn resume(claim: &Claim, retry: Retry, now: Now) -> Self {
         let is_open_change = claim.changes().is_some() && !claim.has_result();
         let work = if is_open_change { Work::CutShort } else { Work::Unstarted };
-        Self { bond: Bond::Claimed, work, ..Self::of(claim.task.clone(), retry, now) }
+        Self { commitment: Commitment::Claimed, work, ..Self::of(claim.task.clone(), retry, now) }
     }
 
     fn of(id: TaskId, retry: Retry, now: Now) -> Self {
@@ -39,7 +39,7 @@ impl Run {
             id,
             dispatch: None,
             is_verified: false,
-            bond: Bond::Free,
+            commitment: Commitment::None,
             began: now.uptime,
             stored: Stored::Unknown,
             work: Work::Unstarted,
@@ -61,9 +61,9 @@ impl Run {
             Ok(task) => {
                 // The operator wrote first, so the precondition of what was sent can never hold.
                 if task.phase() == TaskPhase::Pending
-                    && matches!(&self.bond, Bond::Sent(at) if *at != task.metadata.resource_version)
+                    && matches!(&self.commitment, Commitment::Sent(at) if *at != task.metadata.resource_version)
                 {
-                    self.bond = Bond::Free;
+                    self.commitment = Commitment::None;
                 }
                 Stored::Task(task)
             }
@@ -78,10 +78,10 @@ impl Run {
 
     /// Takes the next step, if one can be taken now.
     pub(crate) fn advance(&mut self, cx: &mut Context) -> Option<End> {
-        if self.bond == Bond::Claimed {
+        if self.commitment == Commitment::Claimed {
             self.announce_claim(cx);
         }
-        if self.attend_to_host(cx) {
+        if self.wait_for_host(cx) {
             return None;
         }
         self.sign_result(cx);
@@ -91,13 +91,13 @@ impl Run {
         if self.is_withdrawn(cx.inbox) {
             return self.leave("the latest leader does not dispatch it", cx);
         }
-        if self.bond == Bond::Free && cx.record.answers.has_moved_past(&self.id) {
+        if self.commitment == Commitment::None && cx.record.answers.has_moved_past(&self.id) {
             return self.reject(Flaw::BadNonce, cx);
         }
         if !self.retry.is_due(cx.now.uptime) {
             return None;
         }
-        let is_claimed = self.bond == Bond::Claimed;
+        let is_claimed = self.commitment == Commitment::Claimed;
         let task = match &self.stored {
             Stored::Unknown => {
                 self.call(Call::Read, Request::ReadTask(self.id.name.clone()), cx);
@@ -109,19 +109,23 @@ impl Run {
         };
         // Nothing can be signed or verified without the node's system UUID.
         let node = cx.inbox.spec()?;
-        if !is_claimed && let Some(end) = self.distrust(&task, node, cx) {
+        if !is_claimed && let Some(end) = self.end_if_untrusted(&task, node, cx) {
             return Some(end);
         }
         let holds_slot = task.claimed_at().is_some() || task.receipt().is_some();
         match task.phase() {
-            TaskPhase::Running if is_claimed => self.carry_out(task, node, cx),
+            TaskPhase::Running if is_claimed => self.advance_running(task, node, cx),
             _ if is_claimed => return self.finish(Some(&task), cx),
-            phase @ (TaskPhase::Pending | TaskPhase::Running) => match self.repetition(&task, cx) {
-                Some(conclusion) => self.conclude(task, conclusion, cx),
-                None if phase == TaskPhase::Pending => self.pursue(task, node, cx),
-                None if task.spec.operation == Operation::Inventory => self.pursue(task, node, cx),
-                None => self.carry_out(task, node, cx),
-            },
+            phase @ (TaskPhase::Pending | TaskPhase::Running) => {
+                match self.duplicate_answer(&task, cx) {
+                    Some(conclusion) => self.conclude(task, conclusion, cx),
+                    None if phase == TaskPhase::Pending => self.advance_pending(task, node, cx),
+                    None if task.spec.operation == Operation::Inventory => {
+                        self.advance_pending(task, node, cx)
+                    }
+                    None => self.advance_running(task, node, cx),
+                }
+            }
             _ if holds_slot => return self.finish(Some(&task), cx),
             _ => return self.leave("the operator withdrew it", cx),
         }
@@ -129,17 +133,17 @@ impl Run {
     }
 
     fn is_withdrawn(&self, inbox: &Inbox) -> bool {
-        let dispatch = self.dispatch.as_ref().filter(|_| self.bond == Bond::Free);
+        let dispatch = self.dispatch.as_ref().filter(|_| self.commitment == Commitment::None);
         dispatch.is_some_and(|dispatch| match &self.stored {
             Stored::Task(it) => {
-                it.phase() == TaskPhase::Pending && inbox.upheld(dispatch).is_none()
+                it.phase() == TaskPhase::Pending && inbox.current(dispatch).is_none()
             }
             Stored::Unknown | Stored::Gone => !inbox.names(&self.id.name),
         })
     }
 
-    /// Once for each start of the sidecar, with or without the API server: peers watch a node
-    /// closely only while it says that it has a task.
+    /// Announces the claim once for each start of the sidecar, even with no API server, since peers
+    /// watch a node closely only while it says that it has a task.
     fn announce_claim(&mut self, cx: &mut Context) {
         if !std::mem::replace(&mut self.is_announced, true) {
             cx.requests.push(Request::Announce(Milestone::Claimed(self.id.name.clone())));

@@ -14,7 +14,7 @@ pub(crate) struct Run {
     /// `None` if the run resumes the claim in the record.
     pub(super) dispatch: Option<Dispatch>,
     pub(super) is_verified: bool,
-    pub(super) bond: Bond,
+    pub(super) commitment: Commitment,
     pub(super) began: Duration,
     pub(super) stored: Stored,
     pub(super) work: Work,
@@ -23,11 +23,13 @@ pub(crate) struct Run {
     pub(super) retry: Retry,
 }
 
-/// Unless it is free, the run must reach its end whatever the inbox says.
+/// How far the node is committed to the task. Once anything was sent, the run must reach its end
+/// whatever the inbox says.
 #[derive(PartialEq)]
-pub(super) enum Bond {
-    Free,
-    /// A claim or an answer was sent for this resource version, and may yet be stored.
+pub(super) enum Commitment {
+    None,
+    /// A claim or a receipt was sent for this resource version, and it is not known whether that
+    /// was stored.
     Sent(Option<String>),
     Claimed,
 }
@@ -98,8 +100,8 @@ impl Run {
     ) {
         change(task.status.get_or_insert_default());
         let phase = task.phase();
-        if phase != TaskPhase::Pending && self.bond == Bond::Free {
-            self.bond = Bond::Sent(task.metadata.resource_version.clone());
+        if phase != TaskPhase::Pending && self.commitment == Commitment::None {
+            self.commitment = Commitment::Sent(task.metadata.resource_version.clone());
         }
         if let Some(node) = cx.inbox.spec().filter(|_| phase.is_final()) {
             cx.identity.key.sign_receipt(&node.system_uuid, &mut task);

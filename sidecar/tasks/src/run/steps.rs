@@ -2,12 +2,12 @@
 
 use refit_api::{Disruption, NodeCapabilitySpec, Receipt, SyncTask, SyncTaskStatus, TaskPhase};
 
-use super::{Bond, Context, Run};
+use super::{Commitment, Context, Run};
 use crate::{Ready, answer::Conclusion, record::Claim};
 
 impl Run {
     /// Takes a Pending task up to its claim, or to its end if that leaves the host alone.
-    pub(super) fn pursue(
+    pub(super) fn advance_pending(
         &mut self,
         task: Box<SyncTask>,
         node: &NodeCapabilitySpec,
@@ -42,13 +42,13 @@ impl Run {
     }
 
     /// Takes a Running task up to its receipt.
-    pub(super) fn carry_out(
+    pub(super) fn advance_running(
         &mut self,
         task: Box<SyncTask>,
         node: &NodeCapabilitySpec,
         cx: &mut Context,
     ) {
-        self.bond = Bond::Claimed;
+        self.commitment = Commitment::Claimed;
         self.announce_claim(cx);
         cx.record.claim.get_or_insert_with(|| Claim::new(&task, &node.system_uuid, cx.host));
         if cx.is_reverting {
@@ -71,8 +71,8 @@ impl Run {
         let claim = cx.record.claim.as_mut()?;
         if claim.signed().is_none() && !cx.is_reverting {
             let verdict = claim.verdict(cx.host, cx.inbox.revokes(&self.id.name))?;
-            // A start that has never reached the API server does not know that server's time.
-            // It gives the earliest that it can be.
+            // A sidecar that has not reached the API server since it started does not know that
+            // server's time. It uses the claim's time plus its own running time, a lower bound.
             let earliest = || claim.claimed_at()?.checked_add(cx.now.uptime - self.began).ok();
             let at = cx.inbox.spec().is_none().then(earliest).flatten().unwrap_or(cx.now.api);
             claim.sign(verdict, cx.host, at, &cx.identity.key);

@@ -4,26 +4,28 @@ use jiff::SignedDuration;
 use refit_api::{Dispatch, Flaw, NodeCapabilitySpec, Reason, Receipt, SyncTask, TaskPhase};
 use refit_protocol::verify_dispatch;
 
-use super::{Bond, Context, End, Run};
+use super::{Commitment, Context, End, Run};
 use crate::{Failure, answer::Conclusion};
 
-/// A creation time has whole seconds, and so has the operator's reading of the same clock.
+/// A task's creation time and the operator's reading of the API server's clock are each only exact
+/// to a second.
 const CLOCK_PRECISION: SignedDuration = SignedDuration::from_secs(2);
 
 impl Run {
     /// Ends the run unless the operator dispatched this very task to this node.
-    pub(super) fn distrust(
+    pub(super) fn end_if_untrusted(
         &mut self,
         task: &SyncTask,
         node: &NodeCapabilitySpec,
         cx: &mut Context,
     ) -> Option<End> {
-        let rung = self.dispatch.as_ref()?;
-        let upheld = cx.inbox.upheld(rung);
+        let received = self.dispatch.as_ref()?;
+        let current = cx.inbox.current(received);
         let needs_proof = match task.phase() {
             _ if task.nonce() != self.id.nonce => true,
             TaskPhase::Pending => {
-                self.bond == Bond::Free && !(self.is_verified && upheld == Some(rung))
+                self.commitment == Commitment::None
+                    && !(self.is_verified && current == Some(received))
             }
             // The operator's key may have changed since this node's claim. A claim that the node
             // knows nothing of is no proof, since the operator's account could have written it.
@@ -31,13 +33,13 @@ impl Run {
             _ => false,
         };
         if needs_proof {
-            let dispatch = upheld.unwrap_or(rung).clone();
+            let dispatch = current.unwrap_or(received).clone();
             match verify_dispatch(&dispatch, task, node) {
                 Ok(()) => {}
                 Err(Flaw::BadNonce) if predates(&dispatch, task) => {
                     return self.leave("it was dispatched before it was made again", cx);
                 }
-                Err(_) if upheld.is_none() => {
+                Err(_) if current.is_none() => {
                     return self.leave("the latest leader does not dispatch it", cx);
                 }
                 Err(flaw) => return self.reject(flaw, cx),
@@ -52,7 +54,7 @@ impl Run {
     }
 
     /// The answer to a task that must not run, because it has been delivered before.
-    pub(super) fn repetition(&self, task: &SyncTask, cx: &Context) -> Option<Conclusion> {
+    pub(super) fn duplicate_answer(&self, task: &SyncTask, cx: &Context) -> Option<Conclusion> {
         let forgotten = || {
             let message = "the task was answered before, and the node no longer has that answer";
             let failure = Some(Failure::new(Reason::Superseded, message));

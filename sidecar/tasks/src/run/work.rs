@@ -17,7 +17,8 @@ impl Run {
         matches!(self.work, Work::CutShort | Work::Applying { .. })
     }
 
-    /// Whether a death now would count against the task.
+    /// Whether this sidecar began the running change, which is then counted in the claim's
+    /// `starts`.
     pub(crate) fn is_in_attempt(&self) -> bool {
         matches!(self.work, Work::Applying { is_resumed: false, .. })
     }
@@ -74,7 +75,7 @@ impl Run {
     }
 
     /// Says whether the run waits for the host. None of this needs the API server.
-    pub(super) fn attend_to_host(&mut self, cx: &mut Context) -> bool {
+    pub(super) fn wait_for_host(&mut self, cx: &mut Context) -> bool {
         if matches!(self.work, Work::CutShort)
             && let Some(claim) = &cx.record.claim
             && let Some(plugin) = claim.changes().cloned()
@@ -185,7 +186,8 @@ fn refusal(task: &SyncTask, cx: &Context) -> Option<Failure> {
     }
 }
 
-/// A failure is retried, and the next task is sealed to the key that the node has by then.
+/// Opens the task's secrets. It fails as `FetchFailed` because the operator retries that, and seals
+/// the next task to the key that the node has by then.
 fn unseal(task: &SyncTask, cx: &Context) -> Result<Secrets, Failure> {
     let Some(sealed) = &task.spec.sealed else { return Ok(Secrets::default()) };
     let opened = cx.identity.key.open(sealed);

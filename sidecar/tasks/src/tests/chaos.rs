@@ -17,7 +17,7 @@ use refit_api::{Disruption, Health, Operation, Reason, Statement, SyncTaskSpec, 
 use super::{
     NOTHING,
     peers::lapse_of,
-    server::{change, chore},
+    server::{change, task_spec},
     world::*,
 };
 use crate::{Event, Request};
@@ -144,16 +144,16 @@ impl Chaos {
             (Some(phase), 3) => {
                 api.fail_over();
                 if phase == TaskPhase::Pending {
-                    api.ring(&name);
+                    api.put_in_inbox(&name);
                 }
             }
             (Some(_), 4) => {
                 api.recreate(&name);
-                api.ring(&name);
+                api.put_in_inbox(&name);
                 self.recreated.push(name);
             }
             (Some(TaskPhase::Pending), _) if api.task(&name).awaits_drain => {
-                api.ring_with(&name, |dispatch| dispatch.drained = true);
+                api.put_in_inbox_with(&name, |dispatch| dispatch.drained = true);
             }
             (_, 5) if !holds_slot => {
                 let name = format!("forged{}", self.forged.len());
@@ -167,8 +167,8 @@ impl Chaos {
                 let plugin = PLUGINS[self.rng.usize(..2)];
                 let spec = match roll % 8 {
                     0 => change(plugin, None),
-                    1 => chore(Operation::Verify, None),
-                    2 => chore(Operation::Inventory, None),
+                    1 => task_spec(Operation::Verify, None),
+                    2 => task_spec(Operation::Inventory, None),
                     3 => SyncTaskSpec {
                         disruption: Disruption::Drain,
                         ..change(plugin, Some(&name))
@@ -188,7 +188,7 @@ impl Chaos {
         let mut trace = self.world.wait(600);
         if let Some(name) = self.tasks.last().filter(|name| self.holds_slot(name)) {
             assert!(self.world.api.task(name).awaits_drain, "{trace:#?}");
-            self.world.api.ring_with(name, |dispatch| dispatch.drained = true);
+            self.world.api.put_in_inbox_with(name, |dispatch| dispatch.drained = true);
             trace.extend(self.world.wait(600));
         }
         assert!(!trace.iter().any(|line| line.contains("forged")), "{trace:#?}");

@@ -25,7 +25,7 @@ fn awaiting_drain(version: Option<&str>) -> World {
 fn a_disruptive_change_is_claimed_only_once_the_node_is_drained() {
     for (version, deed) in [(Some("1"), "install motd=1"), (None, "remove motd")] {
         let mut world = awaiting_drain(version);
-        world.api.ring_with("t1", |dispatch| dispatch.drained = true);
+        world.api.put_in_inbox_with("t1", |dispatch| dispatch.drained = true);
         assert_eq!(world.settle()[..3], ["t1 Running", deed, "t1 Succeeded"]);
         assert!(!world.api.task("t1").awaits_drain);
     }
@@ -47,7 +47,7 @@ fn only_the_operators_signature_says_that_a_node_is_drained() {
 #[test]
 fn a_drain_does_not_outlast_the_tasks_time_in_the_queue() {
     let mut world = awaiting_drain(Some("1"));
-    world.api.ring_with("t1", |dispatch| dispatch.drained = true);
+    world.api.put_in_inbox_with("t1", |dispatch| dispatch.drained = true);
     let claim = world.run_to(is_claim);
     world.api.set_phase("t1", TaskPhase::Queued);
     world.api.wake("t1");

@@ -14,7 +14,7 @@ pub(super) struct Peers {
     pub(super) listed: Vec<Peer>,
     pub(super) down: Vec<NodeName>,
     pub(super) carrying: BTreeMap<NodeName, Vec<Statement>>,
-    /// Every statement that any was ever offered.
+    /// Every statement that was ever offered to any peer.
     pub(super) heard: Vec<Statement>,
     pub(super) offers: usize,
     pub(super) refusal: Option<Refusal>,

@@ -38,10 +38,10 @@ pub(super) fn operator_key(epoch: u64) -> OperatorKey {
 pub(super) fn change(plugin: &str, version: Option<&str>) -> SyncTaskSpec {
     let operation = if version.is_some() { Operation::Install } else { Operation::Remove };
     let revision = version.map(|version| content(version).reference(&plugin.into()));
-    SyncTaskSpec { revision, ..chore(operation, Some(plugin)) }
+    SyncTaskSpec { revision, ..task_spec(operation, Some(plugin)) }
 }
 
-pub(super) fn chore(operation: Operation, plugin: Option<&str>) -> SyncTaskSpec {
+pub(super) fn task_spec(operation: Operation, plugin: Option<&str>) -> SyncTaskSpec {
     SyncTaskSpec::new("node-1".into(), operation, plugin.map(Into::into))
 }
 
@@ -108,14 +108,14 @@ impl Server {
         self.edit_task(name, |status| status.phase = phase);
     }
 
-    /// Creates a task and rings. With no version, it is a removal.
+    /// Creates a task and puts it in the inbox. With no version, it is a removal.
     pub(super) fn dispatch(&mut self, name: &str, plugin: &str, version: Option<&str>) {
         self.submit(name, change(plugin, version));
     }
 
     pub(super) fn submit(&mut self, name: &str, spec: SyncTaskSpec) {
         self.create(name, spec);
-        self.ring(name);
+        self.put_in_inbox(name);
     }
 
     pub(super) fn create(&mut self, name: &str, spec: SyncTaskSpec) {
@@ -132,12 +132,12 @@ impl Server {
         self.create(name, self.tasks[name].spec.clone());
     }
 
-    pub(super) fn ring(&mut self, name: &str) {
-        self.ring_with(name, |_| ());
+    pub(super) fn put_in_inbox(&mut self, name: &str) {
+        self.put_in_inbox_with(name, |_| ());
     }
 
     /// The change is made before the signature.
-    pub(super) fn ring_with(&mut self, name: &str, change: impl FnOnce(&mut Dispatch)) {
+    pub(super) fn put_in_inbox_with(&mut self, name: &str, change: impl FnOnce(&mut Dispatch)) {
         let spec = &self.node.as_ref().unwrap().spec;
         let mut dispatch = Dispatch::new(&self.tasks[name], spec.epoch, self.now);
         change(&mut dispatch);
@@ -145,7 +145,7 @@ impl Server {
         self.edit_node(|node| node.spec.inbox = vec![dispatch]);
     }
 
-    /// Rings with a key that the node does not trust.
+    /// Dispatches the task with a key that the node does not trust.
     pub(super) fn forge(&mut self, name: &str) {
         let dispatch = Dispatch::new(&self.tasks[name], self.epoch(), self.now);
         let dispatch = operator_key(0).sign_dispatch("uuid-1", dispatch);
@@ -164,7 +164,7 @@ impl Server {
         self.edit_task(name, |status| {
             (status.phase, status.wakes) = (TaskPhase::Pending, status.wakes + 1);
         });
-        self.ring(name);
+        self.put_in_inbox(name);
     }
 
     pub(super) fn read_task(&self, name: &str) -> Result<Box<SyncTask>, ApiError> {

@@ -141,7 +141,7 @@ fn another_nodes_task_is_left_alone() {
     let mut world = dispatched();
     world.api.tasks.get_mut("t1").unwrap().spec.node_name = "node-2".into();
     world.api.watch.clear();
-    world.api.ring("t1");
+    world.api.put_in_inbox("t1");
     assert_eq!(world.settle(), NOTHING);
 }
 
@@ -167,7 +167,7 @@ fn a_deposed_leaders_dispatch_waits_until_the_new_leader_repeats_it() {
     assert_eq!(world.settle(), NOTHING);
     world.api.fail_over();
     assert_eq!(world.settle(), NOTHING);
-    world.api.ring("t1");
+    world.api.put_in_inbox("t1");
     assert_eq!(world.settle(), INSTALL);
 }
 

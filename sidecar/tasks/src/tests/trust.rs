@@ -5,7 +5,7 @@ use refit_protocol::{NodeKey, seal};
 
 use super::{
     NOTHING,
-    server::{change, chore},
+    server::{change, task_spec},
     task::{INSTALL, dispatched},
     world::*,
 };
@@ -22,9 +22,9 @@ fn a_flawed_dispatch_is_reported_once_and_the_genuine_one_still_runs() {
     type Forge = fn(&mut World);
     let forgeries: [(Flaw, Forge); 3] = [
         (Flaw::BadSignature, |world| world.api.forge("t1")),
-        (Flaw::BadNonce, |world| world.api.ring_with("t1", |it| it.nonce = "other".into())),
+        (Flaw::BadNonce, |world| world.api.put_in_inbox_with("t1", |it| it.nonce = "other".into())),
         (Flaw::BadHash, |world| {
-            world.api.ring_with("t1", |it| it.payload_hash = Digest::sha256(b""))
+            world.api.put_in_inbox_with("t1", |it| it.payload_hash = Digest::sha256(b""))
         }),
     ];
     for (flaw, forge) in forgeries {
@@ -36,7 +36,7 @@ fn a_flawed_dispatch_is_reported_once_and_the_genuine_one_still_runs() {
         world.restart();
         world.settle();
         assert_eq!(flaws(&world), [flaw]);
-        world.api.ring("t1");
+        world.api.put_in_inbox("t1");
         assert_eq!(world.settle(), INSTALL);
     }
 }
@@ -82,7 +82,7 @@ fn an_entry_that_is_older_than_its_task_raises_no_alarm() {
     world.api.recreate("t1");
     world.is_api_down = false;
     assert_eq!(world.wait(60), NOTHING);
-    world.api.ring("t1");
+    world.api.put_in_inbox("t1");
     assert_eq!(world.settle(), INSTALL);
 }
 
@@ -100,7 +100,7 @@ fn a_task_that_is_made_again_gets_its_first_answer_and_runs_nothing() {
         world.restart();
         world.wait(5);
         world.api.recreate("t1");
-        world.api.ring("t1");
+        world.api.put_in_inbox("t1");
         let trace = world.settle();
         assert_eq!((trace.len(), &*trace[0]), (2, written), "{trace:?}");
         let second = world.api.task("t1").receipt.unwrap();
@@ -116,7 +116,7 @@ fn a_task_that_is_made_again_while_it_runs_runs_once() {
     let mut world = dispatched();
     let install = world.run_to(is_install);
     world.api.recreate("t1");
-    world.api.ring("t1");
+    world.api.put_in_inbox("t1");
     world.pending.push_back(install);
     let named = "status [motd=1] after t1";
     assert_eq!(world.settle(), ["t1 Running", "install motd=1", named, "t1 Succeeded", named]);
@@ -126,11 +126,11 @@ fn a_task_that_is_made_again_while_it_runs_runs_once() {
 fn a_redelivery_runs_nothing_even_when_the_first_answer_is_forgotten() {
     let mut world = World::with_motd();
     for number in 0..MAX_ANSWERS {
-        world.api.submit(&format!("v{number}"), chore(Operation::Verify, None));
+        world.api.submit(&format!("v{number}"), task_spec(Operation::Verify, None));
         world.settle();
     }
     world.api.recreate("t1");
-    world.api.ring_with("t1", |dispatch| dispatch.redelivery = true);
+    world.api.put_in_inbox_with("t1", |dispatch| dispatch.redelivery = true);
     assert_eq!(world.settle(), ["t1 Failed Superseded", "status [motd=1] after t1"]);
     assert!(world.api.task("t1").receipt.unwrap().duplicate);
 }
@@ -138,7 +138,7 @@ fn a_redelivery_runs_nothing_even_when_the_first_answer_is_forgotten() {
 #[test]
 fn a_users_task_cannot_answer_for_an_install_of_the_same_name() {
     let mut world = World::registered();
-    world.api.submit("t1", chore(Operation::Verify, None));
+    world.api.submit("t1", task_spec(Operation::Verify, None));
     world.settle();
     world.api.dispatch("t1", "motd", Some("1"));
     assert_eq!(world.settle(), INSTALL);

@@ -274,7 +274,7 @@ impl World {
     }
 }
 
-/// How a request to the API server is answered when the server is not.
+/// The answer to a request to the API server while that server is down.
 pub(super) fn unavailable(request: &Request) -> Option<Event> {
     match request {
         Request::ReadTask(_) | Request::WriteTask(_) => {
