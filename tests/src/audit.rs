@@ -61,11 +61,11 @@ impl AuditLog {
         file.seek(SeekFrom::Start(mark.offset.saturating_sub(1)))?;
         let mut lines = String::new();
         file.read_to_string(&mut lines)?;
-        // The server may have been halfway through a line at the mark, and may be now.
+        // The first and the last line may be cut off, since the server writes while we read.
         let whole = lines.split_inclusive('\n').skip(usize::from(mark.offset > 0));
         let whole = whole.filter(|line| line.ends_with('\n'));
         let mut writes = whole.map(Write::parse).collect::<Result<Vec<_>>>()?;
-        // A write can be seen in the API before it is in the log.
+        // The log lags behind the API, so a write from before the mark can be logged after it.
         writes.retain(|write| write.received_at >= mark.at);
         Ok(writes)
     }

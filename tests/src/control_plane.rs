@@ -47,7 +47,7 @@ pub enum Audit {
 pub struct ControlPlane {
     dir: PathBuf,
     address: SocketAddr,
-    store: String,
+    etcd_url: String,
     controllers: Vec<Process>,
     api_server: Process,
     etcd: Process,
@@ -76,13 +76,13 @@ impl ControlPlane {
         fs::write(dir.join("admission.json"), admission().to_string())?;
         fs::write(dir.join("audit-policy.json"), audit::policy().to_string())?;
 
-        let store = format!("http://{}", free_port(private, 2379)?);
+        let etcd_url = format!("http://{}", free_port(private, 2379)?);
         let peer = format!("http://{}", free_port(private, 2380)?);
         let spawn = |cmd: Cmd, name| cmd.spawn(&log(&dir, name));
-        let etcd = spawn(etcd(&dir, &store, &peer)?, "etcd")?;
-        let api_server = spawn(api_server(&dir, &store, address, audit)?, "kube-apiserver")?;
+        let etcd = spawn(etcd(&dir, &etcd_url, &peer)?, "etcd")?;
+        let api_server = spawn(api_server(&dir, &etcd_url, address, audit)?, "kube-apiserver")?;
 
-        let plane = Self { dir, address, store, controllers: Vec::new(), api_server, etcd };
+        let plane = Self { dir, address, etcd_url, controllers: Vec::new(), api_server, etcd };
         plane.write_kubeconfig(&plane.kubeconfig(), &plane.url(), &token)?;
         plane.ready().await?;
         Ok(plane)
@@ -97,7 +97,7 @@ impl ControlPlane {
     }
 
     pub fn etcd_url(&self) -> &str {
-        &self.store
+        &self.etcd_url
     }
 
     /// Stores an object as it is. The API server would give it a new UID and creation time.
@@ -108,7 +108,7 @@ impl ControlPlane {
             Some(namespace) => format!("/registry/{resource}/{namespace}/{name}"),
             None => format!("/registry/refit.dev/{resource}/{name}"),
         };
-        let etcdctl = Cmd::new(tool("etcdctl")?).flag("endpoints", &self.store);
+        let etcdctl = Cmd::new(tool("etcdctl")?).flag("endpoints", &self.etcd_url);
         etcdctl.args(["put", &key]).stdin(object.to_string()).run().map(drop)
     }
 
@@ -188,7 +188,7 @@ impl ControlPlane {
         [&mut self.etcd, &mut self.api_server].into_iter().chain(&mut self.controllers)
     }
 
-    /// Of etcd and of the API server.
+    /// The process ids of etcd and of the API server.
     pub fn pids(&self) -> [u32; 2] {
         [self.etcd.pid(), self.api_server.pid()]
     }

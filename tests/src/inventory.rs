@@ -1,4 +1,4 @@
-//! Inventory sync goes on beside rollouts, so whoever counts writes waits for it first.
+//! Waits for inventory sync, whose writes would otherwise be counted among a rollout's.
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;

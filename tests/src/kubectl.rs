@@ -42,8 +42,9 @@ impl Kubectl {
         Ok(self.config().await?.try_into()?)
     }
 
-    /// One that retries nothing. A starting API server tells the other to stay away for seconds.
-    pub async fn prompt_client(&self) -> Result<Client> {
+    /// A client that never retries. A retrying client would wait for seconds when a starting API
+    /// server answers with `Retry-After`.
+    pub async fn client_without_retries(&self) -> Result<Client> {
         let mut config = self.config().await?;
         config.default_retry = false;
         Ok(config.try_into()?)
@@ -111,16 +112,6 @@ impl Kubectl {
         Ok(())
     }
 
-    /// Refit's objects, the pods and the Events, for the reader of a failure.
-    pub fn describe_all(&self) -> String {
-        let views: [&[&str]; 3] = [
-            &["get", "pluginreleases", "--output=yaml"],
-            &["get", "nodes,nodecapabilities,synctasks,pods", "--all-namespaces", "--output=wide"],
-            &["events", "--all-namespaces"],
-        ];
-        views.map(|args| self.show(args)).concat()
-    }
-
     /// What kubectl prints, or why it failed, under a heading.
     pub fn show(&self, args: &[&str]) -> String {
         let output = self.run(args.iter().chain(&["--request-timeout=10s"]));
@@ -135,6 +126,11 @@ impl Kubectl {
 
 impl Diagnose for Kubectl {
     fn diagnose(&self) -> String {
-        self.describe_all()
+        let views: [&[&str]; 3] = [
+            &["get", "pluginreleases", "--output=yaml"],
+            &["get", "nodes,nodecapabilities,synctasks,pods", "--all-namespaces", "--output=wide"],
+            &["events", "--all-namespaces"],
+        ];
+        views.map(|args| self.show(args)).concat()
     }
 }

@@ -15,14 +15,15 @@ use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
-use crate::server::Server;
+use crate::server::HttpServer;
 
 /// Serves what was published, and 404 for the rest, until it is dropped.
 #[derive(Debug)]
 pub struct Origin {
-    server: Server,
+    server: HttpServer,
     paths: Paths,
     uplink: Uplink,
 }
@@ -34,11 +35,18 @@ pub struct Published {
     pub digest: String,
 }
 
+impl Published {
+    /// An entry of a release's `artifacts`, with this as its only source.
+    pub fn artifact(&self, name: &str) -> Value {
+        json!({"name": name, "sources": [{"urls": [self.url], "digest": self.digest}]})
+    }
+}
+
 type Paths = Arc<Mutex<HashMap<String, Entry>>>;
 
 type Uplink = Arc<OnceLock<Mutex<Link>>>;
 
-/// A line that all responses share.
+/// The limited bandwidth that all responses share.
 #[derive(Debug)]
 struct Link {
     bytes_per_second: u32,
@@ -47,7 +55,7 @@ struct Link {
 }
 
 impl Link {
-    /// When so many more bytes will have crossed it.
+    /// Queues more bytes on the link, and returns when they will have crossed it.
     fn carry(&mut self, bytes: usize) -> Instant {
         // A timer that fires a little late must not lower the rate.
         let start = self.free_at.max(Instant::now() - Duration::from_millis(20));
@@ -68,7 +76,7 @@ impl Origin {
     pub fn start(listener: TcpListener) -> Result<Self> {
         let (paths, uplink) = (Paths::default(), Uplink::default());
         let router = Router::new().fallback(answer).with_state((paths.clone(), uplink.clone()));
-        Ok(Self { server: Server::start(listener, router)?, paths, uplink })
+        Ok(Self { server: HttpServer::start(listener, router)?, paths, uplink })
     }
 
     pub fn loopback() -> Result<Self> {

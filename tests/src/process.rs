@@ -100,7 +100,8 @@ impl Cmd {
         command
     }
 
-    /// Runs the program to its end and returns what it printed. An error holds its complaints.
+    /// Runs the program to its end and returns what it printed. If it fails, the error holds its
+    /// output.
     pub fn run(&self) -> Result<String> {
         let mut input = tempfile::tempfile()?;
         input.write_all(&self.stdin)?;
@@ -119,16 +120,20 @@ impl Cmd {
     }
 
     /// Starts the program as the leader of a new process group, appending its output to `log`.
-    /// A [`Record`] of it is written beside the log.
+    /// A [`ProcessRecord`] of it is written beside the log.
     pub fn spawn(&self, log: &Path) -> Result<Process> {
         fs::create_dir_all(log.parent().context("a log needs a folder")?)?;
         let output = File::options().create(true).append(true).open(log)?;
         let mut command = self.std();
         command.process_group(0).stdin(Stdio::null()).stderr(output.try_clone()?).stdout(output);
         let child = spawn(&mut command).with_context(|| format!("cannot start `{self}`"))?;
-        let record = Record { id: Id::of(child.id()), cmd: self.clone(), log: log.to_owned() };
+        let record =
+            ProcessRecord { id: Id::of(child.id()), cmd: self.clone(), log: log.to_owned() };
         let process = Process { child, record, detached: false };
-        fs::write(log.with_extension(Record::EXTENSION), serde_json::to_vec(&process.record)?)?;
+        fs::write(
+            log.with_extension(ProcessRecord::EXTENSION),
+            serde_json::to_vec(&process.record)?,
+        )?;
         Ok(process)
     }
 }
@@ -143,7 +148,7 @@ impl fmt::Display for Cmd {
 #[derive(Debug)]
 pub struct Process {
     child: Child,
-    record: Record,
+    record: ProcessRecord,
     detached: bool,
 }
 
@@ -191,7 +196,7 @@ impl Process {
         tail(self.log(), lines)
     }
 
-    /// Lets the process outlive this program. Its [`Record`] is the way back to it.
+    /// Lets the process outlive this program. Its [`ProcessRecord`] is the way back to it.
     pub fn detach(&mut self) {
         self.detached = true;
     }
@@ -215,13 +220,13 @@ pub fn tail(log: &Path, lines: usize) -> String {
 
 /// What another program needs to end a background process, or to start it again.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Record {
+pub struct ProcessRecord {
     id: Id,
     cmd: Cmd,
     log: PathBuf,
 }
 
-impl Record {
+impl ProcessRecord {
     const EXTENSION: &str = "process";
 
     /// The record of the process that last wrote to `log`.

@@ -34,7 +34,7 @@ impl Id {
 
     /// Kills the process and its descendants, whatever their process groups, and waits for them.
     pub(crate) fn kill(self) {
-        // Frozen, it neither replaces its children nor sees them die.
+        // Stop it first, so that it cannot start new children or react to their deaths.
         if self.signal(Signal::STOP).is_ok() {
             let children = self.children();
             let _ = self.signal(Signal::KILL);

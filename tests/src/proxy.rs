@@ -19,7 +19,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use crate::control_plane::ControlPlane;
-use crate::server::Server;
+use crate::server::HttpServer;
 
 /// A request, as a rule sees it.
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ pub enum Verdict {
     Forward,
     /// Each part of the answer's body arrives this much later.
     Lag(Duration),
-    /// The server never sees the call, and the client gets this status. A 429 asks for a second.
+    /// The server never sees the call, and the client gets this status. A 429 has `Retry-After: 1`.
     Refuse(StatusCode),
     /// The server never sees the call, and the client hears nothing.
     Swallow,
@@ -63,7 +63,7 @@ type Rule = Box<dyn FnMut(&mut Call) -> Verdict + Send>;
 
 /// Speaks plain HTTP on loopback, and passes on each client's own token.
 pub struct Proxy {
-    server: Server,
+    server: HttpServer,
     upstream: Arc<Upstream>,
 }
 
@@ -87,7 +87,7 @@ impl Proxy {
             clock_shift: Mutex::default(),
         });
         let router = Router::new().fallback(handle).with_state(upstream.clone());
-        let server = Server::start(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, router)?;
+        let server = HttpServer::start(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, router)?;
         Ok(Self { server, upstream })
     }
 
@@ -145,7 +145,7 @@ impl Upstream {
             Verdict::Refuse(status) => Ok(refusal(status, "refused by the test's proxy")),
             Verdict::Swallow => future::pending().await,
             Verdict::LoseAnswer => {
-                // A task of its own, since this one ends with a client that is killed meanwhile.
+                // Spawned, since this handler is dropped if the test kills the client meanwhile.
                 tokio::spawn(async move {
                     request.send().await.map(|_| self.lost_answers.lock().push(call))
                 })

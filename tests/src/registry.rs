@@ -31,7 +31,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// crane's, in plain HTTP and open to anyone.
+    /// Starts crane's registry, in plain HTTP and open to anyone.
     pub async fn open() -> Result<Self> {
         let address = free_port(Subnet::random().host(1), PORT)?;
         let serve = Cmd::new(tool("crane")?).args(["registry", "serve"]);
@@ -39,12 +39,13 @@ impl Registry {
         Self::start(&serve, address, vec!["--plain-http".into()], scratch("registry")?).await
     }
 
-    /// Debian's, with one user and a certificate from [`Self::authority`].
+    /// Starts Debian's `docker-registry`, with one user and a certificate from [`Self::authority`].
     pub async fn private(username: &str, password: &str) -> Result<Self> {
         Self::with_tls(Subnet::random().host(1), Some((username, password))).await
     }
 
-    /// Debian's, open to a cluster's nodes, whose sidecars and containerd are made to trust it.
+    /// Starts Debian's `docker-registry` for a cluster's nodes, and makes their sidecars and
+    /// containerd trust it.
     pub async fn of(cluster: &Cluster) -> Result<Self> {
         let registry = Self::with_tls(GATEWAY, None).await?;
         for node in cluster.nodes() {

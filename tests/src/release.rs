@@ -48,7 +48,8 @@ impl<'a, C: Diagnose> Release<'a, C> {
         self.reaches(Phase::Healthy).await
     }
 
-    /// Also gives the nodes that get a task of it meanwhile. It watches, since tasks are soon deleted.
+    /// Runs `work`, and also returns the nodes that get a task of this release meanwhile. It uses a
+    /// watch, since finished tasks are soon deleted.
     pub async fn noting_nodes<T>(
         &self,
         work: impl Future<Output = Result<T>>,

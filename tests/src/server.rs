@@ -10,12 +10,12 @@ use tokio::sync::oneshot;
 
 /// Serves until it is dropped, which also cuts its open connections.
 #[derive(Debug)]
-pub(crate) struct Server {
+pub(crate) struct HttpServer {
     address: SocketAddr,
     _stop: oneshot::Sender<()>,
 }
 
-impl Server {
+impl HttpServer {
     pub(crate) fn start(listener: TcpListener, router: Router) -> Result<Self> {
         let address = listener.local_addr()?;
         listener.set_nonblocking(true)?;

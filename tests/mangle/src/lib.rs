@@ -23,7 +23,7 @@ pub fn bytes(samples: &[impl AsRef<[u8]>], mut check: impl FnMut(&[u8])) {
     let cases = env::var("PROPTEST_CASES").ok().and_then(|cases| cases.parse().ok());
     let damaged = (0..cases.unwrap_or(USUAL_CASES)).map(|seed| damage(&samples, seed));
     for input in samples.iter().map(|sample| sample.to_vec()).chain(damaged) {
-        check(&Suspect(input).0);
+        check(&PrintOnPanic(input).0);
     }
 }
 
@@ -45,7 +45,7 @@ fn damage(samples: &[&[u8]], seed: u64) -> Vec<u8> {
                 let piece = other[random.usize(..=other.len())..].iter().take(random.usize(..64));
                 (0, piece.copied().collect())
             }
-            // As many bytes go as come, so that a binary format keeps its offsets.
+            // Overwrite in place, so that a binary format keeps its offsets.
             9..=11 => {
                 let token = TOKENS[random.usize(..TOKENS.len())];
                 (token.len(), token.into())
@@ -57,9 +57,9 @@ fn damage(samples: &[&[u8]], seed: u64) -> Vec<u8> {
     input
 }
 
-struct Suspect(Vec<u8>);
+struct PrintOnPanic(Vec<u8>);
 
-impl Drop for Suspect {
+impl Drop for PrintOnPanic {
     fn drop(&mut self) {
         if thread::panicking() {
             eprintln!("the input was: \"{}\"", self.0.escape_ascii());

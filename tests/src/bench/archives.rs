@@ -37,7 +37,7 @@ pub(super) async fn formats() -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// With the real tools, at their default levels.
+/// Packs a program with the real tools, at their default compression levels.
 fn pack(program: &[u8], format: &str) -> Result<Vec<u8>> {
     let folder = scratch("pack")?;
     let [file, archive] = ["program", &format!("it.{format}")].map(|it| folder.path().join(it));
@@ -52,7 +52,8 @@ fn pack(program: &[u8], format: &str) -> Result<Vec<u8>> {
     Ok(fs::read(archive)?)
 }
 
-/// Each once, since a disk that discards what is freed takes most of a minute to remove the larger.
+/// Measures each size only once, since removing the larger tree takes most of a minute on a disk
+/// that discards freed blocks.
 pub(super) async fn small_files() -> Result<Vec<Figure>> {
     let (rig, mut figures) = (Rig::start().await?, Vec::<Figure>::new());
     for count in FILES {

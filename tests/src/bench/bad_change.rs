@@ -37,7 +37,8 @@ pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
     let refit = (reached.len(), broken().count(), began.elapsed());
     release.delete().await?;
 
-    // Nothing undoes a DaemonSet, so it is given a person who does so the moment that it has ended.
+    // A DaemonSet has no automatic rollback, so this plays a person who undoes it as soon as its
+    // rollout has ended.
     let (daemon_set, began) = (DaemonSet::on(cluster), Instant::now());
     let write = format!(
         "busybox rm {BRIDGE}; busybox cat > {BRIDGE} <<'END'\n{BROKEN_BRIDGE}END\nbusybox chmod 755 {BRIDGE}"
@@ -58,7 +59,7 @@ pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
 
     // Younger pods would count as unavailable, and all be replaced at once.
     sleep(2 * MIN_READY).await;
-    // At its best: its author has foreseen this very fault.
+    // The best case for a DaemonSet: its readiness probe looks for exactly this fault.
     let probe = format!("! CNI_COMMAND=ADD busybox sh {BRIDGE} | busybox grep -q code");
     let careful = DaemonSet::on(cluster).with_care(&probe, MIN_READY.as_secs() as u32);
     careful.apply(&format!("{write}; busybox sleep inf"), 1).await?;
@@ -96,7 +97,8 @@ pub(super) async fn run(cluster: &Cluster) -> Result<Vec<Figure>> {
     ])
 }
 
-/// The default steps and the rest, with shorter bakes.
+/// Times a good rollout with and without the workload check. It has three steps with short bakes,
+/// and then the remaining nodes.
 async fn cost_of_a_step(cluster: &Cluster) -> Result<Figure> {
     let bake = format!("{}s", BAKE.as_secs());
     let steps =

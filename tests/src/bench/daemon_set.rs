@@ -31,7 +31,7 @@ impl<'a> DaemonSet<'a> {
         }
     }
 
-    /// One that has `/bin/busybox`, and has to be pulled.
+    /// Uses another image, which must have `/bin/busybox`. The nodes have to pull it.
     pub(super) fn with_image(self, image: &'a str) -> Self {
         Self { image, ..self }
     }
@@ -44,7 +44,8 @@ impl<'a> DaemonSet<'a> {
     /// Runs a script in a pod on every node, with the host's `/var/lib` and `/opt/cni` in their places.
     pub(super) async fn apply(&self, script: &str, max_unavailable: usize) -> Result<()> {
         let labels = json!({"app": OBJECT});
-        // At its best: it stops at once on SIGTERM, has no image to pull and no network to set up.
+        // The best case for a DaemonSet: its pod stops at once on SIGTERM, and has no network to
+        // set up.
         let script = format!("trap 'exit 0' TERM; ({script}) & wait $!");
         let mut pod = json!({
             "hostNetwork": true,

@@ -12,7 +12,8 @@ use super::figure::{Figure, RUNS};
 use super::rig::{Rig, beside, seconds};
 use crate::local::Spec;
 
-/// Pods and runs. The larger is a kubelet's default limit, which kubectl takes 20 s to evict.
+/// How many pods, and how many runs. 110 pods is a kubelet's default limit, and kubectl takes 20 s
+/// to evict them.
 const SIZES: [(usize, usize); 2] = [(5, RUNS), (110, 1)];
 
 pub(super) async fn run() -> Result<Vec<Figure>> {

@@ -9,8 +9,9 @@ use crate::local::Spec;
 use crate::process::Cmd;
 
 const FILE: &str = "/etc/edited";
-/// The larger is near the largest file that is edited, and the most keys that an edit sets.
+/// How many tables a file has. The larger file is near the size limit for edits.
 const TABLES: [usize; 2] = [64, 16_000];
+/// How many keys are set. 64 is the most that one edit may set.
 const KEYS: [usize; 2] = [1, 64];
 
 pub(super) async fn run() -> Result<Vec<Figure>> {

@@ -12,7 +12,8 @@ use crate::audit::Mark;
 use crate::inventory::inventories_are_settled;
 use crate::kubelet::Cluster;
 
-/// A file for each, since Refit would repair what the other wrote to its own.
+/// Refit and the DaemonSet each have their own file, since Refit would repair a change to its file
+/// as drift.
 const REFIT_FILE: &str = "/var/lib/changed-by-refit";
 const POD_FILE: &str = "/var/lib/changed-by-pod";
 /// Kubernetes writes these whether or not anything is rolled out.
@@ -21,7 +22,8 @@ const BACKGROUND: [&str; 2] = ["leases", "nodes"];
 const QUIET: Duration = Duration::from_secs(1);
 /// The operator writes its audit cursor ten seconds after the last record.
 const REFIT_QUIET: Duration = Duration::from_secs(11);
-/// Task, inbox, claim, receipt, status, and the deletion of the task before.
+/// The writes for each node: the task, the inbox, the claim, the receipt, the status, and the
+/// deletion of the previous task.
 const WRITES_TARGET: f64 = 6.0;
 
 pub(super) async fn one_by_one(cluster: &Cluster) -> Result<Vec<Figure>> {

@@ -10,7 +10,6 @@ use super::by_hand;
 use super::figure::{Figure, RUNS};
 use super::rig::{beside, seconds};
 use crate::kubelet::Cluster;
-use crate::origin::Published;
 use crate::paths::scratch;
 use crate::process::Cmd;
 
@@ -61,9 +60,9 @@ async fn package(cluster: &Cluster, files: usize) -> Result<Figure> {
     for run in 0..RUNS {
         let package = build_package(files, run)?;
         node.write("/tmp/timed.deb", 0o644, &*package)?;
-        let Published { url, digest } = origin.publish("/timed.deb", package);
+        let published = origin.publish("/timed.deb", package);
         let spec = json!({
-            "artifacts": [{"name": "package", "sources": [{"urls": [url], "digest": digest}]}],
+            "artifacts": [published.artifact("package")],
             "packages": [{"artifact": "package"}],
         });
         let refit = roll_out(cluster, spec, ("/opt/timed/0", "0")).await?;

@@ -15,7 +15,7 @@ use crate::local::Launch;
 use crate::paths::{scratch, tool};
 use crate::process::Cmd;
 
-/// So that each has all the peers that a node can have.
+/// With seven nodes, each has the most peers that a node can have.
 const NODES: usize = 7;
 /// A node sends fast beats until a minute after its task.
 const SETTLING: Duration = Duration::from_secs(65);

@@ -33,7 +33,7 @@ pub(super) async fn run() -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// With about as many packages as a real one has.
+/// An inventory with about as many packages as a real server has.
 pub(super) fn of_a_server() -> Inventory {
     let mut inventory = Inventory::default();
     for number in 0..PACKAGES[0] {
@@ -43,7 +43,7 @@ pub(super) fn of_a_server() -> Inventory {
     inventory
 }
 
-/// About as long as one of Debian's.
+/// A package's entry in dpkg's database, about as long as a real one.
 fn stanza(number: usize, version: usize) -> String {
     let description = " It does what its name says, and has a description of some length.\n";
     format!(

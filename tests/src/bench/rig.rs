@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::figure::{Figure, Series};
 use crate::eventually::Diagnose;
-use crate::local::{Fleet, Launch, Node, PATIENCE, Spec};
+use crate::local::{Fleet, Node, PATIENCE, Spec};
 use crate::origin::{Origin, Published};
 use crate::release::current_status;
 
@@ -23,9 +23,7 @@ pub(super) struct Rig {
 
 impl Rig {
     pub(super) async fn start() -> Result<Self> {
-        let mut fleet = Fleet::private("rig").await?;
-        fleet.add_operator(&Launch::default()).await?;
-        fleet.add_nodes(1, &Launch::default()).await?;
+        let fleet = Fleet::private_with_nodes("rig", 1).await?;
         Ok(Self { fleet, origin: Origin::loopback()? })
     }
 
@@ -60,7 +58,7 @@ impl Rig {
         .await
     }
 
-    /// A poll would add its pause to the time.
+    /// Waits with a watch, since polling would add its pauses to the measured time.
     async fn watch(&self, what: &str, met: impl Fn(Option<&PluginRelease>) -> bool) -> Result<()> {
         let met = await_condition(self.fleet.api(), &self.fleet.name, met);
         let stuck = || format!("the release never {what}\n{}", self.fleet.diagnose());
@@ -69,14 +67,15 @@ impl Rig {
     }
 }
 
-pub(super) fn unpacking(Published { url, digest }: &Published) -> Spec {
+pub(super) fn unpacking(archive: &Published) -> Spec {
     Spec::version("1").with(json!({
-        "artifacts": [{"name": "archive", "sources": [{"urls": [url], "digest": digest}]}],
+        "artifacts": [archive.artifact("archive")],
         "files": [{"path": UNPACKED, "from": {"artifact": "archive"}}],
     }))
 }
 
-/// Starts on an idle disk, so that no contender pays for what another left unwritten.
+/// Times `work`. It syncs the disk first, so that no contender pays for what another left
+/// unwritten.
 pub(super) async fn seconds<T>(work: impl Future<Output = Result<T>>) -> Result<f64> {
     rustix::fs::sync();
     let start = Instant::now();
@@ -84,7 +83,7 @@ pub(super) async fn seconds<T>(work: impl Future<Output = Result<T>>) -> Result<
     Ok(start.elapsed().as_secs_f64())
 }
 
-/// From one sample of Refit and one of the baseline for each run.
+/// A figure from a pair of samples for each run: Refit's, then the baseline's.
 pub(super) fn beside(quantity: String, baseline: &'static str, runs: &[(f64, f64)]) -> Figure {
     Figure {
         quantity: quantity.leak(),

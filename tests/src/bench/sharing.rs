@@ -54,20 +54,18 @@ struct Rollout {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Conduct {
+enum Behaviour {
     Honest,
-    /// About one byte, in the middle.
+    /// Serves the file with one byte changed, in the middle.
     Lies,
-    /// Halfway through.
+    /// Is killed halfway through the transfer.
     Dies,
 }
 
 pub(super) async fn unsound_holders() -> Result<Vec<Figure>> {
-    let mut fleet = Fleet::private("holders").await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(1, &Launch::default()).await?;
+    let mut fleet = Fleet::private_with_nodes("holders", 1).await?;
     fleet.add_nodes(1, &Launch::flags(&[CAP])).await?;
-    let honest = seconds_from_holder(&fleet, Conduct::Honest).await?;
+    let honest = seconds_from_holder(&fleet, Behaviour::Honest).await?;
     let figure = |quantity, seconds, downloads: f64| Figure {
         quantity,
         refit: Series::new("Refit", [seconds]),
@@ -78,24 +76,28 @@ pub(super) async fn unsound_holders() -> Result<Vec<Figure>> {
         // Wrong bytes show only in the digest of the whole file, which is then fetched again.
         figure(
             "seconds when the holder lies",
-            seconds_from_holder(&fleet, Conduct::Lies).await?,
+            seconds_from_holder(&fleet, Behaviour::Lies).await?,
             2.0,
         ),
-        figure("seconds when it is killed", seconds_from_holder(&fleet, Conduct::Dies).await?, 1.0),
+        figure(
+            "seconds when it is killed",
+            seconds_from_holder(&fleet, Behaviour::Dies).await?,
+            1.0,
+        ),
     ])
 }
 
-/// From the apply until the second node has installed a file that the first holds.
-async fn seconds_from_holder(fleet: &Fleet, conduct: Conduct) -> Result<f64> {
+/// Seconds from the apply until the second node has installed a file that the first holds.
+async fn seconds_from_holder(fleet: &Fleet, behaviour: Behaviour) -> Result<f64> {
     let (holder, asker, origin) = (&fleet.nodes[0], &fleet.nodes[1], Origin::loopback()?);
-    let name = format!("{conduct:?}").to_lowercase();
+    let name = format!("{behaviour:?}").to_lowercase();
     let (published, spec) = random_file(&origin, &name, LARGE);
     let on = |node: &Node| {
         let labels = json!({"kubernetes.io/hostname": node.name});
         spec.clone().with(json!({"nodeSelector": {"matchLabels": labels}}))
     };
     fleet.other_release(&format!("{name}-holder")).roll_out(on(holder)).await?;
-    if conduct == Conduct::Lies {
+    if behaviour == Behaviour::Lies {
         let cached = holder.state.join("cache").join(published.digest.replace(':', "-"));
         let (file, mut byte) = (fs::File::options().read(true).write(true).open(cached)?, [0]);
         file.read_exact_at(&mut byte, LARGE as u64 / 2)?;
@@ -112,24 +114,26 @@ async fn seconds_from_holder(fleet: &Fleet, conduct: Conduct) -> Result<f64> {
         Ok(())
     };
     eventually(fleet, "half has come from the holder", PATIENCE, is_halfway).await?;
-    if conduct == Conduct::Dies {
+    if behaviour == Behaviour::Dies {
         holder.sidecar.process.signal(Signal::KILL)?;
     }
     let is_installed = async || Ok(fs::metadata(asker.path(&format!("/opt/{name}")))?);
     eventually(fleet, "the file is installed", PATIENCE, is_installed).await?;
     let (seconds, requests) = (start.elapsed().as_secs_f64(), origin.requests(&format!("/{name}")));
-    ensure!((requests == 1) == (conduct == Conduct::Honest), "the origin had {requests} requests");
+    ensure!(
+        (requests == 1) == (behaviour == Behaviour::Honest),
+        "the origin had {requests} requests"
+    );
     Ok(seconds)
 }
 
-/// With a release that installs it in `/opt`.
+/// Publishes random bytes, and gives a release that installs them in `/opt`.
 fn random_file(origin: &Origin, name: &str, size: usize) -> (Published, Spec) {
     let mut content = vec![0; size];
     fastrand::fill(&mut content);
     let published = origin.publish(&format!("/{name}"), content);
-    let source = json!({"urls": [published.url], "digest": published.digest});
     let spec = Spec::version("1").all_at_once().with(json!({
-        "artifacts": [{"name": name, "sources": [source]}],
+        "artifacts": [published.artifact(name)],
         "files": [{"path": format!("/opt/{name}"), "from": {"artifact": name}}],
     }));
     (published, spec)
@@ -200,7 +204,8 @@ async fn roll_out(options: &Options, is_shared: bool) -> Result<Rollout> {
     Ok(Rollout { fleet, published, seconds, copies: origin.limited_bytes() as f64 / size as f64 })
 }
 
-/// As one of the holder's peers sees it. They expect four beats a second so soon after a task.
+/// The longest gap between the holder's heartbeats, as one of its peers sees it. So soon after a
+/// task, peers expect four beats a second.
 async fn longest_silence(fleet: &Fleet, holder: &Node) -> Result<f64> {
     let record = fleet.api::<NodeCapability>().get(&holder.name).await?;
     let observer =
@@ -214,7 +219,8 @@ async fn longest_silence(fleet: &Fleet, holder: &Node) -> Result<f64> {
     Ok(longest)
 }
 
-/// The operator sends no holder ten nodes at once, so these clients get their ticket from its key.
+/// Keeps ten downloads going. The operator never sends ten nodes to one holder, so this signs its
+/// own ticket with the operator's key.
 async fn download_for_ever(fleet: &Fleet, holder: &Node, published: &Published) -> Result<Vec<()>> {
     let secrets = Api::<Secret>::namespaced(fleet.client.clone(), NAMESPACE);
     let stored = secrets.get(OPERATOR_SECRET).await?.data.unwrap_or_default();

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::{Args, Parser};
 use refit_testbed::local::Cluster;
-use refit_testbed::local::standing::Standing;
+use refit_testbed::local::standing::StandingCluster;
 use refit_testbed::{
     bench, chaos, demo, dist, generate, image, kubelet, mutants, samples, upgrade,
 };
@@ -84,7 +84,7 @@ enum Command {
     },
     /// Become a node of such a cluster
     #[command(hide = true)]
-    BootNode(kubelet::Machine),
+    BootNode(kubelet::BootOptions),
     /// Clean up after such a cluster
     #[command(hide = true)]
     ClearKubelets { dir: PathBuf },
@@ -117,10 +117,10 @@ fn run(command: Command) -> Result<()> {
             if names.is_empty() {
                 names.extend((1..=nodes).map(|number| format!("node-{number}")));
             }
-            block_on(up(&Standing::at(&place.dir)?, &names))
+            block_on(up(&StandingCluster::at(&place.dir)?, &names))
         }
-        Command::Down(place) => Standing::at(&place.dir)?.down(),
-        Command::Restart { place, name } => Standing::at(&place.dir)?.restart(&name),
+        Command::Down(place) => StandingCluster::at(&place.dir)?.down(),
+        Command::Restart { place, name } => StandingCluster::at(&place.dir)?.restart(&name),
         Command::Generate { check: false } => generate::write(),
         Command::Generate { check: true } => generate::check(),
         Command::Samples => block_on(samples::take()),
@@ -135,13 +135,13 @@ fn run(command: Command) -> Result<()> {
         Command::Mutants => mutants::run(),
         Command::Upgrade { from } => block_on(upgrade::run(&from)),
         Command::Kubelets { nodes, machine } => block_on(kubelet::serve(nodes, machine)),
-        Command::BootNode(machine) => machine.boot(),
+        Command::BootNode(options) => options.boot(),
         Command::ClearKubelets { dir } => kubelet::clear(&dir),
         Command::Destroy { dir } => Cluster::destroy(&dir),
     }
 }
 
-async fn up(cluster: &Standing, names: &[String]) -> Result<()> {
+async fn up(cluster: &StandingCluster, names: &[String]) -> Result<()> {
     let description = cluster.up(names).await?;
     println!("Every node is Online. {} describes the cluster.\n", cluster.file().display());
     println!("  export KUBECONFIG='{}'", description.kubeconfig.display());

@@ -17,7 +17,7 @@ use crate::process::{Process, Signal};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(40);
 
-/// What was done to each process, and what it held meanwhile.
+/// When each process was killed, and the memory and descriptors that the survivors used.
 #[derive(Default)]
 pub(super) struct Faults {
     pub(super) kills: HashMap<Target, Vec<Timestamp>>,
@@ -27,7 +27,7 @@ pub(super) struct Faults {
 impl Faults {
     /// Each burst waits until a host is in the middle of an install. So the faults land on work in
     /// progress, and a slow machine takes longer instead of proving less.
-    pub(super) async fn inflict(fleet: &mut Fleet, bursts: &[Vec<Step>]) -> Result<Self> {
+    pub(super) async fn inject(fleet: &mut Fleet, bursts: &[Vec<Step>]) -> Result<Self> {
         let mut faults = Self::default();
         for burst in bursts {
             let (before, since) = (installs(fleet)?, Instant::now());

@@ -45,14 +45,14 @@ pub struct Options {
 
 pub async fn run(options: &Options) -> Result<()> {
     let mut fleet = Fleet::private("chaos").await?;
-    let result = torment(&mut fleet, options).await;
+    let result = run_with_faults(&mut fleet, options).await;
     let kept = dev().join("chaos");
     let _ = fs::remove_dir_all(&kept);
     fs::rename(logs(fleet.plane().dir()), &kept)?;
     result.with_context(|| format!("seed {} failed; see {}", options.seed, kept.display()))
 }
 
-async fn torment(fleet: &mut Fleet, options: &Options) -> Result<()> {
+async fn run_with_faults(fleet: &mut Fleet, options: &Options) -> Result<()> {
     for _ in 0..OPERATORS {
         fleet.add_operator(&Launch::flags(&OPERATOR_FLAGS)).await?;
     }
@@ -64,11 +64,11 @@ async fn torment(fleet: &mut Fleet, options: &Options) -> Result<()> {
 
     let bursts = schedule(options.seed, options.faults.into());
     let faults = tokio::select! {
-        faults = Faults::inflict(fleet, &bursts) => faults?,
+        faults = Faults::inject(fleet, &bursts) => faults?,
         never = keep_rolling(&release, &origin, options.seed) => match never {},
     };
 
-    // Judged before the last version too, which would overwrite the evidence.
+    // Judge the hosts now too, since the last version would overwrite any damage.
     let phase = fleet.until("the fleet is at rest", async || is_sound(fleet).await).await?;
     println!("\nWith no help, the release is {phase}, and each host agrees with its status.");
     release.apply(plugin::version("last", Quality::Good, &origin)).await?;

@@ -14,7 +14,7 @@ use crate::paths::text;
 const PROGRAM: &str = "/opt/plugin/program";
 /// The host's own file, in which the plugin sets a key.
 const SETTINGS: &str = "/etc/host.env";
-/// Beside the host's root, where no undo reaches it.
+/// The file in which the hook notes each run. It is outside the host's root, so no undo changes it.
 const JOURNAL: &str = "journal";
 const NOTE_RUN: &str = r#"echo "$1 $(date --utc +%FT%T.%NZ)" >> "$2""#;
 
@@ -32,7 +32,7 @@ pub(super) fn version(version: &str, quality: Quality, origin: &Origin) -> Spec 
     let program = origin.publish(&format!("/{version}/program"), program(version));
     let journal = format!("$(ROOT)/../{JOURNAL}");
     let spec = Spec::version(version).bake("1s").rollout(json!({"maxUnavailable": 3})).with(json!({
-        "artifacts": [{"name": "program", "sources": [{"urls": [program.url], "digest": program.digest}]}],
+        "artifacts": [program.artifact("program")],
         "files": [
             {"path": VERSION_FILE, "content": version},
             {"path": own_file(version), "content": ""},

@@ -54,7 +54,8 @@ fn burst(faults: &[(Action, Target)], rng: &mut Rng) -> Vec<Step> {
     for &(action, target) in faults {
         let is_long = match target {
             Target::Etcd | Target::ApiServer => false,
-            // Otherwise it would always lead, and only a standby would be killed.
+            // Long pauses cost it the Lease. Otherwise it would always lead, and only a standby
+            // would be killed.
             Target::Operator(0) => true,
             Target::Operator(_) | Target::Sidecar(_) => rng.u8(..10) == 0,
         };
@@ -70,8 +71,8 @@ fn burst(faults: &[(Action, Target)], rng: &mut Rng) -> Vec<Step> {
     steps
 }
 
-/// Thirty faults, shuffled, so that a short run has every kind too. The control plane has few, since
-/// no rollout moves while it is away.
+/// Thirty faults in random order, so that even a short run has every kind. Few hit the control
+/// plane, since no rollout moves while it is down.
 fn deck(rng: &mut Rng) -> Vec<(Action, Target)> {
     let mut deck = Vec::new();
     let targets = [(Target::Etcd, 1), (Target::ApiServer, 1)]

@@ -19,15 +19,16 @@ pub(super) struct Run {
     pub(super) at: Timestamp,
 }
 
-/// What a process holds at one moment.
+/// The memory and file descriptors that a process uses at one moment.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Usage {
-    /// Anonymous and resident. The program's own pages come in as more of its code is run.
+    /// Resident anonymous memory. Pages of the program's file are left out, since they grow as more
+    /// of its code is run.
     pub(super) kibibytes: u64,
     pub(super) descriptors: u64,
 }
 
-/// What allocators keep, and the connections that a leader has and a standby lacks.
+/// Allows for memory that the allocator keeps, and for the extra connections of a leader.
 const ALLOWED_GROWTH: Usage = Usage { kibibytes: 2048, descriptors: 12 };
 const FEWEST_SAMPLES: usize = 20;
 
@@ -101,8 +102,9 @@ pub(super) fn each_task_runs_once(
     Ok(())
 }
 
-/// Compares the usual use in the second quarter of the samples, when the process is warm, with the
-/// least in the last. A leak raises the floor, and a busy moment does not. Gives the two.
+/// Compares the median of the second quarter of the samples, when the process is warm, with the
+/// minimum of the last quarter, and returns both. A leak raises that minimum, and a busy moment
+/// does not.
 pub(super) fn is_flat(samples: &[Usage]) -> Result<(Usage, Usage)> {
     ensure!(samples.len() >= FEWEST_SAMPLES, "{} samples are too few to tell", samples.len());
     let quarter = samples.len() / 4;

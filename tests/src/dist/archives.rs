@@ -25,7 +25,7 @@ impl Archives {
         Self { arch, image, cli: format!("{CLI}-{VERSION}-linux-{arch}.tar.gz") }
     }
 
-    /// This machine's, and those that were built elsewhere and copied into `dir`.
+    /// The archives in `dir`: this machine's, and any that were built elsewhere and copied there.
     pub(super) fn all_in(dir: &Path) -> Result<Vec<Self>> {
         let mut found = Vec::new();
         for archives in ["amd64", "arm64"].map(Self::of) {
@@ -38,7 +38,7 @@ impl Archives {
     }
 }
 
-/// Writes them for this machine's architecture.
+/// Writes the image and the CLI for this machine's architecture.
 pub fn write(dir: &Path) -> Result<()> {
     fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let names = Archives::of(image::ARCH);

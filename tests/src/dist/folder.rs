@@ -12,7 +12,7 @@ use crate::origin::sha256;
 use crate::paths::{chart, product, scratch, tool};
 use crate::process::Cmd;
 
-/// Each is also the name of its crate.
+/// Each program has the name of its crate.
 const PROGRAMS: [&str; 3] = [CLI, "refit-operator", "refit-sidecar"];
 const CHECKSUMS: &str = "SHA256SUMS";
 
@@ -20,7 +20,8 @@ const CHECKSUMS: &str = "SHA256SUMS";
 /// With a destination, it also pushes and signs the image and the chart.
 pub fn write(dir: &Path, destination: Option<&Destination>) -> Result<String> {
     archives::write(dir)?;
-    // For `make upgrade`. They have no architecture in their names, so no release offers them.
+    // `make upgrade` runs these copies. They are not published, since their names have no
+    // architecture.
     for program in PROGRAMS {
         fs::copy(product(program)?, dir.join(program))?;
     }
@@ -43,7 +44,7 @@ pub fn write(dir: &Path, destination: Option<&Destination>) -> Result<String> {
     fs::write(dir.join(CHECKSUMS), &checksums)?;
 
     if let Some(destination) = destination {
-        // First, so that a key that cannot sign leaves nothing in the registry.
+        // Sign this first, so that a key that cannot sign leaves nothing in the registry.
         destination.sign_file(&dir.join(CHECKSUMS))?;
         destination.push_image(dir, &archives)?;
         destination.push_chart(&dir.join(chart))?;

@@ -60,7 +60,7 @@ impl Destination {
         Ok(fs::write(dir.join(KREW_MANIFEST), serde_saphyr::to_string(&manifest)?)?)
     }
 
-    /// One index for all architectures, under the version's tag.
+    /// Pushes each architecture's image, and one index of them under the version's tag.
     pub(super) fn push_image(&self, dir: &Path, all: &[Archives]) -> Result<()> {
         let (crane, tagged) = (client("crane")?, format!("{}:{VERSION}", self.image()));
         let mut index = crane.clone().args(["index", "append", "--docker-empty-base"]);

@@ -35,7 +35,7 @@ const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 
 /// What a node boots from.
 #[derive(Debug, clap::Args)]
-pub struct Machine {
+pub struct BootOptions {
     #[arg(long)]
     hostname: String,
     #[arg(long)]
@@ -47,13 +47,14 @@ pub struct Machine {
     cgroup: String,
 }
 
-impl Machine {
+impl BootOptions {
     /// Runs this program again as PID 1 of new namespaces, which end when this process does.
     pub fn boot(&self) -> Result<()> {
         if rustix::process::getpid().is_init() {
             return self.init();
         }
-        // First, because a cgroup namespace takes its root from the process that makes it.
+        // Join the cgroups first, because a cgroup namespace takes its root from the process that
+        // makes it.
         Cgroups::detect()?.join(&self.cgroup)?;
         let error = Command::new("unshare")
             .args(["--mount", "--uts", "--ipc", "--cgroup", "--pid", "--fork", "--kill-child"])

@@ -156,7 +156,7 @@ fn children(group: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn remove_tree(group: &Path) -> io::Result<()> {
-    // runc freezes containers now and then, and in version 1 the frozen outlive SIGKILL.
+    // runc freezes containers now and then, and with cgroup v1 a frozen process survives SIGKILL.
     let freezer = group.join("freezer.state");
     if freezer.exists() {
         fs::write(freezer, "THAWED")?;
@@ -164,7 +164,8 @@ fn remove_tree(group: &Path) -> io::Result<()> {
     match children(group) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         children => {
-            // Every child gets its turn, so that each is thawed while another is still busy.
+            // Errors are ignored here, so that a child that is still busy does not keep the others
+            // frozen.
             children?.iter().for_each(|child| drop(remove_tree(child)));
             fs::remove_dir(group)
         }

@@ -27,7 +27,8 @@ use crate::process::{Cmd, Process};
 
 /// Long enough for anything that is going to happen, also on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(240);
-/// The same with an emulated processor, and a boot that has to run out of time.
+/// The same for virtual machines, whose processor may be emulated, and whose boot may have to time
+/// out.
 const PATIENCE_WITH_MACHINES: Duration = Duration::from_mins(15);
 
 /// A running cluster. Nothing of it is left after a drop, or after this program is killed.
@@ -56,7 +57,7 @@ impl Cluster {
 
     async fn of(systems: &[Option<Debian>]) -> Result<Self> {
         check_machine(systems.len())?;
-        // While this thread can still reach Debian's mirror.
+        // Build the root folders now, while this thread can still reach Debian's mirror.
         systems.iter().flatten().try_for_each(|system| system.root().map(drop))?;
         let site = Site::claim()?;
         let hub = Namespace::with_bridge(site.name()?)?;

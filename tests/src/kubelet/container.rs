@@ -17,7 +17,7 @@ pub(super) struct Container {
     /// Names its cgroups and its network namespace on this machine.
     global_name: String,
     pub(super) disk: Disk,
-    /// Becomes the parent of the node's PID 1.
+    /// The command that boots the node. Its process is the parent of the node's PID 1.
     pub(super) boot: Cmd,
 }
 
@@ -39,7 +39,7 @@ impl Container {
         Cgroups::detect()?.remove(|name| name == self.global_name)
     }
 
-    /// The start of a command on the node.
+    /// A command that runs its further arguments inside the node.
     pub(super) fn enter(&self, power: &Process) -> Result<Cmd> {
         let pid = power.pid();
         // Early in a boot, the process still has this machine's root.
@@ -60,7 +60,7 @@ impl Container {
         let list = |folder: PathBuf| {
             fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
         };
-        // They lie at POD/CONTAINER/RUN.log.
+        // Container logs are at POD/CONTAINER/RUN.log.
         let containers = list(self.disk.locate("/var/log/pods")).flat_map(list).flat_map(list);
         system.into_iter().chain(containers.map(|log| tail(&log, 40))).collect()
     }

@@ -17,7 +17,7 @@ mod tree;
 mod vm;
 mod workloads;
 
-pub use self::boot::Machine;
+pub use self::boot::BootOptions;
 pub use self::cluster::{Cluster, PATIENCE, serve};
 pub use self::network::{DNS_IP, GATEWAY, Link};
 pub use self::node::Node;

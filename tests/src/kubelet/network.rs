@@ -38,7 +38,7 @@ impl Namespace {
         Cmd::new(program).netns(Some(&self.0))
     }
 
-    /// In place of CoreDNS. It knows one name, and asks no other server.
+    /// A dnsmasq in place of CoreDNS. It knows one name, and asks no other server.
     pub(super) fn dns(&self) -> Cmd {
         (self.cmd("/usr/sbin/dnsmasq"))
             .args([
@@ -75,7 +75,7 @@ impl Namespace {
     }
 }
 
-/// A thread's stay in a namespace.
+/// Moves the thread back to its earlier network namespace when dropped.
 #[derive(Debug)]
 pub(super) struct Entered {
     home: File,
@@ -227,7 +227,8 @@ impl Link {
     }
 }
 
-/// A node's nftables: in place of kube-proxy the two Services that pods need, and room for faults.
+/// A node's nftables rules. They stand in for kube-proxy for the two Services that pods need, and
+/// have empty chains for injected faults.
 pub(super) fn rules() -> String {
     let services = format!(
         "ip daddr {SERVICE_IP} tcp dport 443 dnat to {GATEWAY}:6443; ip daddr {DNS_IP} dnat to {GATEWAY}"

@@ -130,7 +130,8 @@ impl Node {
         }
     }
 
-    /// A file on a container's disk, whether it is on or off. Beneath `/usr`, only what it wrote.
+    /// Where a container node's file is on this machine, whether the node is on or off. Beneath
+    /// `/usr`, only the files that the node wrote are there.
     pub fn file(&self, path: &str) -> PathBuf {
         match &self.hardware {
             Hardware::Container(it) => it.disk.locate(path),

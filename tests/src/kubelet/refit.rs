@@ -73,7 +73,8 @@ impl Cluster {
         self.capabilities().get(node.name()).await?.status.context("it has reported nothing")
     }
 
-    /// Returns the moment that a sidecar newer than that of `before` calls all its plugins healthy.
+    /// Waits until the sidecar has restarted since the report `before`, and all its plugins are
+    /// healthy.
     pub async fn wait_until_recovered(
         &self,
         node: &Node,

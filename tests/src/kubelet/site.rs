@@ -9,7 +9,7 @@ use super::cgroup::Cgroups;
 use super::network;
 use crate::control_plane::logs;
 use crate::paths::{product, scratch};
-use crate::process::{Cmd, Record, Watchdog};
+use crate::process::{Cmd, ProcessRecord, Watchdog};
 
 const PREFIX: &str = "refit-kubelets";
 
@@ -49,7 +49,7 @@ impl Drop for Site {
 pub fn clear(dir: &Path) -> Result<()> {
     let name = name(dir)?;
     let ours = |other: &str| other.split('.').next() == Some(name);
-    Record::all(&logs(dir)).iter().for_each(Record::kill);
+    ProcessRecord::all(&logs(dir)).iter().for_each(ProcessRecord::kill);
     let namespaces = network::remove(ours);
     Cgroups::detect()?.remove(ours)?;
     fs::remove_dir_all(dir)?;

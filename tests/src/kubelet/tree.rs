@@ -13,7 +13,7 @@ use crate::origin::sha256;
 use crate::paths::text;
 
 /// Logs, and the working state of the node's own programs and of Refit.
-const RESTLESS: [&str; 6] = [
+const IGNORED: [&str; 6] = [
     "/var/lib/cni",
     "/var/lib/containerd",
     "/var/lib/kubelet",
@@ -22,7 +22,7 @@ const RESTLESS: [&str; 6] = [
     "/var/log",
 ];
 
-/// What plugins write in the midst of that.
+/// Plugins write here, so it is compared although it is inside an ignored folder.
 const SECCOMP_PROFILES: &str = "/var/lib/kubelet/seccomp";
 
 /// Each path's type, mode, owner, and content or target.
@@ -40,8 +40,8 @@ impl Tree {
         Ok(tree)
     }
 
-    /// An emulated processor is slow, so it looks only where plugins and packages write, and reads
-    /// only the configuration.
+    /// An emulated processor is slow, so this lists only where plugins and packages write, and
+    /// hashes only the configuration.
     pub(super) fn of_virtual(machine: &VirtualMachine) -> Result<Self> {
         let find = |arguments: String| {
             machine.run(&["sh".into(), "-c".into(), format!("find {arguments}")], &[])
@@ -70,7 +70,7 @@ impl Tree {
     }
 
     fn add(&mut self, path: &Path, stored: &Path) -> Result<()> {
-        if RESTLESS.map(Path::new).contains(&path) {
+        if IGNORED.map(Path::new).contains(&path) {
             return Ok(());
         }
         let description = describe(stored)?;

@@ -17,10 +17,11 @@ use serde_json::{Value, json};
 use super::{Node, Server};
 use crate::control_plane::{Audit, ControlPlane, Network, log, logs};
 use crate::eventually::eventually;
+use crate::image::ARCH;
 use crate::kubectl::{Kubectl, NAMESPACE};
 use crate::loopback::{Subnet, free_port, free_udp_port};
 use crate::paths::{chart, product};
-use crate::process::{Cmd, Record, Watchdog};
+use crate::process::{Cmd, ProcessRecord, Watchdog};
 
 /// How long to wait for what should happen. It is generous, as only a failure takes all of it.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -89,7 +90,8 @@ impl Launch {
     }
 }
 
-/// Everything of it is in one folder, which goes when the cluster is dropped or its owner dies.
+/// A local cluster. All its files are in one folder, which is deleted when the cluster is dropped
+/// or its owner dies.
 #[derive(Debug)]
 pub struct Cluster {
     pub plane: ControlPlane,
@@ -185,7 +187,7 @@ impl Cluster {
         if !dir.join(MARKER).exists() {
             return Ok(());
         }
-        Record::all(&logs(dir)).iter().for_each(Record::kill);
+        ProcessRecord::all(&logs(dir)).iter().for_each(ProcessRecord::kill);
         fs::remove_dir_all(dir).with_context(|| format!("cannot delete {}", dir.display()))
     }
 
@@ -303,20 +305,19 @@ pub(crate) async fn token(client: &Client, account: &str, node: Option<&str>) ->
 }
 
 pub(crate) fn node_object(name: &str, ip: IpAddr, extra_labels: &Value) -> Result<NodeObject> {
-    let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
     let mut labels = extra_labels.clone();
     if name.len() <= MAX_LABEL {
         labels["kubernetes.io/hostname"] = name.into();
     }
     labels["kubernetes.io/os"] = "linux".into();
-    labels["kubernetes.io/arch"] = arch.as_str().into();
+    labels["kubernetes.io/arch"] = ARCH.into();
     Ok(serde_json::from_value(json!({
         "metadata": {"name": name, "labels": labels},
         "status": {
             "addresses": [{"type": "InternalIP", "address": ip}],
             "conditions": [{"type": "Ready", "status": "True"}],
             "nodeInfo": {
-                "architecture": arch,
+                "architecture": ARCH,
                 "operatingSystem": "linux",
                 "systemUUID": uuid::Uuid::new_v4().to_string(),
             },

@@ -69,12 +69,20 @@ impl Fleet {
         Self::on(throwaway_cluster(name).await?, name).await
     }
 
+    /// A cluster of its own, with one operator and Online nodes, all with default settings.
+    pub async fn private_with_nodes(name: &str, nodes: usize) -> Result<Self> {
+        let mut fleet = Self::private(name).await?;
+        fleet.add_operator(&Launch::default()).await?;
+        fleet.add_nodes(nodes, &Launch::default()).await?;
+        Ok(fleet)
+    }
+
     /// An empty fleet on any cluster.
     pub async fn on(cluster: impl Into<Arc<Cluster>>, name: &str) -> Result<Self> {
         let cluster = cluster.into();
         let kubectl = cluster.plane.kubectl();
-        // A whole task can come and go while a watch stays away.
-        let (client, watching) = (kubectl.client().await?, kubectl.prompt_client().await?);
+        // The watch must reconnect at once after an outage, or it could miss a whole task.
+        let (client, watching) = (kubectl.client().await?, kubectl.client_without_retries().await?);
         Ok(Self {
             name: name.to_owned(),
             nodes: Vec::new(),

@@ -123,7 +123,7 @@ impl Recorder {
         Ok(self.tasks.list(&ListParams::default().fields(&self.selector)).await?.items)
     }
 
-    /// The history, provided that it reaches as far as these states.
+    /// The history, or an error if the watch has not yet seen these states of the tasks.
     pub(super) fn through(&self, tasks: &[SyncTask]) -> Result<History> {
         let history = self.history.lock();
         let version = |task: &SyncTask| task.resource_version()?.parse::<u64>().ok();

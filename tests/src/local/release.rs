@@ -61,7 +61,12 @@ impl Spec {
     /// Is healthy only on hosts that have [`GATE`], so that a test decides when each task ends,
     /// and can make a node unhealthy afterwards.
     pub fn gated(self) -> Self {
-        self.check(&["test", "-e", &format!("$(ROOT){GATE}")], "10m")
+        self.gated_by(GATE)
+    }
+
+    /// The same with another file, so that two versions can be gated separately.
+    pub fn gated_by(self, file: &str) -> Self {
+        self.check(&["test", "-e", &format!("$(ROOT){file}")], "10m")
     }
 
     /// Fails on hosts that lack [`GATE`]. The timeout also bounds a check that would pass, and a

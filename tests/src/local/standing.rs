@@ -14,7 +14,7 @@ use crate::control_plane::{log, logs};
 use crate::kubectl::NAMESPACE;
 use crate::loopback::Subnet;
 use crate::paths::{product, text, tool};
-use crate::process::Record;
+use crate::process::ProcessRecord;
 
 /// The content of `cluster.json`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,9 +46,9 @@ pub struct Running {
 
 /// The folder that holds `cluster.json` and, in `cluster/`, everything else.
 #[derive(Debug)]
-pub struct Standing(PathBuf);
+pub struct StandingCluster(PathBuf);
 
-impl Standing {
+impl StandingCluster {
     pub fn at(dir: &Path) -> Result<Self> {
         Ok(Self(std::path::absolute(dir)?))
     }
@@ -57,13 +57,13 @@ impl Standing {
     pub async fn up(&self, names: &[String]) -> Result<Description> {
         ensure!(names.len() <= MAX_NODES.into(), "a local cluster has at most {MAX_NODES} nodes");
         ensure!(
-            !Record::all(&logs(&self.home())).iter().any(Record::is_running),
+            !ProcessRecord::all(&logs(&self.home())).iter().any(ProcessRecord::is_running),
             "a cluster is running in {}; run `make down`, or choose another folder with DEV=",
             self.0.display()
         );
         self.down()?;
 
-        // Whoever has the operator's usual address has the first subnet.
+        // The cluster that can bind the operator's usual address gets the first subnet.
         let claim = TcpListener::bind((Subnet::FIRST.host(1), OPERATOR_PORT));
         let subnet = if claim.is_ok() { Subnet::FIRST } else { Subnet::random() };
         let cluster = Cluster::start(&self.home(), subnet).await?;
@@ -99,7 +99,7 @@ impl Standing {
             .find(|running| running.restart.last().is_some_and(|last| last == name))
             .with_context(|| format!("{} has no process named {name}", self.file().display()))?;
 
-        let record = Record::of(&log(&self.home(), name))?;
+        let record = ProcessRecord::of(&log(&self.home(), name))?;
         record.kill();
         let mut process = record.spawn()?;
         process.detach();

@@ -13,10 +13,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Fleet;
-use crate::server::Server;
+use crate::server::HttpServer;
 
 impl Fleet {
-    /// The audit records in the operators' logs. On the shared cluster, other fleets' are too.
+    /// The audit records in the operators' logs. On the shared cluster, they include those of other
+    /// fleets.
     pub fn audit_records(&self) -> Result<Vec<Value>> {
         let mut records = Vec::new();
         for operator in [self.operator()?].into_iter().chain(self.operators.iter().skip(1)) {
@@ -38,7 +39,7 @@ impl Fleet {
 
 /// Keeps the records that are posted to it with its token.
 pub struct AuditWebhook {
-    server: Server,
+    server: HttpServer,
     inbox: Arc<Mutex<Inbox>>,
 }
 
@@ -55,7 +56,7 @@ impl AuditWebhook {
         let inbox = Arc::default();
         let router = Router::new().route("/", post(receive)).with_state(Arc::clone(&inbox));
         Ok(Self {
-            server: Server::start(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, router)?,
+            server: HttpServer::start(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, router)?,
             inbox,
         })
     }

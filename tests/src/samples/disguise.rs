@@ -13,7 +13,7 @@ use serde_json::{Value, from_value, json};
 use super::FLEET;
 use crate::local::Node;
 
-/// With every field set, which no one machine would give.
+/// A made-up inventory with every field set, which no real machine would have.
 fn inventory() -> Result<Inventory> {
     Ok(from_value(json!({
         "packages": {"dpkg/libtool1/amd64": {"version": "1.0-1", "source": "tool"}},
@@ -41,7 +41,7 @@ pub(super) fn object(object: &mut Value) -> Result<()> {
 }
 
 pub(super) fn state_folder(node: &Node) -> Result<()> {
-    // Each start writes the node's real root there again.
+    // The path is safe to replace, since a sidecar writes its real root there at each start.
     let started_with = node.state.join("node.json");
     let mut said: Value = serde_json::from_slice(&fs::read(&started_with)?)?;
     said["confined_to"] = json!("/sample");

@@ -22,7 +22,7 @@ pub const PENDING: (&str, &str) = ("sample-pending", "/etc/pending");
 pub const ORIGINALS: [(&str, &str); 2] =
     [("/etc/motd", "original\n"), ("/etc/daemon.toml", "[limits]\nfiles = 1_024 # theirs\n")];
 
-/// Each is kept in a file of its name.
+/// Each resource's objects are in `RESOURCE.json`.
 pub(super) const RESOURCES: [&str; 6] = [
     "pluginreleases",
     "nodecapabilities",
@@ -37,7 +37,7 @@ pub(super) const RESOURCES: [&str; 6] = [
 pub struct Samples(pub(super) PathBuf);
 
 impl Samples {
-    /// Every version's, among them the one that is being built.
+    /// The samples of every version, including the one that is being built.
     pub fn all() -> Result<Vec<Self>> {
         ensure!(Self::current().0.exists(), "this version has no samples; run `make samples`");
         fs::read_dir(repo().join("tests/samples"))?.map(|it| Ok(Self(it?.path()))).collect()
@@ -53,7 +53,8 @@ impl Samples {
         serde_json::from_slice(&fs::read(&path)?).with_context(|| path.display().to_string())
     }
 
-    /// A node's `root` and `state` folders. Git would keep neither their modes nor empty folders.
+    /// A node's `root` and `state` folders. They are archived, since Git keeps neither modes nor
+    /// empty folders.
     pub fn disk(&self, node: &str) -> Result<tar::Archive<GzDecoder<File>>> {
         Ok(tar::Archive::new(GzDecoder::new(File::open(self.disk_path(node))?)))
     }

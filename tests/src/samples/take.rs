@@ -12,15 +12,13 @@ use super::{disguise, packets};
 use crate::archive::{gzip, tar_gz};
 use crate::inventory::inventories_are_settled;
 use crate::kubectl::NAMESPACE;
-use crate::local::{Fleet, Launch, Node, Spec};
+use crate::local::{Fleet, Node, Spec};
 use crate::origin::{Origin, Published};
 use crate::paths::{repo, text};
 
 /// Writes this version's samples, in place of any that it has.
 pub async fn take() -> Result<()> {
-    let mut fleet = Fleet::private(FLEET).await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(2, &Launch::default()).await?;
+    let mut fleet = Fleet::private_with_nodes(FLEET, 2).await?;
     store_everything(&fleet).await?;
     fleet.operators[0].process.kill();
     fleet.nodes.iter_mut().for_each(|node| node.sidecar.process.kill());
@@ -159,7 +157,7 @@ fn variant(tool: &Published) -> Value {
     })
 }
 
-/// As etcd holds them, without what Helm made.
+/// A resource's objects as etcd holds them, without those that Helm made.
 fn objects(fleet: &Fleet, resource: &str) -> Result<Value> {
     let not_helms = "--selector=owner!=helm,app.kubernetes.io/managed-by!=Helm";
     let list = fleet.kubectl().run([
@@ -187,7 +185,7 @@ fn disk(node: &Node) -> Result<Vec<u8>> {
     Ok(archive.into_inner()?)
 }
 
-/// A sample that named the checkout would load nowhere else.
+/// Refuses a sample that contains the path of this checkout, since it would load nowhere else.
 fn portable(bytes: &[u8]) -> Result<&[u8]> {
     let checkout = text(repo());
     let content = String::from_utf8_lossy(bytes);

@@ -10,8 +10,8 @@ use crate::kubectl::NAMESPACE;
 use crate::local::{Fleet, GATE, Spec, VERSION_FILE};
 use crate::origin::Origin;
 
-/// A plugin whose versions need what crosses between programs: a download that peers share, and
-/// a sealed secret.
+/// A plugin that exercises the formats that the programs exchange: it has a download that peers
+/// share, and a sealed secret.
 pub(super) struct Plugin {
     origin: Origin,
     /// The number of the last good version.
@@ -31,7 +31,8 @@ impl Plugin {
         ensure_on_every_host(fleet, &self.good.to_string())
     }
 
-    /// The canary undoes the first by itself. The operator has to take the second off every node.
+    /// Rolls out two bad versions. The canary undoes the first by itself, and the operator has to
+    /// take the second off every node.
     pub(super) async fn bad_versions_are_undone(&self, fleet: &Fleet) -> Result<()> {
         fleet.apply(&self.version(&format!("{}-broken", self.good)).broken()).await?;
         self.comes_back(fleet).await?;
@@ -54,9 +55,8 @@ impl Plugin {
 
     fn version(&self, version: &str) -> Spec {
         let program = self.origin.publish(&format!("/{version}"), format!("program {version}\n"));
-        let sources = json!([{"urls": [program.url], "digest": program.digest}]);
         Spec::version(version).service(&["sleep", "1d"]).with(json!({
-            "artifacts": [{"name": "program", "sources": sources}],
+            "artifacts": [program.artifact("program")],
             "files": [
                 {"path": VERSION_FILE, "content": version},
                 {"path": "/opt/plugin/program", "from": {"artifact": "program"}},
@@ -89,7 +89,7 @@ pub(super) async fn all_hear_each_other(fleet: &Fleet) -> Result<()> {
 }
 
 pub(super) async fn nothing_was_refused(fleet: &Fleet) -> Result<()> {
-    // Whatever the trail has to say about these tasks, it has then said.
+    // Wait until every task is audited, so that no record is still to come.
     for task in fleet.history().await?.tasks() {
         fleet.audited(json!({"kind": "Task", "task": task.id()})).await?;
     }

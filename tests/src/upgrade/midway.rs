@@ -10,7 +10,7 @@ use super::untouched::no_change_is_made;
 use crate::local::{Fleet, GATE, Spec};
 
 /// Version 1 is healthy only with this file, so a test can hold up the rollback to it.
-const DOOR: &str = "/door";
+const FIRST_GATE: &str = "/first-gate";
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Midway {
@@ -24,12 +24,9 @@ impl Midway {
 
     /// Takes the fleet from version 1 to this point in the rollout of version 2.
     pub(super) async fn reach(self, fleet: &Fleet) -> Result<()> {
-        let check = json!({"exec": {"command": ["test", "-e", format!("$(ROOT){DOOR}")]}});
         fleet.open_gates()?;
-        open_doors(fleet)?;
-        fleet
-            .roll_out(&Spec::version("1").gated().with(json!({"health": {"checks": [check]}})))
-            .await?;
+        open_first_gates(fleet)?;
+        fleet.roll_out(&Spec::version("1").gated_by(FIRST_GATE)).await?;
         let on_all = |on_failure| {
             let steps = json!([{"nodes": "100%", "bake": "1h"}]);
             json!({"maxUnavailable": "100%", "steps": steps, "onFailure": on_failure})
@@ -41,7 +38,7 @@ impl Midway {
             }
             Self::RollingBack => (
                 Spec::version("2").rollout(on_all("Rollback")),
-                &[DOOR, GATE][..],
+                &[FIRST_GATE, GATE][..],
                 Phase::RollingBack,
             ),
         };
@@ -53,7 +50,7 @@ impl Midway {
         fleet.reaches(phase).await.map(drop)
     }
 
-    /// Says what the new operator has done.
+    /// Sees the rollout through under the new operator, and returns a summary to print.
     pub(super) async fn finish(self, fleet: &Fleet) -> Result<&'static str> {
         let (all, tasks) = (fleet.nodes.len(), fleet.kubectl().list::<SyncTask>()?);
         let status = fleet.status_shows("it has a history", |it| it.history.len() == 2).await?;
@@ -77,7 +74,7 @@ impl Midway {
                 "It stayed halted with no host changed, until `abort` took every host back."
             }
             Self::RollingBack => {
-                open_doors(fleet)?;
+                open_first_gates(fleet)?;
                 "The rollback went on to every host."
             }
         };
@@ -96,6 +93,6 @@ async fn all_are_healthy(fleet: &Fleet) -> Result<()> {
     Ok(())
 }
 
-fn open_doors(fleet: &Fleet) -> Result<()> {
-    fleet.nodes.iter().try_for_each(|node| node.write(DOOR, ""))
+fn open_first_gates(fleet: &Fleet) -> Result<()> {
+    fleet.nodes.iter().try_for_each(|node| node.write(FIRST_GATE, ""))
 }

@@ -30,7 +30,7 @@ enum Part {
     Sidecars(Range<usize>),
 }
 
-/// What is upgraded at once, after a description of the mix that it leaves.
+/// A description of the resulting mix of versions, and the parts that are upgraded together.
 type Step = (&'static str, &'static [Part]);
 
 const HALF: Part = Part::Sidecars(0..NODES / 2);

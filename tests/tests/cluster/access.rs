@@ -1,6 +1,6 @@
 //! What the chart's RBAC and admission policies let each party do, with its real credentials.
 //!
-//! Every attempt is a dry run, which RBAC and admission judge like any other.
+//! Most attempts are dry runs, which RBAC and admission judge like any other request.
 
 use std::fmt::Debug;
 

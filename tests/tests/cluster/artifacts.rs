@@ -169,7 +169,7 @@ async fn correcting_a_url_resumes_the_rollout_of_the_same_revision() -> Result<(
 #[tokio::test]
 async fn a_canary_that_cannot_download_does_not_hold_the_fleet_for_ever() -> Result<()> {
     let (mut fleet, origin) = (Fleet::shared("bad-proxy", 0).await?, Origin::loopback()?);
-    // Its next attempt would otherwise get the file from the others.
+    // With sharing, the canary's next attempt would get the file from the other nodes.
     fleet.add_nodes(3, &Launch::flags(&["--sharing=false"])).await?;
     fleet.roll_out(&Spec::version("1")).await?;
     let canary = fleet.history().await?.tasks()[0].spec.node_name.clone();

@@ -50,7 +50,7 @@ fn assert_says(output: &str, words: &[&str]) {
     }
 }
 
-/// In what a command has written to a file, where it must have written no escape.
+/// Waits until a command's log has these words, and no terminal escape.
 async fn wait_for_words(fleet: &Fleet, log: &Path, words: &str) -> Result<()> {
     let has_them = async || {
         let written = fs::read_to_string(log)?;
@@ -223,7 +223,7 @@ async fn controls_act_on_one_revision_and_leave_the_spec_alone() -> Result<()> {
 
     refit(&fleet, "pause NAME")?;
     fleet.holds_for(HoldReason::Suspended).await?;
-    // A GitOps tool's sync takes nothing back.
+    // Applying the spec again, as a GitOps tool does, must not undo the pause.
     fleet.apply(&spec("1")).await?;
     refit(&fleet, "promote NAME")?;
     assert_says(&refit(&fleet, "status NAME")?, &["Suspended"]);
@@ -357,7 +357,7 @@ async fn it_reaches_the_cluster_as_kubectl_does() -> Result<()> {
     Ok(())
 }
 
-/// An HTTP proxy's work for one connection. It ends once the tunnel stands.
+/// Answers one CONNECT request as an HTTP proxy, and returns once the tunnel is open.
 async fn tunnel(client: TcpStream) -> Result<()> {
     let (mut client, mut request) = (BufStream::new(client), String::new());
     while !request.ends_with("\r\n\r\n") && client.read_line(&mut request).await? > 0 {}

@@ -12,8 +12,8 @@ use refit_testbed::process::Process;
 use refit_testbed::proxy::{Call, Proxy, Verdict};
 
 /// Lets each new write through and loses its answer, so that the writer can be killed just after
-/// it. A write that only repeats itself since the last write to a task passes: each life begins
-/// with some of those.
+/// it. A write to a path that was already written since the last write to a task is answered: a
+/// process repeats some writes at each start, and would otherwise never get further.
 fn lose_each_new_write() -> impl FnMut(&mut Call) -> Verdict {
     let mut since_last_task = HashSet::new();
     move |call| {
@@ -131,7 +131,8 @@ async fn an_operator_that_sees_half_of_a_list_changes_nothing() -> Result<()> {
         let mut writes: Vec<_> = since_listing.filter(|call| call.is_write()).collect();
         // The Lease and the epoch's Secret belong to the election, which needs no list.
         writes.retain(|it| !it.path.contains("/leases") && !it.path.ends_with(OPERATOR_SECRET));
-        // Only finished tasks come in pages. A term begins without them, and issues its bulletin.
+        // Only finished tasks are listed in pages. A leader starts without them, and writes its
+        // bulletin to the nodes.
         let is_update = |it: &Call| it.method == Method::PATCH && it.path.contains("/nodecap");
         writes.retain(|it| kind != "/synctasks" || !is_update(it));
         assert!(writes.is_empty(), "{kind}: {writes:?}");

@@ -8,14 +8,12 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use refit_api::{Controls, HoldReason, Phase, Reason};
-use refit_testbed::local::{Fleet, Launch, Spec};
+use refit_testbed::local::{Fleet, Spec};
 use serde_json::{Value, from_value, json};
 
 /// A cluster of its own, since all releases share one budget for drains.
 async fn fleet(name: &str, nodes: usize) -> Result<Fleet> {
-    let mut fleet = Fleet::private(name).await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(nodes, &Launch::default()).await?;
+    let fleet = Fleet::private_with_nodes(name, nodes).await?;
     fleet.kubectl().run(["create", "serviceaccount", "default", "--namespace=default"])?;
     Ok(fleet)
 }

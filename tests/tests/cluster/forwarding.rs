@@ -1,4 +1,4 @@
-//! What the operator makes of word that reaches it through a node's peers.
+//! What the operator does with reports that a node's peers forward for it.
 
 use std::fs;
 
@@ -25,7 +25,7 @@ async fn forwarded_bad_news_opens_the_breaker_and_good_news_frees_no_slot() -> R
 
     a_success_waits_for_its_node(&mut fleet, &proxies).await?;
     a_failure_opens_the_breaker(&fleet, &proxies).await?;
-    a_lapse_opens_the_breaker(&fleet, &proxies).await
+    a_loss_of_health_opens_the_breaker(&fleet, &proxies).await
 }
 
 async fn a_success_waits_for_its_node(fleet: &mut Fleet, proxies: &[Proxy]) -> Result<()> {
@@ -50,7 +50,7 @@ async fn a_failure_opens_the_breaker(fleet: &Fleet, proxies: &[Proxy]) -> Result
     assert_recorded_once(fleet, "3").await
 }
 
-async fn a_lapse_opens_the_breaker(fleet: &Fleet, proxies: &[Proxy]) -> Result<()> {
+async fn a_loss_of_health_opens_the_breaker(fleet: &Fleet, proxies: &[Proxy]) -> Result<()> {
     fleet.open_gates()?;
     fleet.apply(&Spec::version("4").gated().bake("1h")).await?;
     fleet.holds_for(HoldReason::Baking).await?;

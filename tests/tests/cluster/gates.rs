@@ -12,7 +12,7 @@ use refit_api::{
 };
 use refit_testbed::control_plane::log;
 use refit_testbed::kubectl::NAMESPACE;
-use refit_testbed::local::{FLEET_LABEL, Fleet, GATE, Launch, Spec};
+use refit_testbed::local::{FLEET_LABEL, Fleet, GATE, Spec};
 use refit_testbed::loopback::{Subnet, free_port};
 use refit_testbed::origin::Origin;
 use refit_testbed::paths::tool;
@@ -79,7 +79,8 @@ async fn an_analysis_holds_with_no_verdict_passes_within_bounds_and_else_rolls_b
     fleet.reaches(Phase::Healthy).await?;
 
     prometheus.set_error_rates(&fleet, |_| 0.5);
-    // Until the next scrape this query is empty, where the plain one could pass.
+    // The filter keeps the result empty until the next scrape. Without it, the old rates could
+    // pass.
     fleet.apply(&analysed("2", &format!("{ERRORS} == 0.5"))).await?;
     let breaker = fleet.reaches(Phase::RolledBack).await?.breaker;
     assert_eq!(breaker.reason, Some(BreakerReason::AnalysisFailed));
@@ -130,7 +131,7 @@ async fn zones_have_a_budget_each_or_go_one_at_a_time() -> Result<()> {
         anyhow::Ok(installs.map(|task| zone(&task.spec.node_name)).collect::<Vec<_>>())
     };
 
-    // The selector shows when the operator has seen every label.
+    // This selector targets all four nodes only once the operator has seen every label.
     let labelled = json!({"suspend": true, "nodeSelector": {
         "matchLabels": {FLEET_LABEL: fleet.name},
         "matchExpressions": [{"key": ZONE_LABEL, "operator": "Exists"}],
@@ -207,9 +208,7 @@ async fn reset_after_gives_a_failed_revision_a_new_trial_on_one_node() -> Result
 
 #[tokio::test]
 async fn the_stop_switch_holds_every_release_but_no_rollback() -> Result<()> {
-    let mut fleet = Fleet::private("stop").await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(2, &Launch::default()).await?;
+    let fleet = Fleet::private_with_nodes("stop", 2).await?;
     fleet.roll_out(&Spec::version("1")).await?;
     fleet.apply(&Spec::version("2").bake("1h")).await?;
     fleet.holds_for(HoldReason::Baking).await?;

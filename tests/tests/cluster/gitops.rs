@@ -7,7 +7,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 use refit_api::{HoldReason, PAUSED_ANNOTATION, Phase};
 use refit_testbed::control_plane::log;
-use refit_testbed::local::{Fleet, Launch, Spec};
+use refit_testbed::local::{Fleet, Spec};
 use refit_testbed::paths::{chart, tool};
 use refit_testbed::process::{Cmd, Process, Signal};
 use serde_json::{Value, json};
@@ -18,12 +18,11 @@ const RELEASE: &str = "pluginrelease/gitops";
 
 #[tokio::test]
 async fn kubectl_helm_and_argo_cd_never_take_an_old_status_for_a_new_spec() -> Result<()> {
-    let mut fleet = Fleet::private("gitops").await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(2, &Launch::default()).await?;
+    let fleet = Fleet::private_with_nodes("gitops", 2).await?;
     let operator = &fleet.operator()?.process;
 
-    // First there is no status at all, and then one that says Ready of the version before.
+    // In the first round there is no status. In the second, the status says Ready of the version
+    // before.
     for version in ["1", "2"] {
         operator.signal(Signal::STOP)?;
         let helm = Helm::upgrade(&fleet, &Spec::version(version).bake("1h"), version)?;
@@ -53,7 +52,7 @@ async fn kubectl_helm_and_argo_cd_never_take_an_old_status_for_a_new_spec() -> R
     helm.says("status: Failed, message: 2 of 2 nodes back on 2").await?;
     assert_unready(&fleet, "Degraded", "back on 2")?;
 
-    // Nor is the old failure held against the fix.
+    // The old status, which says Failed, must not be taken for the fix's either.
     operator.signal(Signal::STOP)?;
     let helm = Helm::upgrade(&fleet, &Spec::version("4"), "4")?;
     helm.says("actualStatus=InProgress").await?;
@@ -107,7 +106,8 @@ fn kubectl_finds_it_ready(fleet: &Fleet) -> Result<String> {
     fleet.kubectl().run(["wait", "--for=condition=Ready", "--timeout=0", RELEASE])
 }
 
-/// Runs the script on the stored release, with no library but `ipairs`: Argo CD offers few.
+/// Runs the chart's health script on the stored release. It gets only `ipairs`, since Argo CD
+/// offers few of Lua's libraries.
 fn argo_cd_health(fleet: &Fleet) -> Result<String> {
     let release = serde_json::from_str(&fleet.kubectl().run(["get", RELEASE, "--output=json"])?)?;
     let program = format!(

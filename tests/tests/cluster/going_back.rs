@@ -78,20 +78,17 @@ async fn a_reverted_spec_takes_every_node_back_and_promotes_nothing() -> Result<
 
 #[tokio::test]
 async fn a_rollback_goes_on_when_the_fix_is_applied() -> Result<()> {
-    const DOOR: &str = "/door";
+    const FIRST_GATE: &str = "/first-gate";
     let fleet = Fleet::shared("fix-mid-rollback", 4).await?;
-    let needs = |path: &str| {
-        let check = json!({"exec": {"command": ["test", "-e", format!("$(ROOT){path}")]}});
-        json!({"health": {"checks": [check]}})
-    };
     fleet.open_gates()?;
-    fleet.nodes.iter().try_for_each(|node| node.write(DOOR, ""))?;
-    fleet.roll_out(&Spec::version("1").gated().with(needs(DOOR))).await?;
+    fleet.nodes.iter().try_for_each(|node| node.write(FIRST_GATE, ""))?;
+    fleet.roll_out(&Spec::version("1").gated_by(FIRST_GATE)).await?;
     fleet.roll_out(&Spec::version("2").gated()).await?;
 
-    // Without the door, the first node to go back waits for its health, and holds up the others.
+    // Without version 1's gate, the first node to go back waits for its health, and holds up the
+    // others.
     for node in &fleet.nodes {
-        fs::remove_file(node.path(DOOR))?;
+        fs::remove_file(node.path(FIRST_GATE))?;
         fs::remove_file(node.path(GATE))?;
     }
     let is_broken_everywhere = |it: &PluginReleaseStatus| it.nodes.failed == 4;
@@ -101,7 +98,7 @@ async fn a_rollback_goes_on_when_the_fix_is_applied() -> Result<()> {
     fleet.revision().await?;
     assert!(fleet.status().await?.nodes.failed >= 3, "the broken nodes are not counted");
 
-    fleet.nodes.iter().try_for_each(|node| node.write(DOOR, ""))?;
+    fleet.nodes.iter().try_for_each(|node| node.write(FIRST_GATE, ""))?;
     hosts_with(&fleet, "2", 0).await?;
     hosts_with(&fleet, "3", 1).await?;
     hosts_with(&fleet, "1", 3).await
@@ -144,7 +141,7 @@ async fn a_rollback_goes_ahead_of_another_releases_download() -> Result<()> {
     origin.limit(20_000);
     let program = origin.publish("/slow", vec![7; 16 << 20]);
     let slow = Spec::version("1").with(json!({
-        "artifacts": [{"name": "a", "sources": [{"urls": [program.url], "digest": program.digest}]}],
+        "artifacts": [program.artifact("a")],
         "files": [{"path": "/opt/slow", "from": {"artifact": "a"}}],
     }));
     fleet.other_release("slow").apply(fleet.for_own_nodes(&slow)).await?;
@@ -160,15 +157,13 @@ async fn a_rollback_goes_ahead_of_another_releases_download() -> Result<()> {
 
 #[tokio::test]
 async fn nodes_return_to_their_own_copy_of_a_deleted_stable_revision() -> Result<()> {
-    let mut fleet = Fleet::private("own-copy").await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(2, &Launch::default()).await?;
+    let mut fleet = Fleet::private_with_nodes("own-copy", 2).await?;
     let files = json!([{"path": VERSION_FILE, "content": "1 for this kernel"}]);
     let variants = json!({"variants": [{"when": {"kernel": ">=1"}, "files": files}]});
     let stable = fleet.roll_out(&Spec::version("1").with(variants)).await?.revision;
     fleet.roll_out(&Spec::version("2")).await?;
 
-    // The next leader has never seen it.
+    // Delete the stable revision while no operator runs, so that the next leader has no copy of it.
     fleet.operators[0].process.stop()?;
     let stable = stable.context("it has a revision")?;
     fleet.kubectl().run(["delete", "controllerrevision", &stable, "--namespace", NAMESPACE])?;
@@ -211,9 +206,7 @@ async fn rollback_leaves_a_stable_revision_and_everything_says_where_the_nodes_a
 
 #[tokio::test]
 async fn a_control_fails_if_no_operator_answers_it() -> Result<()> {
-    let mut fleet = Fleet::private("unanswered").await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(1, &Launch::default()).await?;
+    let mut fleet = Fleet::private_with_nodes("unanswered", 1).await?;
     fleet.roll_out(&Spec::version("1")).await?;
     fleet.operators[0].process.stop()?;
     assert_refused(refit(&fleet, "abort"), "has had no effect so far");

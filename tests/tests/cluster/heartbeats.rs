@@ -239,7 +239,7 @@ async fn nodes_watch_each_other_over_ipv6() -> Result<()> {
 /// Rolls out version 1, and names the node that has version 2 and waits for it to become healthy.
 async fn activate_a_canary(fleet: &Fleet) -> Result<String> {
     fleet.roll_out(&Spec::version("1")).await?;
-    // The budget has room for a second canary.
+    // The budget would allow a second canary, so only the rollout's own rules keep it at one.
     fleet.apply(&Spec::version("2").gated().rollout(json!({"maxUnavailable": "100%"}))).await?;
     let activated = async || Ok(fleet.hosts_with("2").pop().context("none has")?.to_owned());
     fleet.until("a host has the new version", activated).await
@@ -292,7 +292,7 @@ async fn a_canary_that_restarts_with_no_api_server_is_rolled_back_through_its_pe
         let _ = log.send(call.clone());
         Verdict::Swallow
     });
-    // A restart would undo an unfinished install, with no help from peers.
+    // Let the install finish first. A restart would undo an unfinished one with no help from peers.
     fleet.open_gates()?;
     let is_receipt = |call: &Call| call.is_write() && call.path.contains("synctasks");
     let finished = async || calls.try_iter().find(is_receipt).context("it has not");
@@ -320,7 +320,8 @@ async fn an_idle_fleet_writes_only_the_lease_even_while_it_is_scraped_and_sent_j
     fleet.label("idle-2", "node-role.kubernetes.io/worker", Some("")).await?;
     fleet.roll_out(&Spec::version("1").bake("1s")).await?;
 
-    // The last Event, the bulletin, the inventories and the audit cursor follow the status.
+    // The last Event, the bulletin, the inventories and the audit cursor are written after the
+    // status.
     let quiet = async || {
         inventories_are_settled(&fleet.client).await?;
         let (mark, since) = (fleet.plane().audit().mark()?, Instant::now());

@@ -46,7 +46,7 @@ fn maps(fleet: &Fleet) -> Api<ConfigMap> {
     Api::namespaced(fleet.client.clone(), NAMESPACE)
 }
 
-/// Of the fleet's first node, as all that follows.
+/// The name of the first node's snapshot. All the functions below work on that node.
 fn map_name(fleet: &Fleet) -> String {
     Snapshot::name(&fleet.nodes[0].name.as_str().into())
 }
@@ -64,7 +64,7 @@ async fn snapshot_with_bash(fleet: &Fleet, version: &str) -> Result<Snapshot> {
     snapshot_where(fleet, |inventory| bash(inventory) == Some(version)).await
 }
 
-/// Makes an Inventory task as a user would, which spares the pause between the operator's own.
+/// Makes an Inventory task as a user would, to avoid waiting for the operator's next one.
 async fn refresh(fleet: &Fleet) -> Result<InventoryAnswer> {
     let spec = SyncTaskSpec::new(fleet.nodes[0].name.as_str().into(), Operation::Inventory, None);
     let name = format!("refresh-{}", uuid::Uuid::new_v4());
@@ -77,7 +77,7 @@ async fn refresh(fleet: &Fleet) -> Result<InventoryAnswer> {
     fleet.until("the node has answered", answer).await
 }
 
-/// Waits until the operator takes the snapshot for what it is: it is then the base of an answer.
+/// Waits until the stored snapshot is current, which shows when the node answers `NoChange`.
 async fn settle(fleet: &Fleet) -> Result<()> {
     let is_base = async || {
         let kind = refresh(fleet).await?.kind;
@@ -147,7 +147,8 @@ async fn a_damaged_snapshot_breaks_the_chain_and_a_full_sync_repairs_it() -> Res
     let damage = Patch::Merge(json!({"binaryData": {"inventory.json.gz": "AAAA"}}));
     maps(&fleet).patch(&map_name(&fleet), &PatchParams::default(), &damage).await?;
 
-    // The operator meets the damage with this answer, or with the last if it is still storing that.
+    // The operator finds the damage when it stores this answer, or the previous one if it is still
+    // storing that.
     install_bash(&fleet.nodes[0], "2")?;
     refresh(&fleet).await?;
     let snapshot = snapshot_with_bash(&fleet, "2").await?;

@@ -42,8 +42,8 @@ async fn term_of(fleet: &Fleet, replica: usize) -> Result<u64> {
     fleet.until(&format!("the node knows that replica {replica} leads"), known).await
 }
 
-/// What the node has been told.
-async fn orders(fleet: &Fleet) -> Result<NodeCapabilitySpec> {
+/// The spec of the node's NodeCapability, which holds its inbox and the operator's keys.
+async fn node_spec(fleet: &Fleet) -> Result<NodeCapabilitySpec> {
     Ok(fleet.api::<NodeCapability>().get(&fleet.nodes[0].name).await?.spec)
 }
 
@@ -51,18 +51,18 @@ async fn orders(fleet: &Fleet) -> Result<NodeCapabilitySpec> {
 async fn each_leader_has_a_higher_epoch_and_the_same_key() -> Result<()> {
     let mut fleet = two_replicas("handover").await?;
     let first = term_of(&fleet, 0).await?;
-    let keys = orders(&fleet).await?.operator_keys;
+    let keys = node_spec(&fleet).await?.operator_keys;
     assert!(!is_leading(&fleet, 1).await?);
 
     fleet.operators[0].process.stop()?;
     let second = term_of(&fleet, 1).await?;
-    assert_eq!(orders(&fleet).await?.operator_keys, keys);
+    assert_eq!(node_spec(&fleet).await?.operator_keys, keys);
 
     fleet.operators[1].process.kill();
     fleet.kubectl().run(["delete", "lease", "refit-operator", "--namespace", NAMESPACE])?;
     fleet.operators[0].process.restart()?;
     let third = term_of(&fleet, 0).await?;
-    assert_eq!(orders(&fleet).await?.operator_keys, keys);
+    assert_eq!(node_spec(&fleet).await?.operator_keys, keys);
     assert!(first < second && second < third, "the epochs were {first}, {second} and {third}");
     Ok(())
 }
@@ -70,7 +70,7 @@ async fn each_leader_has_a_higher_epoch_and_the_same_key() -> Result<()> {
 #[tokio::test]
 async fn a_new_leader_dispatches_an_unclaimed_task_again_and_fences_the_old_one() -> Result<()> {
     let mut fleet = two_replicas("again").await?;
-    // A node with no peers stays Online.
+    // Freeze the sidecar, so that its task stays unclaimed. With no peers, the node stays Online.
     fleet.nodes[0].sidecar.process.signal(Signal::STOP)?;
     fleet.apply(&Spec::version("1")).await?;
     let old = dispatch_after(&fleet, 0).await?;
@@ -112,13 +112,13 @@ async fn a_task_that_cannot_be_read_whole_stays_in_flight_for_a_new_leader() -> 
 /// Waits until the node's inbox has the release's task, from a leader later than `epoch`.
 async fn dispatch_after(fleet: &Fleet, epoch: u64) -> Result<NodeCapabilitySpec> {
     let dispatched = async || {
-        let orders = orders(fleet).await?;
-        let dispatch = orders.inbox.first().context("the inbox is empty")?;
+        let spec = node_spec(fleet).await?;
+        let dispatch = spec.inbox.first().context("the inbox is empty")?;
         ensure!(
             dispatch.epoch > epoch && !dispatch.task.starts_with("inventory-"),
             "it has {dispatch:?}"
         );
-        Ok(orders)
+        Ok(spec)
     };
     fleet.until(&format!("a task is dispatched after epoch {epoch}"), dispatched).await
 }
@@ -128,7 +128,8 @@ async fn a_leader_that_was_frozen_past_its_lease_dispatches_nothing() -> Result<
     let mut fleet = Fleet::private("deposed").await?;
     let proxy = Proxy::start(fleet.plane())?;
     fleet.add_operator(&Launch::flags(&["--lease-duration=6s"]).via(proxy.url())).await?;
-    // The freeze must find no write that has passed the fence and is not yet sent.
+    // With no inventory, the freeze cannot catch a write between the leadership check and the
+    // request.
     fleet.add_nodes(1, &Launch::without_inventory()).await?;
     term_of(&fleet, 0).await?;
 

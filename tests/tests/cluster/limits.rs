@@ -76,7 +76,7 @@ async fn a_sidecar_refuses_what_is_excessive_within_its_caps_and_carries_on() ->
     let bomb = [gzip(header.as_bytes())?, gzip(&vec![b'n'; 4 << 20])?.repeat(1024)].concat();
     let bomb = origin.publish("/bomb.tgz", bomb);
     let archive = json!({
-        "artifacts": [{"name": "a", "sources": [{"urls": [bomb.url], "digest": bomb.digest}]}],
+        "artifacts": [bomb.artifact("a")],
         "files": [{"path": "/opt/a", "from": {"artifact": "a"}}],
     });
     let edit = |path: &str, text: String| {

@@ -150,7 +150,7 @@ async fn a_cordon_that_someone_else_made_outlasts_a_drain() -> Result<()> {
     let fleet = Fleet::shared("cordoned", 1).await?;
     fleet.kubectl().run(["cordon", &fleet.nodes[0].name])?;
     fleet.roll_out(&Spec::version("1").with(json!({"disruption": "Drain"}))).await?;
-    // An uncordon would have come before the end of a further rollout.
+    // A second rollout gives a wrong uncordon the time to happen.
     fleet.roll_out(&Spec::version("2")).await?;
     assert!(is_cordoned(&fleet).await?);
     Ok(())

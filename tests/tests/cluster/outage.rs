@@ -43,16 +43,14 @@ async fn claims(fleet: &Fleet, version: &str) -> Result<Vec<Timestamp>> {
 #[tokio::test]
 async fn an_api_outage_rolls_nothing_back_and_is_not_counted_as_baking() -> Result<()> {
     let bake = SignedDuration::from_secs(8);
-    let mut fleet = Fleet::private("outage").await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(3, &Launch::default()).await?;
+    let mut fleet = Fleet::private_with_nodes("outage", 3).await?;
     fleet.roll_out(&Spec::version("1")).await?;
     fleet.apply(&Spec::version("2").bake(&format!("{bake:#}"))).await?;
     let kubectl = fleet.kubectl();
     let release = Release::new(&fleet.name, fleet.client.clone(), &kubectl, PATIENCE);
     let began = bake_begun_after(&release, bake, Timestamp::MIN).await?;
 
-    // The outage takes all that was left of the bake.
+    // The outage lasts longer than the rest of the bake.
     fleet.plane_mut()?.stop_api_server();
     sleep(bake.unsigned_abs()).await;
     assert_eq!(fleet.hosts_with("2").len(), 1);
@@ -107,7 +105,7 @@ async fn machines_whose_clocks_are_two_hours_off_bake_and_expire_by_the_api_serv
     let proxy = Proxy::start(fleet.plane())?;
     let launch = Launch::default().via(proxy.url());
     let bake = SignedDuration::from_secs(2);
-    // The Date header has no fractions, and is as old as its answer was slow.
+    // The Date header has whole seconds only, and a slow answer makes it older still.
     let precision = SignedDuration::from_mins(1);
 
     for (version, hours) in [("1", -2), ("2", 2)] {

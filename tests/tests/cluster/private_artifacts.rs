@@ -94,7 +94,7 @@ async fn a_wrong_signature_is_final_and_a_missing_one_is_a_failed_fetch() -> Res
 #[tokio::test]
 async fn a_registrys_file_installs_and_its_manifests_digest_is_explained() -> Result<()> {
     let (fleet, registry) = (Fleet::shared("pushed", 1).await?, Registry::open().await?);
-    // Nodes of different tests would serve each other the same bytes.
+    // No other test has these bytes, so no other test's node can serve them.
     let (file, manifest) = registry.push("team/tool:v1", b"pushed")?;
     let pinning = |digest: &str| {
         installing(

@@ -23,8 +23,8 @@ fn random(len: usize) -> Vec<u8> {
     block.repeat(len / block.len())
 }
 
-fn installing(path: &str, Published { url, digest }: &Published, signer: Option<&Key>) -> Spec {
-    let mut artifact = json!({"name": "tool", "sources": [{"urls": [url], "digest": digest}]});
+fn installing(path: &str, published: &Published, signer: Option<&Key>) -> Spec {
+    let mut artifact = published.artifact("tool");
     if let Some(key) = signer {
         artifact["signature"] = json!({"publicKey": key.public});
     }
@@ -102,7 +102,8 @@ async fn a_signed_artifact_is_staged_and_rolls_out_although_the_origin_goes_away
 
     drop(origin);
     fleet.roll_out(&spec).await?;
-    // A node that comes later has staged nothing, and its proxy leads nowhere.
+    // A node that joins later has staged nothing. Its proxy is dead, so it must call its peers
+    // directly.
     let closed_port = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let launch = Launch::default().env("HTTPS_PROXY", &format!("http://{closed_port}"));
     fleet.add_nodes(1, &launch.env("NO_PROXY", "")).await?;
@@ -120,7 +121,7 @@ async fn holders_that_lie_are_blocked_or_die_hold_up_no_rollout() -> Result<()> 
     let (mut fleet, origin) = (Fleet::shared("unsound", 2).await?, Origin::loopback()?);
     a_damaged_copy_is_a_security_event(&fleet, &origin).await?;
 
-    // With its port taken, the third node serves nothing, and whoever calls it hears nothing.
+    // The test holds the third node's port, so that node serves nothing, and calls to it hang.
     let ip = Subnet::random().host(1);
     let _never_accepts = TcpListener::bind((ip, 9092))?;
     fleet.add_nodes(1, &Launch::flags(&["--bandwidth-limit=3Mi"]).at(ip)).await?;
@@ -143,7 +144,7 @@ async fn a_holder_sends_no_faster_than_its_cap() -> Result<()> {
     let published = origin.publish("/capped", random(512 << 10));
     install(&fleet, 0, "capped", &published).await?;
     origin.withdraw("/capped");
-    // Only the least time is asserted, which no busy machine can undercut.
+    // Only a lower bound is asserted, which a busy machine cannot break.
     let began = std::time::Instant::now();
     install(&fleet, 1, "capped", &published).await?;
     assert!(began.elapsed().as_millis() >= 1700, "{:?}", began.elapsed());
@@ -171,7 +172,7 @@ async fn a_damaged_copy_is_a_security_event(fleet: &Fleet, origin: &Origin) -> R
     Ok(())
 }
 
-/// The third node's cap keeps the transfer open.
+/// The third node's bandwidth limit makes the transfer last long enough to kill the sender.
 async fn the_second_holder_takes_over_from_a_killed_one(
     fleet: &Fleet,
     origin: &Origin,

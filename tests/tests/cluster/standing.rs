@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use refit_testbed::eventually::eventually;
 use refit_testbed::kubectl::Kubectl;
 use refit_testbed::local::PATIENCE;
-use refit_testbed::local::standing::Standing;
+use refit_testbed::local::standing::StandingCluster;
 use refit_testbed::paths::{product, repo, scratch};
 use refit_testbed::process::{Cmd, Watchdog};
 
@@ -47,7 +47,7 @@ async fn a_standing_cluster_can_be_driven_from_its_description_and_leaves_nothin
     dev("up").flag("names", "edge.example.com").run()?;
     assert_refused(dev("up").run(), "run `make down`");
 
-    let standing = Standing::at(dir.path())?;
+    let standing = StandingCluster::at(dir.path())?;
     let before = standing.load()?;
     let (node, restart) = (&before.nodes[0], &before.nodes[0].sidecar.restart);
     assert_eq!(node.name, "edge.example.com");

@@ -21,9 +21,7 @@ async fn report_runtime(fleet: &Fleet, runtime: &str) -> Result<()> {
 
 #[tokio::test]
 async fn an_unknown_runtime_changes_nothing_and_a_new_one_takes_the_steps() -> Result<()> {
-    let mut fleet = Fleet::private("runtime").await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(3, &Launch::default()).await?;
+    let fleet = Fleet::private_with_nodes("runtime", 3).await?;
     report_runtime(&fleet, "containerd://2.1.4").await?;
     let files = json!([{"path": VERSION_FILE, "content": "for 2"}]);
     let variants = json!({"variants": [{"when": {"runtimeVersion": ">=2"}, "files": files}]});
@@ -82,9 +80,7 @@ async fn a_bake_ends_though_a_node_outside_its_step_keeps_restarting() -> Result
 
 #[tokio::test]
 async fn a_bake_ends_though_the_operator_keeps_restarting() -> Result<()> {
-    let mut fleet = Fleet::private("restless").await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(2, &Launch::default()).await?;
+    let mut fleet = Fleet::private_with_nodes("restless", 2).await?;
     fleet.apply(&Spec::version("1").bake("8s")).await?;
     fleet.holds_for(HoldReason::Baking).await?;
 

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use refit_testbed::bench::fleet::{Duties, Rig, Write};
+use refit_testbed::bench::fleet::{Features, Rig, Write};
 
 const NODES: usize = 20;
 
 #[tokio::test]
 async fn a_change_costs_a_swarm_the_six_writes_of_the_floor_and_rest_costs_none() -> Result<()> {
-    let mut rig = Rig::start(NODES, Duties::TasksOnly).await?;
+    let mut rig = Rig::start(NODES, Features::TasksOnly).await?;
     rig.add_plugins(1).await?;
     rig.converge().await?;
 

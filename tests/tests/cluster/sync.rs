@@ -208,12 +208,10 @@ async fn a_refused_write_leaves_the_task_as_it_was_and_is_never_a_success() -> R
 
 #[tokio::test]
 async fn with_no_api_server_services_run_and_a_receipt_waits_on_disk() -> Result<()> {
-    let mut fleet = Fleet::private("headless").await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(1, &Launch::default()).await?;
+    let mut fleet = Fleet::private_with_nodes("headless", 1).await?;
     let service = json!({"services": [{"name": "plugin", "command": counted("sleep infinity")}]});
     fleet.apply(&Spec::version("1").gated().with(service)).await?;
-    // A claim that is stored may not have been answered yet.
+    // Wait for the host's file, since a claim can be stored before the sidecar has the answer.
     fleet.hosts_become("1", &["headless-1"]).await?;
 
     fleet.plane_mut()?.stop_api_server();
@@ -303,9 +301,7 @@ async fn a_verify_task_repairs_drift_and_says_what_differed() -> Result<()> {
 #[tokio::test]
 #[ignore = "a deletion waits five minutes for a dead node"]
 async fn deleting_a_release_with_a_dead_node_ends_and_records_what_is_left() -> Result<()> {
-    let mut fleet = Fleet::private("orphaned").await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(3, &Launch::default()).await?;
+    let mut fleet = Fleet::private_with_nodes("orphaned", 3).await?;
     fleet.roll_out(&Spec::version("1")).await?;
     take_offline(&mut fleet, "orphaned-2").await?;
 

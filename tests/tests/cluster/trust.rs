@@ -21,7 +21,7 @@ async fn record(fleet: &Fleet, node: &str) -> Result<NodeCapability> {
 }
 
 /// Writes a node's inbox with the operator's account, and waits until the node rejects the entry.
-async fn ring_falsely(fleet: &Fleet, node: &str, dispatch: &Dispatch, flaw: Flaw) -> Result<()> {
+async fn forge_dispatch(fleet: &Fleet, node: &str, dispatch: &Dispatch, flaw: Flaw) -> Result<()> {
     let records = Api::<NodeCapability>::all(fleet.operator()?.kubectl().client().await?);
     let patch = Patch::Merge(json!({"spec": {"inbox": [dispatch]}}));
     records.patch(node, &PatchParams::default(), &patch).await?;
@@ -36,7 +36,7 @@ async fn ring_falsely(fleet: &Fleet, node: &str, dispatch: &Dispatch, flaw: Flaw
 }
 
 /// Waits for all three signs of a security event: the audit record, the metric and the Event.
-async fn alarm(fleet: &Fleet, task: &str, subject: &str, flaw: Flaw) -> Result<()> {
+async fn security_event(fleet: &Fleet, task: &str, subject: &str, flaw: Flaw) -> Result<()> {
     let reason = format!("{flaw:?}");
     let record = json!({"kind": "Security", "task": task, "subject": subject, "reason": reason});
     fleet.audited(record).await?;
@@ -61,8 +61,8 @@ async fn a_node_that_registers_twice_keeps_its_uuid_and_old_requests_are_rejecte
         Api::<NodeCapability>::all(fleet.node(node)?.sidecar.kubectl().client().await?);
     fleet.roll_out(&Spec::version("2")).await?;
 
-    ring_falsely(&fleet, node, &before.inbox[0], Flaw::BadNonce).await?;
-    alarm(&fleet, &before.inbox[0].task, "Dispatch", Flaw::BadNonce).await?;
+    forge_dispatch(&fleet, node, &before.inbox[0], Flaw::BadNonce).await?;
+    security_event(&fleet, &before.inbox[0].task, "Dispatch", Flaw::BadNonce).await?;
 
     fleet.delete_node(node).await?;
     fleet.add_named_nodes(&[node.into()], &Launch::without_inventory()).await?;
@@ -96,7 +96,7 @@ async fn a_bad_hash_or_signature_and_unsupported_work_are_refused_and_audited() 
         (&OperatorKey::generate(), dispatch, Flaw::BadSignature),
         (&genuine, altered, Flaw::BadHash),
     ] {
-        ring_falsely(&fleet, node, &key.sign_dispatch(&spec.system_uuid, dispatch), flaw).await?;
+        forge_dispatch(&fleet, node, &key.sign_dispatch(&spec.system_uuid, dispatch), flaw).await?;
     }
     assert_eq!(fleet.api::<SyncTask>().get(&task.id()).await?.phase(), TaskPhase::Pending);
 
@@ -109,9 +109,9 @@ async fn a_bad_hash_or_signature_and_unsupported_work_are_refused_and_audited() 
     as_node.patch_status(&answered.id(), &PatchParams::default(), &patch).await?;
 
     fleet.operators[0].process.restart()?;
-    alarm(&fleet, &task.id(), "Dispatch", Flaw::BadSignature).await?;
-    alarm(&fleet, &task.id(), "Dispatch", Flaw::BadHash).await?;
-    alarm(&fleet, &answered.id(), "Receipt", Flaw::BadSignature).await?;
+    security_event(&fleet, &task.id(), "Dispatch", Flaw::BadSignature).await?;
+    security_event(&fleet, &task.id(), "Dispatch", Flaw::BadHash).await?;
+    security_event(&fleet, &answered.id(), "Receipt", Flaw::BadSignature).await?;
     fleet.audited(json!({"kind": "Task", "task": answered.id(), "receipt": "Invalid"})).await?;
     fleet.task_reaches(&task, TaskPhase::Succeeded).await?;
 
@@ -124,9 +124,7 @@ async fn a_bad_hash_or_signature_and_unsupported_work_are_refused_and_audited() 
 
 #[tokio::test]
 async fn the_operators_key_is_rotated_in_mid_rollout_with_no_failure() -> Result<()> {
-    let mut fleet = Fleet::private("rotation").await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(3, &Launch::default()).await?;
+    let mut fleet = Fleet::private_with_nodes("rotation", 3).await?;
     fleet.apply(&Spec::version("1").gated()).await?;
     let canary = fleet.node_installing("1").await?;
     let old = record(&fleet, &canary).await?.spec.operator_keys;
@@ -226,9 +224,7 @@ async fn a_secret_reaches_the_host_and_shows_nowhere_else() -> Result<()> {
 #[tokio::test]
 #[ignore = "the client reads its token file again only once a minute"]
 async fn servers_whose_tokens_have_lapsed_carry_on_once_they_are_rotated() -> Result<()> {
-    let mut fleet = Fleet::private("lapsed").await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(1, &Launch::default()).await?;
+    let mut fleet = Fleet::private_with_nodes("lapsed", 1).await?;
     let mut tokens = Vec::new();
     for server in [&mut fleet.operators[0], &mut fleet.nodes[0].sidecar] {
         let (kubectl, log) = (server.kubectl(), server.process.log().to_owned());

@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-/// Reads it, and loses nothing in writing it back.
+/// Parses a stored value, and asserts that writing it back loses nothing.
 fn assert_whole<T: Serialize + DeserializeOwned>(stored: &Value) -> Result<T> {
     let value: T = T::deserialize(stored)?;
     assert_kept(stored, &json!(value));
@@ -154,7 +154,7 @@ async fn the_open_task_ends_and_no_other_is_made(fleet: &Fleet, samples: &Sample
     no_change_is_made(fleet, &stored).await
 }
 
-/// With the same revisions, breakers and key, and with no audit record repeated.
+/// The operator keeps the same revisions, breakers and key, and repeats no audit record.
 async fn the_operator_goes_on_where_it_was(fleet: &Fleet, samples: &Samples) -> Result<()> {
     let verdict = |it: PluginRelease| it.status.map(|it| (it.revision, it.breaker.is_open()));
     for before in samples.objects::<PluginRelease>("pluginreleases")? {

@@ -42,7 +42,7 @@ async fn it_brings_up_a_cluster_that_has_no_pod_network() -> Result<()> {
         cluster.wait_until_pods_work(node).await?;
     }
 
-    // Once it has had a network, to lose it is a fault like any other.
+    // A node that loses its pod network after it has had one counts as offline.
     kubectl.run(["delete", "pluginrelease", "node-2"])?;
     let is_offline = async || {
         let liveness = cluster.report(&cluster.nodes()[1]).await?.liveness;

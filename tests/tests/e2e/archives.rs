@@ -27,7 +27,7 @@ const ARCHIVERS: [&str; 11] = [
     "zip --quiet --recurse-paths --symlinks --force-zip64 -UN=no ../packed.bin top",
 ];
 
-fn plant(top: &Path) -> Result<()> {
+fn write_tree(top: &Path) -> Result<()> {
     let deep = top.join("d".repeat(200));
     for folder in [&deep, &top.join("empty")] {
         fs::create_dir_all(folder)?;
@@ -53,7 +53,7 @@ async fn every_archiver_delivers_the_same_tree() -> Result<()> {
     let (fleet, origin) = (Fleet::shared("archivers", 1).await?, Origin::loopback()?);
     let dir = scratch("archivers")?;
     let (tree, top) = (dir.path().join("tree"), dir.path().join("tree/top"));
-    plant(&top)?;
+    write_tree(&top)?;
     let (mut artifacts, mut files) = (Vec::new(), Vec::new());
     for (number, archiver) in ARCHIVERS.into_iter().enumerate() {
         let (name, packed) = (format!("a{number}"), dir.path().join("packed.bin"));
@@ -64,8 +64,7 @@ async fn every_archiver_delivers_the_same_tree() -> Result<()> {
             .run()?;
         let published = origin.publish(&format!("/{name}"), fs::read(&packed)?);
         fs::remove_file(packed)?;
-        let source = json!({"urls": [published.url], "digest": published.digest});
-        artifacts.push(json!({"name": name, "sources": [source]}));
+        artifacts.push(published.artifact(&name));
         files
             .push(json!({"path": format!("/{name}"), "from": {"artifact": name, "member": "top"}}));
     }

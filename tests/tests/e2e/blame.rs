@@ -17,7 +17,8 @@ use crate::workloads::{cluster_with_a_deployment, no_probe_is_left};
 
 #[derive(Clone, Copy, Debug)]
 enum Trouble {
-    /// What a default-deny NetworkPolicy comes to. These nodes have nothing that enforces one.
+    /// Drops all traffic of pods, as a default-deny NetworkPolicy would. These nodes cannot enforce
+    /// a real one.
     DefaultDeny,
     NoDns,
     Quota,
@@ -83,7 +84,7 @@ impl Trouble {
         }
     }
 
-    /// It never returns but with an error.
+    /// Keeps the trouble going. It returns only with an error.
     async fn go_on(self, cluster: &Cluster) -> Result<()> {
         let mut rng = fastrand::Rng::with_seed(1);
         for round in 0.. {
@@ -130,7 +131,8 @@ async fn settles(cluster: &Cluster) -> Result<PluginReleaseStatus> {
     Ok(status)
 }
 
-/// In turn with a canary, and on all nodes at once, which leaves none to compare with.
+/// Alternates between rollouts with a canary and rollouts to all nodes at once, which leave no node
+/// to compare with. Returns the checks that were skipped.
 async fn good_rollouts(cluster: &Cluster, name: &str, count: u32) -> Result<Vec<WorkloadCheck>> {
     let mut unchecked = Vec::new();
     for number in 0..count {
@@ -182,7 +184,7 @@ async fn fifty_good_rollouts_in_each_kind_of_trouble_open_no_breaker() -> Result
 async fn trouble_that_begins_everywhere_during_a_bake_is_not_the_canarys() -> Result<()> {
     let cluster = cluster_with_a_deployment(3).await?;
     let kubectl = cluster.kubectl();
-    // A probe is as good a pod as any that the strictest level admits.
+    // The probe pods must pass the strictest level of Pod Security.
     let enforce = "pod-security.kubernetes.io/enforce=restricted";
     kubectl.run(["label", "namespace", NAMESPACE, enforce])?;
     let release = cluster.release("good");

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::plugin;
 
-/// Every harmful script here makes this file.
+/// Whether the node has run a harmful script, which marks it with this file.
 fn is_canary(node: &Node) -> bool {
     node.file("/var/lib/canary").exists()
 }
@@ -79,7 +79,8 @@ fn audit_records(cluster: &Cluster, task: &SyncTask) -> Result<Vec<Value>> {
 #[tokio::test]
 async fn a_canary_that_is_powered_off_and_deleted_halts_the_rollout() -> Result<()> {
     let mut cluster = plugin::cluster(3).await?;
-    // A node takes a moment to die, in which a service that exits would be reported and undone.
+    // The script sleeps at the end. A power-off takes a moment, in which a service that exits would
+    // be reported and undone.
     let script = "touch /var/lib/canary; systemctl poweroff --force --force; sleep inf";
     cluster.release(plugin::NAME).apply(plugin::running("2", script)).await?;
     let index = canary(&cluster).await?;
@@ -95,7 +96,7 @@ async fn a_canary_that_is_powered_off_and_deleted_halts_the_rollout() -> Result<
         cluster.release(plugin::NAME).shows("the rollout halts without it", settled).await?;
     assert_eq!(status.breaker.reason, Some(BreakerReason::NodeSilent));
 
-    // Its return undoes the version there, and lets it no further.
+    // When the canary returns, it undoes the version, and no other node gets it.
     cluster.node_mut(index).power_on()?;
     cluster.wait_until_ready(&cluster.nodes()[index]).await?;
     cluster.wait_until_online().await?;

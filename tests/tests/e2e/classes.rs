@@ -15,7 +15,7 @@ use refit_testbed::control_plane::log;
 use refit_testbed::kubelet::{Cluster, GATEWAY, Node, OPERATOR_ON_FIRST_NODE};
 use refit_testbed::local::page;
 use refit_testbed::origin::{Origin, Published, sha256};
-use refit_testbed::process::Record;
+use refit_testbed::process::ProcessRecord;
 use refit_testbed::release::Release;
 use serde_json::{Value, json};
 
@@ -196,7 +196,7 @@ async fn a_wrong_digest_touches_no_host(host: Host<'_>) -> Result<()> {
 async fn a_full_disk_leaves_the_old_version(host: Host<'_>, ballast: &Published) -> Result<()> {
     let mut spec = host.spec("4");
     let file = json!({"path": format!("{PLUGIN_FOLDER}/ballast"), "from": {"artifact": "ballast"}});
-    for (list, entry) in [("artifacts", artifact("ballast", ballast)), ("files", file)] {
+    for (list, entry) in [("artifacts", ballast.artifact("ballast")), ("files", file)] {
         spec[list].as_array_mut().context("it is no list")?.push(entry);
     }
     host.release.apply(spec).await?;
@@ -232,7 +232,7 @@ async fn an_api_outage_stops_no_service_and_loses_no_receipt(
     };
     let addresses = for_each_class(cluster, busybox, begin).await?;
 
-    let api_server = Record::of(&log(cluster.dir(), "kube-apiserver"))?;
+    let api_server = ProcessRecord::of(&log(cluster.dir(), "kube-apiserver"))?;
     api_server.kill();
     let finish = async |(host, address): (Host<'_>, SocketAddr)| {
         origin.publish(&gate(&host), "open");
@@ -336,7 +336,7 @@ fn web_server(folder: &str, version: &str, busybox: &Published) -> Value {
     let address = format!("$(NODE_IP):{PORT}");
     json!({
         "version": version,
-        "artifacts": [artifact("busybox", busybox)],
+        "artifacts": [busybox.artifact("busybox")],
         "files": [
             {"path": program, "from": {"artifact": "busybox"}, "mode": "0755"},
             {"path": format!("{folder}/version"), "content": version},
@@ -349,8 +349,4 @@ fn web_server(folder: &str, version: &str, busybox: &Published) -> Value {
         },
         "rollout": {"steps": [], "breaker": {"observationWindow": "1s", "consecutiveFailures": 1}},
     })
-}
-
-fn artifact(name: &str, published: &Published) -> Value {
-    json!({"name": name, "sources": [{"urls": [published.url], "digest": published.digest}]})
 }

@@ -12,8 +12,9 @@ use crate::{machine, plugin};
 const STATE: &str = "/var/lib/refit";
 const SERVICE: &str = "refit-plugin-plugin.service";
 
-/// Every command of [`everything`]. It notes its version; if its step has been armed with the
-/// sidecar's id, it kills that. A version that has killed is refused, so that its undo shows.
+/// The script behind every command of [`everything`]. It notes the version at each step. If the
+/// step is armed with the sidecar's process id, it kills the sidecar. After that, `validate`
+/// refuses the version, so that the test sees its undo.
 const TRAP: &str = r#"#!/bin/sh
 read -r version </etc/plugin/version
 [ "$1" = validate ] && [ -e "/run/trap/killed-by-$version" ] && exit 1
@@ -214,7 +215,7 @@ async fn a_full_disk_harms_nothing_and_a_retry_is_clean(cluster: &Cluster) -> Re
         let archive = tar_gz(&[("data", 0o644, &content)])?;
         let file = origin.publish(&format!("/{version}.tar.gz"), archive);
         Ok(Spec::version(&version.to_string()).all_at_once().with(json!({
-            "artifacts": [{"name": "data", "sources": [{"urls": [file.url], "digest": file.digest}]}],
+            "artifacts": [file.artifact("data")],
             "files": [{"path": "/opt/small/large", "from": {"artifact": "data"}}],
         })))
     };
@@ -225,7 +226,8 @@ async fn a_full_disk_harms_nothing_and_a_retry_is_clean(cluster: &Cluster) -> Re
     };
     release.roll_out(spec(1)?).await?;
 
-    // The archive fits, and what is in it does not: first where it is unpacked, then at its goal.
+    // The archive fits on the disk, and its content does not: first where it is unpacked, then at
+    // its destination.
     for (version, disk) in [(2, STATE), (3, "/opt/small")] {
         let filler = format!("{disk}/filler");
         let free = node.run(["df", "--block-size=1", "--output=avail", disk])?;

@@ -91,7 +91,7 @@ fn each<'a>(list: &'a Value, pointer: &str) -> Vec<&'a str> {
     list.as_array().into_iter().flatten().filter_map(|it| it.pointer(pointer)?.as_str()).collect()
 }
 
-/// Nothing in them can run, so a node that took them would fail.
+/// Writes archives with no program in them, so that a node that pulled the wrong image would fail.
 fn stand_in_for_the_other_architecture(dir: &Path) -> Result<()> {
     let files = [("empty", 0o644, &b""[..])];
     let image = image::for_architecture(OTHER_ARCH, image::NAME, &files, &json!({}))?;

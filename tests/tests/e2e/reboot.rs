@@ -30,7 +30,7 @@ async fn a_node_is_drained_and_rebooted_once_and_gets_back_what_a_boot_loses() -
 
     a_reboot_waits_for_the_disruption_budget(&mut cluster).await?;
 
-    // As on a host whose /etc is in memory.
+    // Boot with the original /etc, as a host does that keeps it in memory.
     let node = &cluster.nodes()[1];
     let (tree, report) = (node.tree()?, cluster.report(node).await?);
     cluster.node_mut(1).power_off()?;
@@ -73,7 +73,7 @@ async fn a_reboot_waits_for_the_disruption_budget(cluster: &mut Cluster) -> Resu
     assert_eq!(kubectl.run(["get", "pods", "--output=name"])?, "");
     cluster.complete_reboot(1).await?;
 
-    // Nobody would boot the node after a second reboot.
+    // The test powers the node on only once, so a second reboot would make this wait fail.
     cluster.release(RECIPE).reaches(Phase::Healthy).await?;
     let uncordoned = async || {
         ensure!(!is_cordoned()?, "it is not");

@@ -15,12 +15,12 @@ use serde_json::{Value, json};
 
 #[derive(Clone)]
 pub(crate) struct Recipe {
-    /// Of its file, and of its release.
+    /// The name of its file, and of its release.
     pub(crate) name: &'static str,
     objects: Vec<Value>,
 }
 
-/// The one that gets the recipes.
+/// The node that gets the recipes.
 pub(crate) fn node(cluster: &Cluster) -> &Node {
     &cluster.nodes()[cluster.nodes().len() - 1]
 }
@@ -43,7 +43,7 @@ impl Recipe {
         let selector =
             json!({"matchLabels": {"kubernetes.io/hostname": node(cluster).name(), "pool": null}});
         recipe.patch(json!({"nodeSelector": selector, "rollout": {"steps": []}, "health": {"stableFor": "0s"}}));
-        // An emulated processor takes half a minute for each of that check's pods.
+        // An emulated processor takes half a minute for each pod of the workload check.
         recipe.patch(json!({"rollout": {"workloadCheck": !node(cluster).is_virtual()}}));
         Ok(recipe)
     }

@@ -8,7 +8,7 @@ use refit_api::{Phase, Reason};
 use refit_testbed::archive::tar_gz;
 use refit_testbed::cosign::{Form, Key};
 use refit_testbed::kubectl::NAMESPACE;
-use refit_testbed::local::{Fleet, Launch, Spec};
+use refit_testbed::local::{Fleet, Spec};
 use refit_testbed::process::tail;
 use refit_testbed::registry::Registry;
 use serde_json::json;
@@ -17,9 +17,7 @@ const PASSWORD: &str = "right-s3cret";
 
 #[tokio::test]
 async fn a_signed_artifact_installs_once_the_secret_has_the_right_password() -> Result<()> {
-    let mut fleet = Fleet::private("registry").await?;
-    fleet.add_operator(&Launch::default()).await?;
-    fleet.add_nodes(1, &Launch::default()).await?;
+    let fleet = Fleet::private_with_nodes("registry", 1).await?;
     let (registry, key) = (Registry::private("user", PASSWORD).await?, Key::generate()?);
     let archive = tar_gz(&[("bin/tool", 0o755, b"private")])?;
     let (file, _) = registry.push("team/tool:v1", &archive)?;

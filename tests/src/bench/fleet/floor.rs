@@ -7,9 +7,10 @@
 //! admission and validation do the same work. Each node's watch and the operator's two are open,
 //! and what they deliver is discarded.
 //!
-//! In three ways it asks less than a rollout, so it errs against Refit. It does not read the task
-//! and the revision, as each sidecar does. Its connections are opened beforehand. And in a node's
-//! spec and status only a counter differs, so that the fleet can go on afterwards.
+//! The floor does less than a rollout in three ways, so the comparison errs against Refit. It does
+//! not read the task and the revision, as each sidecar does. Its connections are opened beforehand.
+//! And it changes only a counter in a node's spec and status, so that the fleet can go on
+//! afterwards.
 
 use std::time::{Duration, Instant};
 
@@ -45,7 +46,7 @@ struct Node {
     _watch: Watch,
 }
 
-/// All that is read of an answer.
+/// The only part of the API server's answers that is parsed.
 #[derive(Deserialize)]
 struct Answer {
     metadata: Version,
@@ -58,7 +59,8 @@ struct Version {
 }
 
 impl Rig {
-    /// Also gives the concurrency that was best. It leaves the operator and the sidecars stopped.
+    /// Measures the floor, and gives the concurrency that was fastest. It leaves the operator and
+    /// the sidecars stopped.
     pub async fn floor(&mut self) -> Result<(Cost, usize)> {
         self.operator.process.stop()?;
         self.swarm.kill().await;

@@ -14,7 +14,7 @@ use refit_sidecar::Host;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-/// Every host has the same.
+/// Every host has the same inventory.
 static INVENTORY: LazyLock<(Inventory, Digest)> = LazyLock::new(|| {
     let inventory = crate::bench::inventory::of_a_server();
     let hash = inventory.hash();
@@ -61,7 +61,7 @@ impl MemoryHost {
         }
     }
 
-    /// Gives what was there before.
+    /// Installs or removes a plugin, and returns what was installed before.
     fn put(&self, plugin: &PluginName, installed: Option<Installed>) -> Option<Installed> {
         let mut before = None;
         self.plugins.send_modify(|plugins| {

@@ -29,7 +29,7 @@ impl ApiMetrics {
         Ok(Self(admin.request_text(http::Request::get("/metrics").body(Vec::new())?).await?))
     }
 
-    /// Since the server's start.
+    /// All writes since the server started.
     pub(super) fn writes(&self) -> Writes {
         let mut writes = Writes::default();
         for (labels, count) in self.series("apiserver_request_total") {
@@ -100,7 +100,8 @@ impl Writes {
     }
 }
 
-/// The keys and current values of all that Refit stores, but for its Events, which expire.
+/// The size in etcd of Refit's keys and their current values. Events are left out, since they
+/// expire.
 pub(super) async fn stored_bytes(etcd: &str) -> Result<usize> {
     let namespaced = ["controllerrevisions", "secrets", "configmaps"];
     let folders = namespaced.map(|kind| format!("/registry/{kind}/{NAMESPACE}"));
@@ -125,7 +126,7 @@ async fn bytes_beneath(etcd: &str, folder: &str) -> Result<usize> {
     }
 
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-    // The character after a slash is a zero.
+    // `0` follows `/` in ASCII, so this is the first key past the folder.
     let end = BASE64_STANDARD.encode(format!("{folder}0"));
     let (mut from, mut bytes) = (format!("{folder}/").into_bytes(), 0);
     loop {

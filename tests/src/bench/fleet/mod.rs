@@ -20,7 +20,7 @@ use tokio::time::sleep;
 
 pub use self::meters::{Write, Writes};
 pub use self::rig::{Cost, Rig};
-pub use self::swarm::Duties;
+pub use self::swarm::Features;
 use super::figure::{Figure, Series};
 use super::report::Report;
 use super::usage::mebibytes;
@@ -59,7 +59,7 @@ pub(super) async fn run(options: &Options, report: &mut Report) -> Result<()> {
     let counts = BTreeSet::from_iter(options.plugins.iter().copied());
     let mut smaller = BTreeMap::new();
     for nodes in BTreeSet::from_iter(options.fleet_nodes.iter().copied()) {
-        let mut rig = Rig::start(nodes, Duties::TasksOnly).await?;
+        let mut rig = Rig::start(nodes, Features::TasksOnly).await?;
         for &plugins in &counts {
             let about = format!("{nodes} nodes, plugins: {plugins}");
             report.begin(&format!("fleet-{nodes}x{plugins}"), &about);
@@ -99,7 +99,7 @@ pub(super) async fn run(options: &Options, report: &mut Report) -> Result<()> {
 
 /// One plugin, on sidecars that have heartbeats and inventory. The floor has neither.
 pub(super) async fn as_shipped(options: &Options, report: &mut Report) -> Result<()> {
-    let mut rig = Rig::start(options.shipped_nodes, Duties::HeartbeatsAndInventory).await?;
+    let mut rig = Rig::start(options.shipped_nodes, Features::HeartbeatsAndInventory).await?;
     rig.add_plugins(1).await?;
     rig.converge().await?;
     let rollout = rollout(&mut rig, report).await?;
@@ -114,7 +114,7 @@ pub(super) async fn as_shipped(options: &Options, report: &mut Report) -> Result
 
 /// Whether release after release leaves anything behind in etcd.
 pub(super) async fn many_releases() -> Result<Vec<Figure>> {
-    let mut rig = Rig::start(NODES_FOR_RELEASES, Duties::TasksOnly).await?;
+    let mut rig = Rig::start(NODES_FOR_RELEASES, Features::TasksOnly).await?;
     rig.add_plugins(1).await?;
     rig.converge().await?;
     let mut size_after = async |releases| {

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::memory_host::Tally;
 use super::meters::{ApiMetrics, Writes, stored_bytes};
-use super::swarm::{Duties, Swarm};
+use super::swarm::{Features, Swarm};
 use crate::bench::usage::cpu_seconds;
 use crate::control_plane::Audit;
 use crate::eventually::{Diagnose, eventually};
@@ -51,13 +51,13 @@ pub struct Cost {
 
 impl Rig {
     /// Returns once every node is Online and knows its peers.
-    pub async fn start(nodes: usize, duties: Duties) -> Result<Self> {
+    pub async fn start(nodes: usize, features: Features) -> Result<Self> {
         let dir = scratch("fleet")?.keep();
         let cluster = Cluster::start_with(&dir, Subnet::random(), Audit::Off, &chart()).await?;
         let admin = cluster.plane.kubectl().client().await?;
         let mut rig = Self {
             stored_by_the_chart: stored_bytes(cluster.plane.etcd_url()).await?,
-            swarm: Swarm::create(&cluster.plane, &admin, nodes, duties).await?,
+            swarm: Swarm::create(&cluster.plane, &admin, nodes, features).await?,
             operator: cluster.start_operator(&admin, "operator", &Launch::default()).await?,
             admin,
             cluster,
@@ -156,7 +156,7 @@ impl Rig {
         self.swarm.nodes.len()
     }
 
-    /// In the operator's opinion.
+    /// How many nodes have this liveness, according to the operator's metrics.
     pub(super) async fn nodes_that_are(&self, liveness: &str) -> Result<usize> {
         Ok(self.operator.metric("refit_nodes", &[("liveness", liveness)]).await? as usize)
     }
@@ -174,7 +174,7 @@ impl Rig {
     pub(super) async fn are_watching(&self, nodes: usize) -> Result<()> {
         let watching = self.api_metrics().await?.node_watches();
         if watching != nodes {
-            // A reading costs the API server as much as dozens of writes.
+            // Poll slowly: a scrape costs the API server as much as dozens of writes.
             sleep(Duration::from_millis(500)).await;
         }
         ensure!(watching == nodes, "{watching} of {nodes} do");
@@ -186,7 +186,7 @@ impl Rig {
         self.versions += 1;
     }
 
-    /// One file, on all nodes at once.
+    /// A release of one file, for all nodes at once.
     pub(super) fn spec(&self, plugin: usize) -> Spec {
         let version = format!("1.0.{}", 100 + self.versions);
         let file = json!({"path": format!("/etc/plugin-{plugin}/version"), "content": version});

@@ -27,19 +27,20 @@ const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 100, 100, 0);
 
 /// What the sidecars do beside their tasks. They never share artifacts, since they install none.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Duties {
+pub enum Features {
     TasksOnly,
     HeartbeatsAndInventory,
 }
 
 pub(super) struct Swarm {
-    duties: Duties,
+    features: Features,
     pub(super) nodes: BTreeMap<String, Node>,
     pub(super) tally: watch::Sender<Tally>,
     sidecars: JoinSet<()>,
-    /// Its own, so that no sidecar waits while the benchmark starts or stops a process.
+    /// The sidecars have a runtime of their own, so that they do not stall while the benchmark
+    /// blocks to start or stop a process.
     runtime: Option<Runtime>,
-    /// In memory, since each real node would have a disk to itself.
+    /// The state folders are in memory, since real nodes would not share one disk.
     state: TempDir,
 }
 
@@ -55,7 +56,7 @@ impl Swarm {
         plane: &ControlPlane,
         admin: &Client,
         size: usize,
-        duties: Duties,
+        features: Features,
     ) -> Result<Self> {
         // A sidecar holds one connection for its watch, and one or two for its calls.
         let limit = getrlimit(Resource::Nofile);
@@ -73,7 +74,7 @@ impl Swarm {
         };
         let nodes = stream::iter(1..).take(size).map(create).buffer_unordered(NODES_MADE_AT_ONCE);
         Ok(Self {
-            duties,
+            features,
             nodes: nodes.try_collect().await?,
             tally,
             sidecars: JoinSet::new(),
@@ -86,7 +87,7 @@ impl Swarm {
     pub(super) fn start(&mut self, count: usize) -> Result<usize> {
         let _inside = self.runtime.as_ref().map(Runtime::enter);
         for (name, node) in self.nodes.iter().skip(self.sidecars.len()).take(count) {
-            let has_all = self.duties == Duties::HeartbeatsAndInventory;
+            let has_all = self.features == Features::HeartbeatsAndInventory;
             let arguments = [
                 "refit-sidecar".into(),
                 format!("--namespace={NAMESPACE}"),
@@ -103,7 +104,7 @@ impl Swarm {
         Ok(self.sidecars.len())
     }
 
-    /// Ends every sidecar with no word to the API server. Hosts and state folders stay.
+    /// Ends every sidecar without telling the API server. Hosts and state folders stay.
     pub(super) async fn kill(&mut self) {
         self.sidecars.shutdown().await;
     }

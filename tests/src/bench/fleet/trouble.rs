@@ -31,7 +31,7 @@ pub(super) async fn api_server_restart(
 
     let mut offline = 0;
     rig.until("the sidecars watch again", async || {
-        // An operator that is listing again has no opinion.
+        // The operator does not export this metric while it lists the nodes again.
         offline = offline.max(rig.nodes_that_are("Offline").await.unwrap_or(0));
         rig.are_watching(rig.nodes()).await
     })
@@ -48,7 +48,8 @@ pub(super) async fn api_server_restart(
     report.add(Figure::alone("breakers opened", opened.into()).at_most(0.0))
 }
 
-/// A sidecar raises its incarnation to refute a verdict, however briefly that stood.
+/// The sum of all incarnations. A sidecar raises its own each time that it refutes a suspicion, so
+/// even a brief one shows here.
 pub(super) async fn incarnations(rig: &Rig) -> Result<u64> {
     let records = Api::<NodeCapability>::all(rig.admin.clone());
     let records = records.list(&ListParams::default()).await?;
@@ -93,7 +94,8 @@ pub(super) async fn operator_restart_and_bad_version(
         .add(Figure::alone("operator's peak MiB since its start", peak(rig).await?).at_most(200.0))
 }
 
-/// Once it has read the earlier tasks, which it does before it audits a new one.
+/// The operator's peak memory, once it has read the earlier tasks. It has done so by the time that
+/// it audits a new task.
 async fn peak(rig: &Rig) -> Result<f64> {
     let pid = rig.operator.process.pid();
     rig.until("the operator is at rest", async || {

@@ -36,12 +36,13 @@ pub enum Debian {
 }
 
 impl Debian {
-    /// The real `open-iscsi`, and what it needs that the machine lacks.
+    /// The folder with the `open-iscsi` package, and those of its dependencies that the machine
+    /// lacks.
     pub fn downloads(self) -> Result<PathBuf> {
         Ok(self.root()?.join(DOWNLOADS))
     }
 
-    /// The first call downloads it from this machine's Debian mirror.
+    /// The system's root folder. The first call builds it from this machine's Debian mirror.
     pub(crate) fn root(self) -> Result<PathBuf> {
         let (suite, extras) = match self {
             Self::Forky => ("forky", ""),
@@ -72,7 +73,8 @@ fn build(suite: &str, extras: &str, root: &Path) -> Result<()> {
     let mirrors = ["indextargets", "--format", "$(REPO_URI)", "Label: Debian"];
     let mirrors = Cmd::new("apt-get").args(mirrors).run()?;
     let mirror = mirrors.lines().next().context("apt knows no mirror; run `apt-get update`")?;
-    // Its mounts end with it. An older debootstrap has no script of the suite's name.
+    // `unshare` keeps debootstrap's mounts from outliving it. The script for sid is named, since an
+    // older debootstrap has none for a newer suite.
     Cmd::new("unshare")
         .args(["--mount", require("/usr/sbin/debootstrap", "debootstrap")?, "--variant=minbase"])
         .flag("include", PACKAGES.replace(' ', ","))
@@ -83,7 +85,8 @@ fn build(suite: &str, extras: &str, root: &Path) -> Result<()> {
         let chroot = Cmd::new("chroot").arg(root).env("DEBIAN_FRONTEND", "noninteractive");
         chroot.args(line.split_whitespace()).run()
     };
-    // The index of a testing suite expires within a week, and a mirror may lag. Its signature is checked.
+    // The index of a testing suite expires within a week, and a mirror may lag, so its date is
+    // ignored. Its signature is still checked.
     run("apt-get -o Acquire::Check-Valid-Until=false update")?;
     run(&format!("apt-get install --yes --no-install-recommends {extras}"))?;
     run("apt-get clean")?;

@@ -27,7 +27,7 @@ const FILES: [(&str, &str); 11] = [
     ("opt/commands.sh", include_str!("files/commands.sh")),
 ];
 
-/// They would take the processor at moments of their own.
+/// These timers are masked, since they would load the processor at unpredictable moments.
 const PERIODIC: &str =
     "apt-daily.timer apt-daily-upgrade.timer dnf-makecache.timer dpkg-db-backup.timer fstrim.timer";
 
@@ -68,11 +68,12 @@ pub(super) fn make(
     let settings =
         format!("GRUB_TIMEOUT=0\nGRUB_TERMINAL=console\nGRUB_CMDLINE_LINUX=\"{arguments}\"\n");
     write("etc/default/grub", &settings)?;
-    // Only on the machine can `update-grub` write the real menu.
+    // `update-grub` works only on the running machine, so the first boot needs a menu by hand.
     let menu = format!("linux /vmlinuz root=/dev/vda {arguments}\ninitrd /initrd.img\nboot\n");
     write("boot/grub/grub.cfg", &menu)?;
     if system == Debian::TrixieWithSelinux {
-        // As the manual says. systemd, and all that it starts, stay confined.
+        // Containers are made permissive, as the manual advises. systemd and its services stay
+        // confined.
         write("root/containers.cil", "(typepermissive dockerd_t)\n(typepermissive spc_t)\n")?;
         chroot("semodule --noreload --install /root/containers.cil")?;
         chroot("setfiles -F /etc/selinux/default/contexts/files/file_contexts /")?;
@@ -83,14 +84,15 @@ pub(super) fn make(
     Ok(disk)
 }
 
-/// That of the other nodes, with systemd's cgroups for pods, as kubeadm has them.
+/// The container nodes' configuration, but with systemd's cgroup driver, as kubeadm sets it.
 fn kubelet_config() -> String {
     let is_kept = |line: &&str| !line.starts_with("cgroup") && !line.starts_with("enforceNode");
     let lines = include_str!("../files/kubelet.yaml").lines().filter(is_kept);
     lines.chain(["cgroupDriver: systemd"]).flat_map(|line| [line, "\n"]).collect()
 }
 
-/// The installed containerd's own defaults, and so its own version of the file.
+/// Starts from the installed containerd's defaults, so that the file has the format of that
+/// version.
 fn containerd_config(defaults: &str) -> String {
     let changed = |line: &str| match line.split_once(" = ") {
         Some((key, _)) if key.trim() == "SystemdCgroup" => format!("{key} = true\n"),

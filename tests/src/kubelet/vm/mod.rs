@@ -48,7 +48,8 @@ impl VirtualMachine {
             .args(["-drive", &format!("file={},format=raw,if=virtio,cache=unsafe", disk.display())])
             .args(["-netdev", &format!("tap,id=net,ifname={tap},script=no,downscript=no")])
             .args(["-device", &card, "-device", "virtio-rng-pci", "-device", "i6300esb"])
-            // In place of a boot sector. From there on, GRUB reads the disk's own menu.
+            // QEMU loads GRUB directly, since the disk has no boot sector. GRUB then reads the
+            // disk's own menu.
             .arg("-kernel")
             .arg(system.root()?.join(debian::GRUB_CORE));
         Ok(Self { boot, commands: (link.ip(), COMMAND_PORT).into() })
@@ -77,7 +78,8 @@ impl VirtualMachine {
     }
 }
 
-/// Some virtual machines have a `/dev/kvm` that runs no ordinary kernel. They lack the flags.
+/// Some virtual machines have a `/dev/kvm` that cannot run an ordinary kernel. Their processors
+/// lack the `vmx` and `svm` flags, so those are checked too.
 fn has_kvm() -> bool {
     let flags = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     flags.split_whitespace().any(|flag| ["vmx", "svm"].contains(&flag))

@@ -13,7 +13,8 @@ use crate::recipe::{self, Recipe};
 async fn servers_are_upgraded_before_agents_each_through_its_own_unit() -> Result<()> {
     let cluster = Cluster::start(2).await?;
     cluster.install_refit(&super::VALUES).await?;
-    // With no step, the operator's node and the control plane's would be the last.
+    // By default the operator's node and control-plane nodes go last, so only the recipe's step can
+    // put `node-1` first.
     let (nodes, origin) = ([0, 1].map(|i| &cluster.nodes()[i]), cluster.origin()?);
     cluster.kubectl().run([
         "label",

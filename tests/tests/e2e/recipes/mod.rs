@@ -49,7 +49,7 @@ pub(crate) async fn run_on(cluster: &Cluster) -> Result<()> {
 
 async fn install_upgrade_and_remove(cluster: &Cluster) -> Result<()> {
     let (node, origin) = (recipe::node(cluster), cluster.origin()?);
-    upstream::furnish(node)?;
+    upstream::provision(node)?;
     let (tree, somaxconn) = (node.tree()?, node.run(SOMAXCONN)?);
 
     let mut recipes = Vec::new();
@@ -58,7 +58,8 @@ async fn install_upgrade_and_remove(cluster: &Cluster) -> Result<()> {
         recipes = upstream::recipes(cluster, &origin, edition)?;
         let starts = machine::containerd_starts(node);
         recipe::roll_out(cluster, &[mirror.secret()], &recipes).await?;
-        // One for crun, and one for the mirror unless containerd knows the folder of registries.
+        // containerd restarts once for crun, and once for the mirror unless its file already names
+        // the folder of registries.
         assert!((1..=2).contains(&(machine::containerd_starts(node) - starts)));
         the_host_has(edition, node, &mirror)?;
         a_pod_uses(edition, cluster).await?;
@@ -171,7 +172,7 @@ fn kubelet_flags(node: &Node) -> Result<String> {
     node.run(["cat", &format!("/proc/{}/cmdline", node.main_pid("kubelet.service")?)])
 }
 
-/// Returns only if the node ever runs two installs or removals.
+/// Returns only if the node ever runs two installs or removals at the same time.
 async fn two_changes_at_once(cluster: &Cluster) -> Result<BTreeSet<String>> {
     let tasks = watcher(Api::<SyncTask>::all(cluster.client()), watcher::Config::default());
     let (mut tasks, mut running) = (std::pin::pin!(tasks.applied_objects()), BTreeSet::new());

@@ -57,7 +57,7 @@ pub(crate) async fn run_on(cluster: &Cluster, registry: &Registry) -> Result<()>
     Ok(())
 }
 
-/// As a host has it that was upgraded to containerd 2.
+/// A host that was upgraded to containerd 2 still has a configuration file of version 2.
 pub(crate) async fn crun_runs_with_a_file_of_version_2(cluster: &Cluster) -> Result<()> {
     let (node, origin) = (recipe::node(cluster), cluster.origin()?);
     let cri = r#"plugins."io.containerd.grpc.v1.cri""#;
@@ -144,7 +144,7 @@ fn nydus(cluster: &Cluster, registry: &Registry, edition: Edition) -> Result<Rec
     recipe.push(registry, edition.version(), &[&layer]).map(|()| recipe)
 }
 
-/// It leaves its version in a file.
+/// A script in place of a real program. It writes its version to `/run/NAME`.
 fn stand_in(name: &str, edition: Edition, then: &str) -> Vec<u8> {
     format!("#!/bin/sh\necho {} >/run/{name}\n{then}\n", edition.version()).into()
 }

@@ -40,7 +40,8 @@ impl Edition {
         if self == Self::First { first } else { second }
     }
 
-    /// A program with bytes of its own. Nothing reads past the end of an ELF file.
+    /// Appends a byte, so that each edition has its own digest. The program still runs, since
+    /// nothing reads past the end of an ELF file.
     pub(super) fn of(self, mut program: Vec<u8>) -> Vec<u8> {
         program.push(self.pick(1, 2));
         program
@@ -52,7 +53,7 @@ impl Edition {
 }
 
 /// Gives a node what a real one has, and what other people have put there.
-pub(super) fn furnish(node: &Node) -> Result<()> {
+pub(super) fn provision(node: &Node) -> Result<()> {
     let hosts = format!("127.0.0.1 localhost registry.example.com\n{GATEWAY} mirror.example.com\n");
     node.write("/etc/hosts", 0o644, hosts)?;
     node.write("/opt/cni/bin/other", 0o755, "")?;
@@ -61,7 +62,8 @@ pub(super) fn furnish(node: &Node) -> Result<()> {
 
     require("/usr/sbin/update-ca-certificates", "ca-certificates")?;
     node.write("/etc/ca-certificates.conf", 0o644, "mozilla/ISRG_Root_X1.crt\n")?;
-    // An emulated processor would take minutes for each pass over the distribution's own.
+    // Remove the distribution's certificates: an emulated processor would take minutes for each
+    // pass over them.
     node.run(["rm", "--recursive", "--force", "/etc/ssl/certs"])?;
     node.run(["mkdir", "--parents", "/etc/ssl/certs"])?;
     node.run(["update-ca-certificates"]).map(drop)
@@ -104,7 +106,8 @@ pub(super) fn crun_recipe(cluster: &Cluster, origin: &Origin, edition: Edition) 
     Ok(recipe)
 }
 
-/// It keeps the kubelet's request, and answers that no credentials are needed.
+/// The recipe, with a provider that saves the kubelet's request and answers that no credentials are
+/// needed.
 pub(super) fn credential_provider(
     cluster: &Cluster,
     origin: &Origin,
@@ -127,7 +130,7 @@ pub(super) fn cni(plugin: &str) -> Result<Vec<u8>> {
     Ok(fs::read(format!("/usr/lib/cni/{plugin}"))?)
 }
 
-/// The node's own, since it needs the node's libraries.
+/// The node's own crun, since the program has to match the node's libraries.
 pub(super) fn crun(node: &Node) -> Result<Vec<u8>> {
     require("/usr/bin/crun", "crun")?;
     Ok(BASE64_STANDARD.decode(node.run(["base64", "--wrap=0", "/usr/bin/crun"])?)?)
@@ -152,7 +155,8 @@ pub(super) fn tar_of_a_folder(members: &[Member<'_>], compressor: &str) -> Resul
     Ok(fs::read(file)?)
 }
 
-/// The version that the program reports, which the second edition has overwritten in it.
+/// The exporter, and the version that it reports. For the second edition, that version is
+/// overwritten in the binary.
 fn node_exporter(edition: Edition) -> Result<(String, Vec<u8>)> {
     let mut program = exporter::program()?;
     let banner = Cmd::new(exporter::DEBIAN_PATH).arg("--version").run()?;

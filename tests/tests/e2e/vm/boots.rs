@@ -79,7 +79,7 @@ async fn a_kernel_that_panics_or_freezes_returns_on_the_old_revision() -> Result
     sh(node, "update-grub")?;
     let (crash, freeze) = ("echo c >/proc/sysrq-trigger", "sysctl kernel.panic=0");
     for (name, harm, expected) in [
-        // With the first alone, the initramfs would go on to /sbin/init.
+        // With only `init=`, the initramfs would fall back to /sbin/init.
         ("argument", json!({"kernelArgs": ["init=/none", "rdinit=/none"]}), 2),
         ("panic", unit("sysinit.target", crash), 3),
         ("freeze", unit("basic.target", &format!("{freeze}; sleep 20; {crash}")), 3),

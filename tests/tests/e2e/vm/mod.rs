@@ -39,8 +39,9 @@ async fn reboot(cluster: &Cluster) -> Result<()> {
     cluster.wait_until_recovered(node, &report).await
 }
 
-/// A version for the virtual machine alone, with no steps, and with no blame for what a test does later.
-/// It has no workload check, since an emulated processor takes half a minute for each pod.
+/// A version for the virtual machine alone, with no steps. Its observation window is short, so that
+/// what a test does later cannot open the breaker. It has no workload check, since an emulated
+/// processor takes half a minute for each pod.
 fn spec(version: &str, content: Value) -> Spec {
     let rest = json!({"files": null, "nodeSelector": workers(), "rollout": {"workloadCheck": false, "breaker": {"observationWindow": "1s"}}});
     Spec::version(version).all_at_once().with(rest).with(content)

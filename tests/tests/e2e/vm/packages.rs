@@ -43,7 +43,7 @@ async fn installs_and_undoes(manager: Manager, os: &str, lock: &str) -> Result<(
     let cluster = cluster(Debian::Trixie).await?;
     let (node, origin, repository) =
         (machine(&cluster), cluster.origin()?, Repository::new(manager)?);
-    // Gives the package's file, which is then in the repository too.
+    // Adds a package to the repository, installs it without Refit, and returns its file.
     let by_hand = |name, needs: &[&str]| {
         let file = repository.add(name, 1, needs, "")?;
         node.write("/tmp/package", 0o644, fs::read(&file)?)?;
@@ -113,8 +113,7 @@ async fn installs_and_undoes(manager: Manager, os: &str, lock: &str) -> Result<(
         .await?;
     install(&cluster, "old", old(true)).await?;
 
-    let artifact =
-        json!({"name": "agent", "sources": [{"urls": [agent.url], "digest": agent.digest}]});
+    let artifact = agent.artifact("agent");
     install(
         &cluster,
         "agent",

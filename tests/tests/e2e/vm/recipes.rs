@@ -54,7 +54,7 @@ async fn for_pods(system: Debian, containerd: &str) -> Result<()> {
     recipes::settings::run_on(&cluster, &registry).await
 }
 
-/// What the recipes set, a word for each.
+/// A script that prints one word for each thing that the recipes set.
 const SYSTEM: &str = "cat /usr/bin/amazon-ssm-agent /usr/bin/t-curl /usr/bin/t-openssl /usr/bin/t-nfs; \
     systemctl is-active iscsid amazon-ssm-agent kdump-tools; grep -oE 'crashkernel=[^ ]*|iommu=pt' /proc/cmdline | sort; \
     cat /proc/sys/vm/nr_hugepages; grep -c pam_limits /etc/pam.d/common-session; \
@@ -93,7 +93,8 @@ async fn for_the_system(system: Debian) -> Result<()> {
     recipe::remove(&cluster, &all[..4]).await?;
     recipe::remove(&cluster, &all[4..]).await?;
     assert_eq!((state()?, sh(node, "dpkg-query --show")?, boots(node)?), (before, packages, 7));
-    // The package's script made it, and storage servers know the node by it.
+    // The package's script made this file. It rightly stays, since storage servers know the node by
+    // it.
     sh(node, "rm /etc/iscsi/initiatorname.iscsi && rmdir /etc/iscsi")?;
     assert_eq!(node.tree()?.changes_since(&tree), [""; 0]);
 

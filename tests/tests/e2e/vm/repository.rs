@@ -35,8 +35,9 @@ impl Repository {
         Ok(repository)
     }
 
-    /// It has `/etc/NAME.conf` and `/usr/bin/NAME`, each with its version. `needs` is in rpm's syntax.
-    /// On Debian it has a service too, `script` runs after its install, and a purge also deletes its users' folders.
+    /// Adds a package with `/etc/NAME.conf` and `/usr/bin/NAME`, which both hold its version.
+    /// `needs` is in rpm's syntax. A Debian package also has a service, runs `script` after its
+    /// install, and deletes its data folders when it is purged.
     pub(super) fn add(
         &self,
         name: &str,

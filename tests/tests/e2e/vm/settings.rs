@@ -53,7 +53,7 @@ async fn every_kind(is_removed: bool) -> Result<()> {
     let Some((tree, settings)) = before else { return Ok(()) };
 
     sh(node, &format!("rmmod br_netfilter; echo always >/sys/{HUGE_PAGES}"))?;
-    // `enable` would also make an alias, which would be this test's to take away.
+    // `systemctl enable` would also make an alias, which the test would then have to remove.
     sh(node, "systemctl add-wants getty.target getty@tty1")?;
     sh(node, "rm /etc/default/grub.d/zz-refit-*; sed -i s/refit.test=1// /boot/grub/grub.cfg")?;
     let repaired = async || {
