@@ -9,17 +9,17 @@ use serde::{Deserialize, Serialize};
 use crate::{NodeKey, NodePublicKey, OperatorKey, Signable, Signed, VerifyingKey};
 
 #[derive(Serialize)]
-struct Order<'a> {
+struct DispatchPayload<'a> {
     system_uuid: &'a str,
-    /// Of the whole entry but its signature.
+    /// The hash of the whole dispatch, without its signature.
     dispatch: Digest,
 }
 
-impl Signable for Order<'_> {
+impl Signable for DispatchPayload<'_> {
     const DOMAIN: &'static str = "refit.dev/dispatch/v1";
 }
 
-impl<'a> Order<'a> {
+impl<'a> DispatchPayload<'a> {
     fn new(system_uuid: &'a str, dispatch: &Dispatch) -> Self {
         let unsigned = Dispatch { signature: String::new(), ..dispatch.clone() };
         Self { system_uuid, dispatch: Digest::of_json(&unsigned) }
@@ -47,7 +47,7 @@ impl ReceiptForm {
 }
 
 #[derive(Serialize)]
-struct Answer<'a> {
+struct ReceiptPayload<'a> {
     system_uuid: &'a str,
     task: Option<&'a str>,
     nonce: &'a str,
@@ -55,11 +55,11 @@ struct Answer<'a> {
     payload_hash: Digest,
 }
 
-impl Signable for Answer<'_> {
+impl Signable for ReceiptPayload<'_> {
     const DOMAIN: &'static str = "refit.dev/receipt/v1";
 }
 
-impl<'a> Answer<'a> {
+impl<'a> ReceiptPayload<'a> {
     fn new(form: &'a ReceiptForm, mut status: SyncTaskStatus) -> Self {
         if let Some(receipt) = &mut status.receipt {
             (receipt.payload_hash, receipt.signature) = (None, String::new());
@@ -85,7 +85,8 @@ pub(crate) fn check<T: Signable>(
 
 impl OperatorKey {
     pub fn sign_dispatch(&self, system_uuid: &str, dispatch: Dispatch) -> Dispatch {
-        let signature = self.sign(Order::new(system_uuid, &dispatch)).signature.to_string();
+        let signature =
+            self.sign(DispatchPayload::new(system_uuid, &dispatch)).signature.to_string();
         Dispatch { signature, ..dispatch }
     }
 }
@@ -97,7 +98,7 @@ pub fn verify_dispatch(
     node: &NodeCapabilitySpec,
 ) -> Result<(), Flaw> {
     let trusted: Vec<_> = node.operator_keys.iter().filter_map(|key| key.parse().ok()).collect();
-    check(Order::new(&node.system_uuid, dispatch), &dispatch.signature, &trusted)?;
+    check(DispatchPayload::new(&node.system_uuid, dispatch), &dispatch.signature, &trusted)?;
     if dispatch.task != task.id() || dispatch.nonce != task.nonce() {
         return Err(Flaw::BadNonce);
     }
@@ -110,10 +111,10 @@ impl NodeKey {
         self.sign_status(&ReceiptForm::new(system_uuid, task), task.status.get_or_insert_default());
     }
 
-    /// The same, for the task that the form was made from.
+    /// Like [`Self::sign_receipt`], for the task that the form was made from.
     pub fn sign_status(&self, form: &ReceiptForm, status: &mut SyncTaskStatus) {
         status.receipt.get_or_insert_default().nonce.clone_from(&form.nonce);
-        let Signed { message, signature } = self.sign(Answer::new(form, status.clone()));
+        let Signed { message, signature } = self.sign(ReceiptPayload::new(form, status.clone()));
         let payload_hash = Some(message.payload_hash);
         let receipt = status.receipt.get_or_insert_default();
         (receipt.payload_hash, receipt.signature) = (payload_hash, signature.to_string());
@@ -124,11 +125,11 @@ impl NodeKey {
 pub fn verify_receipt(task: &SyncTask, node: &NodeCapability) -> Result<(), Flaw> {
     let receipt = task.receipt().ok_or(Flaw::BadSignature)?;
     let form = ReceiptForm::new(&node.spec.system_uuid, task);
-    let answer = Answer::new(&form, task.status.clone().unwrap_or_default());
+    let payload = ReceiptPayload::new(&form, task.status.clone().unwrap_or_default());
     if receipt.nonce != task.nonce() {
         return Err(Flaw::BadNonce);
     }
-    if receipt.payload_hash.as_ref() != Some(&answer.payload_hash) {
+    if receipt.payload_hash.as_ref() != Some(&payload.payload_hash) {
         return Err(Flaw::BadHash);
     }
     let bound =
@@ -137,7 +138,7 @@ pub fn verify_receipt(task: &SyncTask, node: &NodeCapability) -> Result<(), Flaw
         bound.chain([node.status.as_ref().and_then(|status| status.public_key.as_ref())]).flatten();
     let trusted: Vec<_> =
         keys.filter_map(|key| Some(key.parse::<NodePublicKey>().ok()?.verifying_key())).collect();
-    check(answer, &receipt.signature, &trusted)
+    check(payload, &receipt.signature, &trusted)
 }
 
 #[cfg(test)]

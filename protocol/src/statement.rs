@@ -6,25 +6,25 @@ use serde::Serialize;
 use crate::{NodeKey, NodePublicKey, Signable, envelope::check};
 
 #[derive(Serialize)]
-struct Word<'a>(&'a str, &'a str);
+struct StatementPayload<'a>(&'a str, &'a str);
 
-impl Signable for Word<'_> {
+impl Signable for StatementPayload<'_> {
     const DOMAIN: &'static str = "refit.dev/statement/v1";
 }
 
 impl NodeKey {
     pub fn sign_statement(&self, node: &NodeName, statement: &Statement) -> Forwarded {
         let statement = serde_json::json!(statement).to_string();
-        let signature = self.sign(Word(node, &statement)).signature.to_string();
+        let signature = self.sign(StatementPayload(node, &statement)).signature.to_string();
         Forwarded { node: node.clone(), statement, signature }
     }
 }
 
-/// `public_key` is that of the node that it claims to be from.
+/// Verifies a statement with the `public_key` of the node that it claims to be from.
 pub fn verify_statement(forwarded: &Forwarded, public_key: &str) -> Result<Statement, Flaw> {
     let key = public_key.parse::<NodePublicKey>().map_err(|_| Flaw::BadSignature)?;
     check(
-        Word(&forwarded.node, &forwarded.statement),
+        StatementPayload(&forwarded.node, &forwarded.statement),
         &forwarded.signature,
         &[key.verifying_key()],
     )?;

@@ -1,4 +1,4 @@
-//! The operator's leave for a node to fetch artifacts from its peers.
+//! The operator's permission for a node to fetch artifacts from its peers.
 
 use jiff::Timestamp;
 use refit_api::{Digest, Ticket};
@@ -7,13 +7,13 @@ use serde::Serialize;
 use crate::{NodePublicKey, OperatorKey, Signable, VerifyingKey, envelope::check};
 
 #[derive(Serialize)]
-struct Permit<'a>(&'a str, &'a [Digest], i64);
+struct TicketPayload<'a>(&'a str, &'a [Digest], i64);
 
-impl Signable for Permit<'_> {
+impl Signable for TicketPayload<'_> {
     const DOMAIN: &'static str = "refit.dev/ticket/v1";
 }
 
-impl<'a> Permit<'a> {
+impl<'a> TicketPayload<'a> {
     fn of(ticket: &'a Ticket) -> Self {
         Self(&ticket.public_key, &ticket.digests, ticket.expires_at.as_second())
     }
@@ -33,7 +33,7 @@ pub enum TicketError {
 
 impl OperatorKey {
     pub fn sign_ticket(&self, ticket: &mut Ticket) {
-        ticket.signature = self.sign(Permit::of(ticket)).signature.to_string();
+        ticket.signature = self.sign(TicketPayload::of(ticket)).signature.to_string();
     }
 }
 
@@ -45,7 +45,8 @@ pub fn verify_ticket(
     digest: &Digest,
     now: Timestamp,
 ) -> Result<(), TicketError> {
-    check(Permit::of(ticket), &ticket.signature, trusted).map_err(|_| TicketError::Forged)?;
+    check(TicketPayload::of(ticket), &ticket.signature, trusted)
+        .map_err(|_| TicketError::Forged)?;
     if !ticket.public_key.parse::<NodePublicKey>().is_ok_and(|key| key.verifying_key() == *bearer) {
         Err(TicketError::OtherNode)
     } else if !ticket.digests.contains(digest) {

@@ -29,7 +29,8 @@ use crate::{Readiness, listen};
 const CONNECTIONS: usize = 64;
 const BUFFER: usize = 64 << 10;
 
-/// What `/metrics` and `/readyz` answer from. `/healthz` says only that the runtime turns.
+/// What `/metrics` and `/readyz` answer from. `/healthz` says only that the runtime is running
+/// tasks.
 #[derive(Clone, Default)]
 pub struct Admin {
     pub registry: Registry,
@@ -58,7 +59,7 @@ impl Admin {
 async fn accept(mut listener: TcpListener, routes: Router) -> Infallible {
     let mut open = VecDeque::<AbortOnDropHandle<_>>::new();
     loop {
-        // This one waits out errors.
+        // Unlike tokio's `accept`, axum's pauses and tries again after an error.
         let (stream, _) = Listener::accept(&mut listener).await;
         open.retain(|connection| !connection.is_finished());
         if open.len() == CONNECTIONS {

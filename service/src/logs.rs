@@ -17,7 +17,8 @@ impl LogOptions {
         let libraries = self.log_level.min(Level::WARN.into());
         let filter = Targets::new()
             .with_default(libraries)
-            // Its warning about an answer that does not parse quotes the answer, Secrets included.
+            // kube's warning about an answer that does not parse quotes the answer, Secrets
+            // included.
             .with_target("kube_client::client", libraries.min(Level::ERROR.into()))
             .with_target("refit", self.log_level);
         let lines = fmt::layer().json().flatten_event(true).with_span_list(false);

@@ -7,8 +7,8 @@ use tokio::{net::TcpListener, time::sleep};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
-/// Fails at once for an address that can never work. If the port is only taken, that costs just
-/// the `purpose`, and the future waits until it is free.
+/// Fails at once for an address that can never work. If the port is only taken, the process runs on
+/// without `purpose`, and the future waits until the port is free.
 pub async fn listen(
     address: SocketAddr,
     purpose: &'static str,

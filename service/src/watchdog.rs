@@ -1,4 +1,4 @@
-//! Ends a server whose runtime has stopped turning, so that the kubelet starts it again.
+//! Aborts a server whose runtime no longer runs tasks, so that the kubelet starts it again.
 
 use std::{io, sync::mpsc, thread, time::Duration};
 
@@ -13,7 +13,7 @@ pub fn start_watchdog() -> io::Result<()> {
     let runtime = Handle::current();
     let watch = move || {
         wait_until_stuck(&runtime, PERIOD);
-        // With no message, since what is stuck may hold the log.
+        // Nothing is logged, since the stuck code may hold the log's lock.
         std::process::abort();
     };
     thread::Builder::new().name("watchdog".into()).spawn(watch).map(drop)

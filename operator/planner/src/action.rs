@@ -32,8 +32,8 @@ pub struct Plan {
 }
 
 impl Fleet {
-    /// Call it after each plan. It moves settled tasks to the archive, and drops the answers to
-    /// jobs that are no longer asked for, which would be stale if they were again.
+    /// Call it after each plan. It moves settled tasks to the archive. It also drops the answers of
+    /// jobs that the plan no longer lists, which would be stale if those jobs were asked for again.
     pub fn follow(&mut self, plan: &Plan) {
         for task in plan.settled.iter().filter_map(|name| self.tasks.remove(name)) {
             self.reports.forget_task(task.nonce());
@@ -69,8 +69,8 @@ pub struct Probe {
     pub runtime_class: Option<String>,
     /// How long the new pod waits before its connections are tried.
     pub delay: Duration,
-    /// A look before the change. Its failure blames nothing, and the rollout waits for it, so it
-    /// gives up sooner.
+    /// Whether the probe runs before the change. Such a probe gives up sooner, since its failure
+    /// blames nothing and the rollout waits for it.
     pub is_baseline: bool,
 }
 
@@ -94,11 +94,11 @@ pub struct Unsupported {
     pub cause: String,
 }
 
-/// One write. Those to a release, a Node or a task's status must have the resourceVersion that was
-/// planned on as their precondition, and those to a NodeCapability's spec its generation.
+/// One write. A write to a release, a Node or a task's status must be conditional on the
+/// resourceVersion that was planned on, and one to a NodeCapability's spec on its generation.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    /// Before anything is installed for the release.
+    /// Adds the finalizer, before anything is installed for the release.
     AddFinalizer { release: PluginName },
     /// Lets a deleted release go.
     RemoveFinalizer { release: PluginName, events: Vec<Event> },
@@ -108,23 +108,23 @@ pub enum Action {
     StoreRevision { release: PluginName, revision: Box<ControllerRevision> },
     /// Creates or replaces the revision's URLs and secrets.
     StoreDownloads { release: PluginName, secret: Box<Secret> },
-    /// Once no node has the revision or may return to it.
+    /// Deletes a revision that no node has or may return to.
     DeleteRevision(RevisionName),
-    /// Likewise.
+    /// Deletes the URLs and secrets of such a revision.
     DeleteDownloads(RevisionName),
     /// The executor seals the secrets into the task, since that takes randomness.
     CreateTask { task: Box<SyncTask>, secrets: Option<(Secrets, NodePublicKey)> },
     /// Queues, wakes or ends a task.
     WriteTaskStatus { task: TaskName, status: Box<SyncTaskStatus> },
-    /// Once it has been audited, and kept for long enough.
+    /// Deletes a task that has been audited, and kept for long enough.
     DeleteTask(TaskName),
-    /// The executor adds the system UUID, which takes randomness too.
+    /// The executor adds the system UUID, since that takes randomness.
     CreateNodeCapability { node: NodeName, spec: Box<NodeCapabilitySpec> },
     /// `urgent` when it dispatches, or carries a request or a revocation.
     WriteNodeCapability { node: NodeName, spec: Box<NodeCapabilitySpec>, urgent: bool },
     /// The one field of a NodeCapability's status that is the operator's.
     WriteLiveness { node: NodeName, liveness: Liveness },
-    /// Some time after its Node has gone.
+    /// Deletes a NodeCapability, some time after its Node has gone.
     DeleteNodeCapability(NodeName),
     /// A merge patch.
     PatchNode { node: NodeName, patch: serde_json::Value },
@@ -184,7 +184,7 @@ impl Action {
     }
 }
 
-/// An Event on a release, to record once the write that it rides on has succeeded.
+/// An Event on a release. It is recorded once the action that carries it has succeeded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub warning: bool,

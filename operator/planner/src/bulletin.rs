@@ -51,7 +51,8 @@ impl Publisher {
         Delivery { bulletin, relays }
     }
 
-    /// The latest bulletin if it still says the right thing, else its successor.
+    /// The latest bulletin if its content is still current, or else a new one with the next
+    /// version.
     fn revise(&mut self, round: &Round, leader: &Leader, output: &Output) -> &SignedBulletin {
         let latest = self.latest.take().or_else(|| {
             let stored =

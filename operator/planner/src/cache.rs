@@ -14,7 +14,7 @@ pub struct Change {
 
 pub enum Content {
     Object(Object),
-    /// With the cause. The last version that could be read stays.
+    /// The object does not parse, for this cause. The cache keeps the last version that did.
     Unreadable(String),
     Deleted,
 }
@@ -63,8 +63,8 @@ impl Cache {
         matters
     }
 
-    /// After a delete of our own. The version stays until the watch reports the deletion, so that
-    /// older events do not bring the object back.
+    /// Drops an object that the operator has deleted. Its version stays until the watch reports the
+    /// deletion, so that older events do not bring the object back.
     pub fn forget(&mut self, Key(kind, name): &Key) {
         self.fleet.remove(*kind, name);
     }

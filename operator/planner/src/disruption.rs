@@ -20,7 +20,7 @@ pub(crate) fn admit<'a>(fleet: &Fleet, nodes: &Nodes<'a>, limit: Amount) -> BTre
             Some(task) => {
                 waiting.push((!task.is_rollback(), &task.metadata.creation_timestamp, node.name))
             }
-            // Its cordon is about to be lifted.
+            // A node that is still cordoned counts until the cordon is lifted.
             None => used += usize::from(node.node.is_our_cordon),
         }
     }
@@ -40,7 +40,8 @@ fn disrupting<'a>(node: &NodeView<'a>) -> Option<&'a SyncTask> {
     })
 }
 
-/// A node that never came back holds its place until a user gives it up, or its release is gone.
+/// A node that never came back keeps its place in the budget until a user writes it off, or its
+/// release is gone.
 fn is_written_off(fleet: &Fleet, node: &NodeView, task: &SyncTask) -> bool {
     let ledger = task.changes().and_then(|it| fleet.releases.get(it)?.status.ledger.as_ref());
     !node.is_online() && ledger.is_none_or(|it| task.spec.attempt.serial < it.written_off_before)

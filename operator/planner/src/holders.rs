@@ -30,31 +30,35 @@ type Place<'a> = (Option<&'a str>, &'a Digest);
 
 #[derive(Default)]
 pub(crate) struct Holders<'a> {
-    by_digest: BTreeMap<&'a Digest, Vec<Candidate<'a>>>,
+    by_digest: BTreeMap<&'a Digest, Vec<Holder<'a>>>,
     /// The revisions for which those nodes fetched each digest.
     pub(crate) fetched_for: BTreeMap<&'a Digest, BTreeSet<&'a RevisionName>>,
-    /// Nodes that have had their time to stage it, and so most likely hold it.
-    staged: BTreeMap<Place<'a>, Vec<Candidate<'a>>>,
-    /// By the node's index.
+    /// The nodes that were told to stage a digest over [`STAGING_TIME`] ago, and so most likely
+    /// hold it.
+    staged: BTreeMap<Place<'a>, Vec<Holder<'a>>>,
+    /// How many downloads each node is serving, by the node's index.
     load: Vec<usize>,
-    /// How much of a zone's uplink is taken. A crossing takes all of it, and a slow one half.
+    /// How much of each zone's uplink is in use. A download from outside the zone takes
+    /// [`WHOLE_UPLINK`], or half of it once it is slow.
     crossings: BTreeMap<Place<'a>, u32>,
-    /// Loads only rise in a round, so what was refused once is refused at no cost.
+    /// Where a booking has been refused. Loads only rise in a round, so later ones are refused
+    /// without a search.
     busy: BTreeSet<Place<'a>>,
 }
 
-/// What a holder is ranked by, close at hand, since every booking looks at every holder.
+/// A node that holds a digest. What it is ranked by is copied here, since every booking ranks every
+/// holder.
 #[derive(Clone, Copy)]
-struct Candidate<'a> {
+struct Holder<'a> {
     node: &'a NodeView<'a>,
     index: usize,
-    /// A hash of its name.
+    /// A hash of the zone's name.
     zone: u64,
     is_edge: bool,
     seed: u64,
 }
 
-impl<'a> Candidate<'a> {
+impl<'a> Holder<'a> {
     fn of(node: &'a NodeView<'a>) -> Self {
         let (zone, is_edge) =
             (memory_hash(node.node.zone()), node.class() == Some(NodeClass::Edge));
@@ -93,7 +97,7 @@ impl<'a> Holders<'a> {
             statuses.flat_map(|it| &it.bad_holders).map(|it| (&it.node, &it.digest)).collect();
         let first_holder = |it: &Supply| round.nodes.get(&*it.holders.first()?.name);
         for node in round.nodes.values().filter(|node| node.is_online()) {
-            let (task, candidate) = (node.active_task(), Candidate::of(node));
+            let (task, candidate) = (node.active_task(), Holder::of(node));
             let installed =
                 node.status().into_iter().flat_map(|it| &it.plugins).flat_map(|plugin| {
                     let content = round.fleet.content_of(plugin).into_iter();
@@ -152,19 +156,19 @@ impl<'a> Holders<'a> {
     }
 
     /// The nearest and least loaded first.
-    fn best(&self, node: &NodeView, among: Option<&Vec<Candidate<'a>>>) -> Vec<&'a NodeView<'a>> {
+    fn best(&self, node: &NodeView, among: Option<&Vec<Holder<'a>>>) -> Vec<&'a NodeView<'a>> {
         let zone = memory_hash(node.node.zone());
         // An edge node's uplink is thin, so it serves other zones only as a last resort.
-        let rank = |it: &&Candidate| {
+        let rank = |it: &&Holder| {
             let is_far = it.zone != zone;
             (is_far, is_far && it.is_edge, self.load[it.index], it.seed ^ node.node.seed)
         };
         among.into_iter().flatten().k_smallest_by_key(MAX_HOLDERS, rank).map(|it| it.node).collect()
     }
 
-    /// Books a download. One node at a time crosses into a zone, from another zone's holder or
-    /// else the origin, and the rest get it from within. `None` if there is nothing to fetch.
-    /// No holder counts for the digests that are `unseen` at their URLs.
+    /// Books a download, and gives its holders. Only one node at a time fetches from outside its
+    /// zone, and the others then fetch from that node. `None` if there is nothing to fetch. The
+    /// `unseen` digests have never been fetched from their URLs, so they get no holder.
     pub(crate) fn book(
         &mut self,
         node: &NodeView<'a>,
@@ -185,7 +189,7 @@ impl<'a> Holders<'a> {
         }) {
             return Ok(Some(staging.supply.clone()));
         }
-        // A holder of the rarest most likely has the others too.
+        // A node that holds the rarest digest most likely holds the others too.
         let Some(rarest) = missing.iter().copied().min_by_key(|it| holders_of(it).map(Vec::len))
         else {
             return Ok(None);

@@ -62,7 +62,8 @@ fn write_spec(
             dispatch.supply.iter_mut().for_each(|it| leader.key.sign_ticket(&mut it.ticket));
             vec![leader.key.sign_dispatch(&stored.system_uuid, dispatch)]
         }
-        // Taking a withdrawn task out stops its download. A finished one stays, to save the write.
+        // Removing a withdrawn task from the inbox stops its download. A finished task is left
+        // there, to save a write.
         None => stored.inbox.iter().filter(|it| !is_withdrawn(round, it)).cloned().collect(),
     };
     let requests = output.health_requests.get(node.name).map_or(&[][..], Vec::as_slice);
@@ -74,7 +75,8 @@ fn write_spec(
     let runtime = node.runtime().filter(|it| !it.is_empty());
     let operator_nodes = round.fleet.reports.operator_nodes.as_ref();
     let hosts_operator = operator_nodes.map_or(stored.hosts_operator, |it| it.contains(node.name));
-    // Autoscalers also remove nodes that are broken, and that is no excuse.
+    // A retiring node's silence is not blamed on a revision. Autoscalers also remove nodes that are
+    // broken, so only a node that is still online becomes retiring.
     let retiring = node.node.is_retiring() && (stored.retiring || node.is_online());
     let never_ready = node.was_never_ready();
     let new_binding = bind_key(round, node, stored.identity.as_ref());
@@ -121,7 +123,7 @@ fn write_spec(
     })
 }
 
-/// Whether this leader has signed just that already, and the node has found no flaw in it.
+/// Whether the inbox already has this dispatch from this leader, and the node has not rejected it.
 fn is_dispatched(node: &NodeView, wanted: &Dispatch, leader: &Leader) -> bool {
     let Some([stored]) = node.capability.map(|capability| &*capability.spec.inbox) else {
         return false;
@@ -131,7 +133,8 @@ fn is_dispatched(node: &NodeView, wanted: &Dispatch, leader: &Leader) -> bool {
         && node.status().is_some_and(|it| it.rejections.iter().all(|it| it.task != stored.task))
 }
 
-/// An entry stays until the node's turn has come, and then goes with a write that is made anyway.
+/// The node's staging entries. An old one stays until the node's turn has come, and is then dropped
+/// by a write that is needed anyway.
 fn staging(round: &Round, leader: &Leader, node: &NodeView, new: &[Staging]) -> Vec<Staging> {
     let is_ahead = |old: &&Staging| {
         new.iter().all(|new| new.plugin != old.plugin)

@@ -48,7 +48,8 @@ fn relabel(round: &Round, view: &NodeView) -> Option<Value> {
         let Some(content) = round.fleet.content_of(plugin) else { continue };
         for (key, value) in &content.node_labels {
             let is_ours = node.owned_labels.contains(key);
-            // Unknown is what every restart of a sidecar gives, and must not move workloads.
+            // Health is Unknown after every restart of a sidecar. The label stays then, so that no
+            // workload moves.
             let is_earned =
                 plugin.health == Health::Healthy || plugin.health == Health::Unknown && is_ours;
             let is_going = removing.is_some_and(|task| task.changes() == Some(&plugin.name));
@@ -70,7 +71,8 @@ fn relabel(round: &Round, view: &NodeView) -> Option<Value> {
     Some(json!({"metadata": {"labels": labels, "annotations": {OWNED_LABELS: owned}}}))
 }
 
-/// A node that cannot take a required plugin stays tainted, since it was required.
+/// Lifts the startup taint once every required plugin is healthy. A node that cannot take one of
+/// them stays tainted.
 fn untaint(round: &Round, view: &NodeView) -> Option<Value> {
     let key = &round.settings.startup_taint;
     let status = view.status().filter(|_| view.node.has_taint(key) && view.is_online())?;

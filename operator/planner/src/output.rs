@@ -11,12 +11,14 @@ pub(crate) struct Output<'a> {
     pub(crate) plan: Plan,
     /// Nodes that a task has been created or woken for, which everything else leaves alone.
     pub(crate) reserved: BTreeSet<&'a NodeName>,
-    /// Each with its task's sequence number. They have no epoch or signature yet.
+    /// Each node's dispatch, with its task's sequence number. The epoch and signature are added
+    /// later.
     pub(crate) dispatches: BTreeMap<&'a NodeName, (Dispatch, u64)>,
     pub(crate) health_requests: BTreeMap<&'a NodeName, Vec<HealthRequest>>,
     pub(crate) revoked: BTreeMap<&'a NodeName, Vec<TaskName>>,
     pub(crate) staging: BTreeMap<&'a NodeName, Vec<Staging>>,
-    /// Canaries that a drain has emptied, which an autoscaler would remove in their bake.
+    /// Canaries that a drain has emptied, which an autoscaler would otherwise remove during the
+    /// bake.
     pub(crate) protected: BTreeSet<&'a NodeName>,
     holders: Option<Holders<'a>>,
 }

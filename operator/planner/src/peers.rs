@@ -47,7 +47,8 @@ impl<'a> PeerInfo<'a> {
 }
 
 impl Topology {
-    /// Offline nodes stay members, or every eviction would rewrite the rings that produced it.
+    /// Offline nodes stay members. Otherwise each eviction would change the peers whose reports
+    /// caused it.
     pub(crate) fn update(&mut self, nodes: &Nodes) {
         let members: Vec<_> = nodes.values().filter_map(PeerInfo::of).collect();
         let membership = memory_hash(&members);

@@ -8,8 +8,8 @@ use crate::{
     timers::Timers,
 };
 
-/// Plans for one unbroken stretch of watching. All that it remembers is when it first saw things,
-/// so a new one starts every deadline again.
+/// Plans for as long as the watches run without a break. Its timers are only in memory, so a new
+/// planner starts every deadline again.
 pub struct Planner {
     settings: Settings,
     leader: Leader,

@@ -31,7 +31,8 @@ pub(crate) fn wake(task: &SyncTask) -> Action {
     Action::WriteTaskStatus { task: task.id(), status: status.into() }
 }
 
-/// Keeps a task that cannot start in the queue, until it expires for want of its node.
+/// Queues a task that cannot start. One that waits for its node, and not for a hold, expires after
+/// its TTL.
 pub(crate) fn hold_back(round: &Round, task: &SyncTask, reason: Reason) -> Option<Action> {
     if task.phase() == TaskPhase::Pending {
         return Some(withdraw(round, task, reason, None));
@@ -42,7 +43,8 @@ pub(crate) fn hold_back(round: &Round, task: &SyncTask, reason: Reason) -> Optio
     has_expired.then(|| withdraw(round, task, Reason::Expired, None))
 }
 
-/// Whether an offered task has shown no progress for too long, or still rests after that.
+/// Whether an offered task has shown no progress for [`STALL`], or was queued for that reason less
+/// than [`STALL`] ago.
 pub(crate) fn is_stalled(round: &Round, node: &NodeView, task: &SyncTask) -> bool {
     let Some(status) = &task.status else { return false };
     let progress = (status.wakes, status.fetched_bytes, status.reason.is_some());

@@ -39,7 +39,8 @@ pub(crate) fn plan(round: &Round, output: &mut Output) {
     output.plan.actions.extend(revisions.chain(downloads));
 }
 
-/// Whether a finished task has been accounted for by everyone.
+/// Whether a finished task has been audited, its node has accounted for it, and any inventory in it
+/// is stored.
 fn is_settled(round: &Round, task: &SyncTask, node: Option<&NodeView>) -> bool {
     let is_needed = |node: &NodeView| {
         node.stage(task) != TaskStage::Done || standalone::awaits_storing(round, task)
@@ -49,7 +50,7 @@ fn is_settled(round: &Round, task: &SyncTask, node: Option<&NodeView>) -> bool {
 
 fn is_expendable(round: &Round, task: &SyncTask, node: Option<&NodeView>) -> bool {
     let Some(status) = &task.status else { return false };
-    // A download that is retried says nothing that its successor does not.
+    // A failed download is not kept once it has been retried, since the later task says as much.
     let is_worth_keeping =
         status.phase == TaskPhase::Failed && status.reason != Some(Reason::FetchFailed);
     let has_successor = node.filter(|_| task.changes().is_some()).is_some_and(|node| {

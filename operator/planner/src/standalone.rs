@@ -81,8 +81,8 @@ fn dispatch<'a>(round: &Round, node: &NodeView<'a>, output: &mut Output<'a>) {
     }
 }
 
-/// A claim may outlive both its dispatch and the node's memory of it, as when a NodeCapability is
-/// deleted. Nobody else can end that task, and it would block the node for good.
+/// Dispatches a claimed task again if its dispatch is gone, as when a NodeCapability is deleted.
+/// Only the node can end that task, which would otherwise block it for good.
 fn redispatch_claimed<'a>(round: &Round, node: &NodeView<'a>, output: &mut Output<'a>) {
     let claimed = node.active_task().filter(|task| task.phase() == TaskPhase::Running);
     if let Some(task) = claimed.filter(|task| node.is_online() && node.dispatch_of(task).is_none())
@@ -92,7 +92,7 @@ fn redispatch_claimed<'a>(round: &Round, node: &NodeView<'a>, output: &mut Outpu
     }
 }
 
-/// Until then, a task that its node has left behind may only seem unfinished.
+/// Whether the watch of tasks has caught up. Until then, a finished task may still look unfinished.
 fn has_caught_up(round: &Round) -> bool {
     round.timers.passed(round.timers.watching_since, CATCH_UP)
 }
@@ -131,7 +131,8 @@ fn needs_inventory(round: &Round, node: &NodeView) -> bool {
         && inventories(node).all(has_rested)
 }
 
-/// Whether the operator's own request has served its purpose, which includes pacing the next.
+/// Whether an Inventory task that the operator created can be deleted. It is kept for
+/// [`INVENTORY_PAUSE`], since it paces the next one.
 pub(crate) fn is_expendable_inventory(round: &Round, task: &SyncTask) -> bool {
     is_inventory(task)
         && task.spec.sequence > 0

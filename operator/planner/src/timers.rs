@@ -1,4 +1,4 @@
-//! How long things have been so, counting only time that this planner was watching.
+//! How long each situation has lasted, counting only time that this planner was watching.
 //!
 //! A timer starts when it is first asked about, and is dropped by a round that does not ask. So no
 //! code starts, stops or cleans up timers: a key that describes the situation is enough.

@@ -15,7 +15,8 @@ use refit_service::{ApiClock, Connection};
 use tokio::sync::Semaphore;
 use tracing::{info, warn};
 
-/// Each takes a connection, and one plan can have a security event for each of hundreds of nodes.
+/// The limit on concurrent sends. Each takes a connection, and one plan can have a security event
+/// for each of hundreds of nodes.
 const SENT_AT_ONCE: usize = 8;
 
 /// kube's own recorder folds Events of one reason into a series, which would hide the later notes.
@@ -42,8 +43,8 @@ impl Recorder {
         self.send(events.into_iter().map(encode).collect());
     }
 
-    pub(crate) fn record_on_node(&self, record: &ObjectMeta, event: refit_planner::Event) {
-        self.send(vec![self.encode::<NodeCapability>(record, "Verify", event)]);
+    pub(crate) fn record_on_node(&self, capability: &ObjectMeta, event: refit_planner::Event) {
+        self.send(vec![self.encode::<NodeCapability>(capability, "Verify", event)]);
     }
 
     fn send(&self, events: Vec<Event>) {

@@ -28,9 +28,10 @@ impl Executor {
         action: Action,
         cache: &Cache,
     ) -> kube::Result<Option<Change>> {
-        let Apis { releases, nodes, records, tasks, revisions, secrets, .. } = &self.apis;
+        let Apis { releases, nodes, capabilities, tasks, revisions, secrets, .. } = &self.apis;
         let key = action.target();
-        let object = Object { name: &key.1, version: cache.version(&key).map(|it| it.to_string()) };
+        let object =
+            StoredObject { name: &key.1, version: cache.version(&key).map(|it| it.to_string()) };
         let metadata = |release: &PluginName| &cache.fleet.releases[release].metadata;
         let other_finalizers = |release| {
             metadata(release)
@@ -53,7 +54,8 @@ impl Executor {
                 let patch = object.set_if_unchanged("/metadata/finalizers", finalizers);
                 let written = object.patch(releases, patch).await?;
                 self.recorder.record(metadata(&release), events);
-                // The answer can have the old version, and must not leave the finalizer in view.
+                // The answer can have the old version, which the cache would ignore. The release is
+                // then dropped from the cache, so that its finalizer does not stay in view.
                 if cache.is_news(&written) { written } else { return Ok(None) }
             }
             Action::WriteStatus { release, status, events } => {
@@ -90,7 +92,7 @@ impl Executor {
             Action::CreateNodeCapability { node, spec } => {
                 let spec =
                     NodeCapabilitySpec { system_uuid: uuid::Uuid::new_v4().to_string(), ..*spec };
-                create(records, &NodeCapability::new(&node, spec)).await?
+                create(capabilities, &NodeCapability::new(&node, spec)).await?
             }
             // A write that timed out may still land, and must not undo a later one. Unlike the
             // resourceVersion, the generation does not change with the sidecar's writes.
@@ -98,20 +100,20 @@ impl Executor {
                 let generation = cache.fleet.node_capabilities[&node].metadata.generation;
                 let unchanged =
                     json!({"op": "test", "path": "/metadata/generation", "value": generation});
-                // Once emptied, field managers are no longer tracked. They would be a third of the
+                // Emptying managedFields turns their tracking off. They would be a third of the
                 // object, and much of the cost of every write to it.
                 let untrack = set("/metadata/managedFields", [json!({})]);
-                object.patch(records, json!([unchanged, set("/spec", spec), untrack])).await?
+                object.patch(capabilities, json!([unchanged, set("/spec", spec), untrack])).await?
             }
             Action::WriteLiveness { liveness, .. } => {
                 let patch = Patch::Merge(json!({"status": {"liveness": liveness}}));
-                records
+                capabilities
                     .patch_status(object.name, &PatchParams::default(), &patch)
                     .await?
                     .into_change()
             }
             Action::DeleteTask(_) => return object.delete(tasks).await,
-            Action::DeleteNodeCapability(_) => return object.delete(records).await,
+            Action::DeleteNodeCapability(_) => return object.delete(capabilities).await,
             Action::DeleteRevision(_) => return object.delete(revisions).await,
             Action::DeleteDownloads(_) => return object.delete(secrets).await,
         };
@@ -132,12 +134,12 @@ fn json_patch(operations: Value) -> kube::Result<Patch<()>> {
 }
 
 /// A stored object, at the version that was planned on.
-struct Object<'a> {
+struct StoredObject<'a> {
     name: &'a str,
     version: Option<String>,
 }
 
-impl Object<'_> {
+impl StoredObject<'_> {
     fn set_if_unchanged(&self, path: &str, value: impl Serialize) -> Value {
         json!([set("/metadata/resourceVersion", &self.version), set(path, value)])
     }

@@ -31,12 +31,12 @@ pub(crate) trait Salvage: DeserializeOwned + Resource {
 /// it keeps each field and entry of its status that parses, and a plugin that does not is unhealthy.
 impl Salvage for NodeCapability {
     fn salvage(json: &str) -> Option<Self> {
-        let mut record: Value = from_str(json).ok()?;
-        let created = record["metadata"]["creationTimestamp"].clone();
+        let mut capability: Value = from_str(json).ok()?;
+        let created = capability["metadata"]["creationTimestamp"].clone();
         let parses = |field: &str, value: Value| {
             from_value::<NodeCapabilityStatus>(json!({field: value})).is_ok()
         };
-        record.get_mut("status")?.as_object_mut()?.retain(|field, value| {
+        capability.get_mut("status")?.as_object_mut()?.retain(|field, value| {
             let Some(entries) = value.as_array_mut() else { return parses(field, value.clone()) };
             entries.retain_mut(|entry| {
                 if entry.is_object() && !parses(field, json!([entry])) {
@@ -53,12 +53,12 @@ impl Salvage for NodeCapability {
             });
             true
         });
-        from_value(record).ok()
+        from_value(capability).ok()
     }
 }
 
-/// A task that the planner cannot see would hold no slot. So each field of its status that does not
-/// parse gives way to one that says no less: the node has claimed the task, or has answered it.
+/// A task that the planner cannot see would hold no slot. So a status field that does not parse is
+/// replaced by a value that still shows the task as claimed or answered.
 impl Salvage for SyncTask {
     fn salvage(json: &str) -> Option<Self> {
         let mut task: Value = from_str(json).ok()?;
@@ -155,12 +155,12 @@ mod tests {
         let late = json!({"at": "9999-12-31T23:59:59Z", "message": "down"});
         let plugin = |name, lapse| json!({"name": name, "version": "1", "revision": "a-1", "health": "Healthy", "lapse": lapse});
         let plugins = [plugin("a", late), plugin("b", Value::Null)];
-        let record = json!({
+        let capability = json!({
             "metadata": {},
             "spec": {"systemUUID": "", "epoch": 1, "sequence": 1},
             "status": {"plugins": plugins, "incarnation": -1, "lastNonce": "n"},
         });
-        let read = from_str::<Guarded<NodeCapability>>(&record.to_string()).unwrap();
+        let read = from_str::<Guarded<NodeCapability>>(&capability.to_string()).unwrap();
         let Guarded::Readable(NodeCapability { status: Some(status), .. }) = read else {
             panic!("{read:?}")
         };

@@ -33,7 +33,7 @@ pub(crate) struct Candidate {
 }
 
 /// The Lease, while this process holds it.
-pub(crate) struct Held<'a> {
+pub(crate) struct HeldLease<'a> {
     candidate: &'a Candidate,
     safe_until: watch::Sender<Instant>,
 }
@@ -45,6 +45,11 @@ pub(crate) struct Fence(watch::Receiver<Instant>);
 impl Fence {
     pub(crate) fn is_open(&self) -> bool {
         Instant::now() < *self.0.borrow()
+    }
+
+    pub(crate) fn ensure_open(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(self.is_open(), "the Lease has run out");
+        Ok(())
     }
 }
 
@@ -60,7 +65,7 @@ impl Candidate {
 
     /// A replica is ready only while it can read the Lease. A watch would not tell, since one whose
     /// packets are dropped is merely quiet.
-    pub(crate) async fn keep_in_touch(self, readiness: Gate) {
+    pub(crate) async fn report_readiness(self, readiness: Gate) {
         let interval = self.duration / 3;
         loop {
             let answer =
@@ -72,7 +77,7 @@ impl Candidate {
     }
 
     /// Waits until the Lease is free, or has not changed for its duration, and takes it.
-    pub(crate) async fn win(&self) -> Held<'_> {
+    pub(crate) async fn win(&self) -> HeldLease<'_> {
         let config = watcher::Config::default().fields(&format!("metadata.name={LEASE}"));
         let mut events = pin!(watcher(self.api.clone(), config).backoff(watch_backoff()));
         let (mut lease, mut free_at) = (None::<Lease>, None);
@@ -90,7 +95,7 @@ impl Candidate {
                         free_at = Some(Instant::now() + self.wait_for(&seen));
                         lease = Some(seen);
                     }
-                    // Its holder may still be leading, so the wait goes on.
+                    // The last holder may still be leading, so `free_at` is kept.
                     Ok(watcher::Event::Delete(_) | watcher::Event::Init) => lease = None,
                     Ok(watcher::Event::InitDone) => {
                         free_at.get_or_insert_with(Instant::now);
@@ -99,7 +104,7 @@ impl Candidate {
                 },
                 () = is_free => match self.claim(lease.clone()).await {
                     Ok(safe_until) => {
-                        return Held { candidate: self, safe_until: watch::Sender::new(safe_until) };
+                        return HeldLease { candidate: self, safe_until: watch::Sender::new(safe_until) };
                     }
                     Err(error) => {
                         info!(%error, "did not get the Lease");
@@ -150,7 +155,7 @@ fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
-impl Held<'_> {
+impl HeldLease<'_> {
     pub(crate) fn fence(&self) -> Fence {
         Fence(self.safe_until.subscribe())
     }

@@ -37,7 +37,7 @@ const CALL_DEADLINE: Duration = Duration::from_secs(15);
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     if std::env::args_os().nth(1).is_some_and(|it| it == "probe") {
-        probe::Role::parse_from(std::env::args_os().skip(1)).play().await?;
+        probe::Role::parse_from(std::env::args_os().skip(1)).run().await?;
         // A name lookup that hangs would keep the runtime from ending.
         std::process::exit(0);
     }
@@ -51,7 +51,7 @@ async fn main() -> anyhow::Result<()> {
     let audit = Audit::new(options.audit_webhook.as_deref(), &admin.registry)?;
     let inventory = InventoryMetrics::new(&admin.registry)?;
     let candidate = Candidate::new(&connection, &options);
-    tokio::spawn(candidate.clone().keep_in_touch(admin.readiness.gate("the Lease")));
+    tokio::spawn(candidate.clone().report_readiness(admin.readiness.gate("the Lease")));
     admin.serve(options.http_address(), Default::default()).await?;
 
     let prometheus = Prometheus::new(options.prometheus_url.clone())?;

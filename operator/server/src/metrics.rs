@@ -1,10 +1,8 @@
 //! The operator's metrics. None has a label for each node.
 
-use std::{
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     core::{Collector, Desc},
@@ -84,7 +82,8 @@ impl Metrics {
         prune_series(&self.breaker_stop, "release", exists);
     }
 
-    /// Notes `overrun` for each breaker that `actions` open.
+    /// For each breaker that `actions` open, records `overrun`: how long dispatches went on after
+    /// the bad news.
     pub(crate) fn time_breakers(&self, fleet: &Fleet, actions: &[Action], overrun: Duration) {
         for action in actions {
             if let Action::WriteStatus { release, status, .. } = action
@@ -111,7 +110,7 @@ impl Metrics {
                 &result,
             ])
             .inc();
-        let finished_at = task.status.as_ref().and_then(|status| status.finished_at);
+        let finished_at = task.finished_at();
         if let Some((claimed, finished)) = task.claimed_at().zip(finished_at) {
             let seconds = finished.duration_since(claimed).as_secs_f64().max(0.0);
             self.task_duration.with_label_values(&[operation]).observe(seconds);
@@ -149,7 +148,7 @@ impl FleetState {
     }
 
     fn draw(&self, fleet: Option<&Fleet>) {
-        let _drawing = self.drawing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _drawing = self.drawing.lock();
         self.all().into_iter().for_each(IntGaugeVec::reset);
         let Some(fleet) = fleet else { return };
 
@@ -172,8 +171,10 @@ impl FleetState {
             self.breaker.with_label_values(&[name]).set(status.breaker.is_open().into());
         }
         for liveness in [Liveness::Online, Liveness::Suspect, Liveness::Offline, Liveness::Left] {
-            let statuses =
-                fleet.node_capabilities.values().filter_map(|record| record.status.as_ref());
+            let statuses = fleet
+                .node_capabilities
+                .values()
+                .filter_map(|capability| capability.status.as_ref());
             let count = statuses.filter(|status| status.liveness == Some(liveness)).count();
             self.nodes.with_label_values(&[liveness.to_string()]).set(count as i64);
         }
@@ -186,7 +187,7 @@ impl Collector for FleetState {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let _drawing = self.drawing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _drawing = self.drawing.lock();
         self.all().into_iter().flat_map(Collector::collect).collect()
     }
 }

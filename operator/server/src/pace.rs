@@ -4,25 +4,27 @@ use std::time::Duration;
 
 /// A busy operator spends about one part in this many on planning.
 const DUTY: u32 = 20;
-/// How many changes and open tasks it takes to wait for one more plan's length.
+/// The rest grows by one plan's duration for each this many changes and open tasks.
 const WORK_PER_PART: usize = 4;
-/// A plan that was held up, as by a log that nobody read, says nothing of what the next will cost.
+/// The rest is capped, since a plan that was held up, as by a blocked log, says nothing about the
+/// cost of the next.
 const LONGEST_REST: Duration = Duration::from_secs(5);
-const SHORTEST_SHELF_LIFE: Duration = Duration::from_secs(1);
+const SHORTEST_SENDING: Duration = Duration::from_secs(1);
 
-/// How long after a plan that took `cost` the next one begins, at the earliest. The more nodes are
-/// at work, the more it gains by waiting for them. One node alone is never kept waiting, and bad
-/// news only for long enough that a storm of it leaves time to write.
+/// How long to rest after a plan that took `cost`. The more nodes are at work, the more changes a
+/// rest gathers into one plan. One node alone never waits. Bad news waits for at most one plan's
+/// duration, so that a storm of it still leaves time to write.
 pub(crate) fn rest(cost: Duration, work: usize, is_alarmed: bool) -> Duration {
     let most = if is_alarmed { 1 } else { DUTY - 1 };
     let parts = u32::try_from(work / WORK_PER_PART).map_or(most, |parts| parts.min(most));
     (cost * parts).min(LONGEST_REST)
 }
 
-/// For how long the writes of a plan that took `cost` are sent, unless bad news comes first. It
-/// outlasts the rest, or the API server would stand idle beside writes that were planned.
-pub(crate) fn shelf_life(cost: Duration) -> Duration {
-    (cost * 2 * DUTY).clamp(SHORTEST_SHELF_LIFE, LONGEST_REST)
+/// For how long the writes of a plan that took `cost` are sent, unless bad news comes first. It is
+/// at least as long as [`rest`], so that planned writes are not dropped while the operator is
+/// resting.
+pub(crate) fn send_for(cost: Duration) -> Duration {
+    (cost * 2 * DUTY).clamp(SHORTEST_SENDING, LONGEST_REST)
 }
 
 #[cfg(test)]
@@ -39,7 +41,7 @@ mod tests {
     #[test]
     fn writes_go_on_for_as_long_as_the_operator_rests() {
         for cost in [1, 60, 130, 8000].map(Duration::from_millis) {
-            assert!(shelf_life(cost) >= rest(cost, 5000, false), "{cost:?}");
+            assert!(send_for(cost) >= rest(cost, 5000, false), "{cost:?}");
         }
     }
 

@@ -25,7 +25,7 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    pub(crate) async fn play(self) -> anyhow::Result<()> {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Dial { delay_seconds, patience_seconds, checks } => {
                 sleep(Duration::from_secs(delay_seconds)).await;
@@ -60,7 +60,7 @@ async fn dial(checks: &[String], patience: Duration) -> anyhow::Result<Dialled> 
     };
     let dns = async {
         let check = is_wanted(WorkloadCheck::Dns)?;
-        let failure = persist(patience, || lookup_host((SERVICE_NAME, port))).await;
+        let failure = retry(patience, || lookup_host((SERVICE_NAME, port))).await;
         Some((check, failure.map(|why| format!("cannot resolve {SERVICE_NAME}: {why}"))))
     };
     let (service, dns) = tokio::join!(service, dns);
@@ -72,11 +72,12 @@ pub(crate) async fn connect(
     address: impl ToSocketAddrs + Copy,
     patience: Duration,
 ) -> Option<String> {
-    persist(patience, || TcpStream::connect(address)).await
+    retry(patience, || TcpStream::connect(address)).await
 }
 
-/// A new pod's network may take a moment to be ready.
-async fn persist<T, F: Future<Output = io::Result<T>>>(
+/// Tries until `attempt` works, since a new pod's network may take a moment to be ready. Gives the
+/// last error if it never does.
+async fn retry<T, F: Future<Output = io::Result<T>>>(
     patience: Duration,
     attempt: impl Fn() -> F,
 ) -> Option<String> {

@@ -10,7 +10,7 @@ use refit_api::OPERATOR_SECRET as NAME;
 use refit_planner::{Fleet, Leader};
 use refit_protocol::OperatorKey;
 
-/// On the Secret: asks for a new key. It is taken off when that is done.
+/// An annotation on the Secret that asks for a new key. It is removed once the key is made.
 const ROTATE: &str = "refit.dev/rotate";
 const KEY: &str = "key";
 const EPOCH: &str = "epoch";
@@ -34,8 +34,8 @@ pub(crate) async fn begin_term(
         })?,
         None => OperatorKey::generate(),
     };
-    // The nodes' records remember the epoch even when the Secret has been lost.
-    let recorded = fleet.node_capabilities.values().map(|record| record.spec.epoch);
+    // The NodeCapabilities have the epoch even when the Secret has been lost.
+    let recorded = fleet.node_capabilities.values().map(|capability| capability.spec.epoch);
     let counted = field(EPOCH).and_then(|bytes| str::from_utf8(bytes).ok()?.parse().ok());
     let epoch = recorded.chain(counted).max().unwrap_or(0) + 1;
 

@@ -33,7 +33,8 @@ impl From<UntypedRelease> for Box<DynamicObject> {
     }
 }
 
-/// No schema can bound how deep an edit's value is. What is left is still too deep to be valid.
+/// Cuts off what is nested deeper than `depth`, since no schema can bound the depth of an edit's
+/// value. A value that was cut is still too deep to be valid.
 fn cut(json: &RawValue, depth: usize) -> Value {
     let Some(depth) = depth.checked_sub(1) else { return Value::Null };
     let object = |fields: BTreeMap<String, &RawValue>| {

@@ -31,7 +31,7 @@ use crate::{
 pub(crate) struct Apis {
     pub(crate) releases: Api<UntypedRelease>,
     pub(crate) nodes: Api<NodeSummary>,
-    pub(crate) records: Api<NodeCapability>,
+    pub(crate) capabilities: Api<NodeCapability>,
     pub(crate) tasks: Api<SyncTask>,
     pub(crate) revisions: Api<ControllerRevision>,
     pub(crate) secrets: Api<Secret>,
@@ -41,7 +41,7 @@ pub(crate) struct Apis {
 
 pub(crate) enum Update {
     Changed(Change),
-    /// One kind's first list is whole.
+    /// One kind's first list is complete.
     Listed,
 }
 
@@ -54,7 +54,7 @@ impl Apis {
         Self {
             releases: Api::all(client.clone()),
             nodes: Api::all(client.clone()),
-            records: Api::all(client.clone()),
+            capabilities: Api::all(client.clone()),
             tasks: Api::all(client.clone()),
             revisions: Api::namespaced(client.clone(), namespace),
             secrets: Api::namespaced(client.clone(), namespace),
@@ -63,8 +63,8 @@ impl Apis {
         }
     }
 
-    /// A list of each kind, then its changes. It must be dropped at its first error:
-    /// what follows one is a new list, in which absence would say nothing until it is whole.
+    /// A list of each kind, then its changes. The stream must be dropped at its first error. A new
+    /// list follows an error, and would not report the objects that were deleted meanwhile.
     pub(crate) fn watch(&self) -> impl Stream<Item = watcher::Result<Update>> + Unpin + use<> {
         let streams: [_; KINDS] = [
             updates(self.releases.clone()),
@@ -104,7 +104,8 @@ fn task_updates(api: Api<Guarded<SyncTask>>) -> BoxStream<'static, watcher::Resu
     stream::once(all).try_flatten().boxed()
 }
 
-/// kube's watcher can only go on from a list of its own, with the same selector.
+/// Watches from `version`, and opens the watch again whenever it ends. kube's watcher cannot do
+/// this, since it resumes only from a list of its own with the same selector.
 fn changes_since<K: Watched, Events, Opening>(
     version: String,
     watch: impl Fn(String) -> Opening,
@@ -178,7 +179,8 @@ pub(crate) trait Watched:
 
     fn into_change(mut self) -> Change {
         let change = self.change(Content::Deleted);
-        // A third of most objects. Only a release's are of use: they say who applied it.
+        // managedFields are a third of most objects. Only a release's are used, to say who applied
+        // it.
         if Self::KIND != Kind::Release {
             self.meta_mut().managed_fields = None;
         }

@@ -11,8 +11,8 @@ use tracing::{debug, warn};
 
 use crate::{executor::Executor, lease::Fence, penalties::Penalties};
 
-/// How many writes are in flight together. That many of any plan are sent, so no storm of news
-/// can starve the operator.
+/// How many writes are in flight together. At least that many of each plan are sent, so that a
+/// storm of bad news cannot stop all writing.
 const WRITES_AT_ONCE: usize = 32;
 
 pub(crate) struct Writer {
@@ -21,7 +21,7 @@ pub(crate) struct Writer {
     pub(crate) penalties: Penalties,
     /// When a node was last told to do something.
     pub(crate) dispatched_at: Option<Instant>,
-    /// The releases that the planner has been told of a refused write for.
+    /// The refused write that the planner has been told of, for each release.
     refused: BTreeMap<PluginName, Message>,
 }
 
@@ -44,7 +44,8 @@ impl Writer {
         }
     }
 
-    /// Lets a release show why it is stuck. True if that has changed for any.
+    /// Tells the planner of refused writes, so that a release can show why it is stuck. True if any
+    /// refusal has changed.
     pub(crate) fn tell_refusals(&mut self, actions: &[Action], cache: &mut Cache) -> bool {
         let refusal = |action: &Action| {
             let release = action.needed_by()?;
@@ -59,14 +60,14 @@ impl Writer {
         before != self.refused
     }
 
-    /// `cache` is what the actions were planned on. Once `outdated` or past `shelf_life`, no more
+    /// `cache` is what the actions were planned on. Once `outdated` or after `send_for`, no more
     /// are sent. It returns with none in flight, so that the next plan can rest on their answers.
     pub(crate) async fn send(
         &mut self,
         actions: Vec<Action>,
         cache: &Cache,
         outdated: &CancellationToken,
-        shelf_life: Duration,
+        send_for: Duration,
     ) -> Sent {
         let (now, mut sent) = (Instant::now(), Sent::default());
         self.penalties.prune(now);
@@ -75,9 +76,8 @@ impl Writer {
             sent.again_at = sent.again_at.into_iter().chain(until).min();
             until.is_none()
         };
-        let is_fresh = |index| {
-            index < WRITES_AT_ONCE || !outdated.is_cancelled() && now.elapsed() < shelf_life
-        };
+        let is_fresh =
+            |index| index < WRITES_AT_ONCE || !outdated.is_cancelled() && now.elapsed() < send_for;
         let executor = &self.executor;
         let due = actions.into_iter().map(|action| (action.target(), action)).filter(is_due);
         let answers: Vec<_> = stream::iter(due.enumerate())
@@ -114,7 +114,7 @@ impl Writer {
 /// Logs a failed write, and gives its cause if trying again is unlikely to help.
 fn diagnose(Key(kind, name): &Key, error: &kube::Error, is_repeat: bool) -> Option<Message> {
     let status = if let kube::Error::Api(status) = error { Some(status) } else { None };
-    // The watch is about to show what got there first.
+    // Another write got there first, and the watch is about to show it.
     if !is_repeat && status.is_some_and(|status| matches!(status.code, 404 | 409)) {
         debug!(?kind, name, %error, "a write was overtaken");
         return None;

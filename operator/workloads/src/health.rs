@@ -13,9 +13,10 @@ use crate::{
 
 /// A container that has run for less than this since a restart may be in a crash loop.
 const RECOVERY: Duration = Duration::from_secs(20);
-/// A pod that has restarted within this time is no witness.
+/// A pod that has restarted within this time does not count as a healthy sibling.
 const LATELY: Duration = Duration::from_mins(10);
-/// The kubelet's and the node problem detector's. Others' conditions may be good news when true.
+/// The conditions of the kubelet and the node problem detector that are bad when true. Those of
+/// other tools may be good when true.
 const BAD_WHEN_TRUE: [&str; 8] = [
     "MemoryPressure",
     "DiskPressure",
@@ -52,7 +53,8 @@ pub fn pod_capacity(node: &Node) -> u32 {
     pods.and_then(|it| it.0.replace('k', "000").parse().ok()).unwrap_or_default()
 }
 
-/// With no siblings yet. `None` also for a pod that is meant to end, or is being deleted.
+/// The pod's trouble, if it has any or has restarted lately. [`UnwellPod::compare`] adds the
+/// siblings. `None` also for a pod that is meant to end, or is being deleted.
 pub fn unwell(pod: &Pod, now: Timestamp) -> Option<UnwellPod> {
     let trouble = trouble(pod, now).map(|why| format!("the pod {} {why}", full_name(pod)));
     let has_restarted = containers(pod).any(|it| has_restarted(it, now, LATELY));
@@ -75,7 +77,8 @@ pub fn sibling_selector(pod: &Pod) -> Option<String> {
 }
 
 impl UnwellPod {
-    /// Those that have never run yet are left out, since a workload may be scaling up.
+    /// Fills in the siblings. Pods that are not running yet are left out, since a workload may be
+    /// scaling up.
     pub fn compare(&mut self, pod: &Pod, others: &[Pod], now: Timestamp) {
         let owner = |pod| controller(pod).map(|it| &it.uid);
         let siblings = others.iter().filter(|it| {
@@ -116,7 +119,7 @@ fn trouble(pod: &Pod, now: Timestamp) -> Option<String> {
     Some(format!("is not ready: {}", why.unwrap_or_else(|| phase(pod).into())))
 }
 
-/// The time is the node's, whose clock may be off either way.
+/// The start time is by the node's clock, which may be ahead or behind.
 fn has_restarted(container: &ContainerStatus, now: Timestamp, within: Duration) -> bool {
     let started = container.state.as_ref().and_then(|it| it.running.as_ref()?.started_at.as_ref());
     container.restart_count > 0

@@ -24,7 +24,7 @@ pub enum Answer {
 pub struct Observation {
     pub began: Timestamp,
     pub ended: Timestamp,
-    /// Those that need a new pod are missing if none started.
+    /// The answers of the checks that need a new pod are missing if none started.
     pub answers: BTreeMap<WorkloadCheck, Answer>,
     pub pod_capacity: u32,
     pub unwell_pods: Vec<UnwellPod>,
@@ -34,7 +34,7 @@ pub struct Observation {
 pub struct UnwellPod {
     pub id: String,
     pub created_at: Timestamp,
-    /// By its node's clock.
+    /// When it stopped being Ready, by its node's clock.
     pub unready_since: Option<Timestamp>,
     /// `None` if it has had trouble lately, and has none now.
     pub trouble: Option<String>,
@@ -50,7 +50,7 @@ pub enum Witness {
 }
 
 impl Witness {
-    /// Those of the best kind that there is.
+    /// Keeps only the witnesses of the best kind that is present.
     pub fn best<T>(all: impl Iterator<Item = T>, kind: impl Fn(&T) -> Option<Self>) -> Vec<T> {
         let all = Vec::from_iter(all.filter_map(|it| Some((kind(&it)?, it))));
         let best = all.iter().map(|it| it.0).min();
@@ -94,7 +94,8 @@ impl Observation {
         })
     }
 
-    /// The gravest first. A node that has merely filled up has none.
+    /// What the change may have broken, the gravest first. A full node counts only if its capacity
+    /// has shrunk.
     pub fn regressions(
         &self,
         before: &Baseline,
@@ -118,7 +119,8 @@ impl UnwellPod {
     fn is_harmed(&self, before: &Baseline, witness: impl Fn(&NodeName) -> Option<Witness>) -> bool {
         let elsewhere = Witness::best(self.siblings.iter(), |(node, _)| witness(node));
         let age = if elsewhere.is_empty() { SETTLED } else { Duration::ZERO };
-        // Bounded on both sides, so that a node whose clock is far off excuses nothing.
+        // A pod that broke between the baseline and the change is excused. Both bounds are tested,
+        // so that a node whose clock is far off excuses nothing.
         let broke_first = (self.unready_since.zip(before.changed_at))
             .is_some_and(|(since, changed)| before.at <= since && since + CLOCK_ERROR < changed);
         self.created_at + age < before.at

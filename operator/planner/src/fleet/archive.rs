@@ -1,7 +1,7 @@
 //! Changes that have succeeded, been accounted for by their node and been audited.
 //!
-//! They are nearly all of a fleet's tasks, and only their deletion is left to decide. So a round
-//! never meets them as tasks, and little of each is kept.
+//! They are nearly all of a fleet's tasks, and only their deletion is left to decide. So they are
+//! kept in a compact form, apart from the tasks that every round reads.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,7 +14,7 @@ use crate::hash::memory_hash;
 pub(crate) struct ArchivedTask {
     pub(crate) name: TaskName,
     nonce: Box<str>,
-    /// A hash of its name.
+    /// A hash of the plugin's name.
     pub(crate) plugin: u64,
     pub(crate) sequence: u64,
     pub(crate) finished_at: Option<Timestamp>,
@@ -22,7 +22,7 @@ pub(crate) struct ArchivedTask {
 
 #[derive(Clone, Default)]
 pub(crate) struct Archive {
-    /// Each in order of plugin, then sequence.
+    /// Each node's tasks, sorted by plugin and then by sequence.
     pub(crate) by_node: BTreeMap<NodeName, Vec<ArchivedTask>>,
     pub(super) nodes: HashMap<TaskName, NodeName>,
 }

@@ -27,7 +27,8 @@ impl Fleet {
         statuses.flat_map(|(carrier, status)| status.forwarded.iter().map(move |it| (carrier, it)))
     }
 
-    /// `None` once it has been overtaken: its node is gone or has a new key, or its task has ended.
+    /// Verifies a statement. `None` if it no longer matters: its node is gone or has a new key, or
+    /// its task has ended.
     pub fn check_forwarded(
         &self,
         forwarded: &Forwarded,
@@ -54,7 +55,8 @@ impl Fleet {
     }
 }
 
-/// The binding lags the status, so either of its keys may be the earlier one.
+/// Whether the node signed it with a key that it has since replaced. The spec's binding is updated
+/// after the status, so either of the binding's keys may be that one.
 fn is_under_earlier_key(forwarded: &Forwarded, capability: &NodeCapability) -> bool {
     let binding = capability.spec.identity.iter();
     let mut keys = binding.flat_map(|it| it.previous_key.iter().chain([&it.public_key]));

@@ -1,4 +1,4 @@
-//! The fleet of a reader who may not see Secrets.
+//! Lets a user who may not read Secrets plan, by reusing the hashes that the operator stored.
 
 use refit_api::{PluginName, StoredRevision};
 
@@ -20,7 +20,8 @@ impl Fleet {
         }
     }
 
-    /// Takes each Secret to have the hash that was noted. Gives the releases that name one.
+    /// Assumes that each Secret still has the hash that was noted. Gives the releases that name
+    /// one.
     pub fn assume_unchanged_secrets(&mut self) -> Vec<PluginName> {
         let mut assumed = Vec::new();
         for release in self.releases.values_mut() {

@@ -1,4 +1,4 @@
-//! Tells the news that can make a planned dispatch wrong from the mere progress of a rollout.
+//! Tells bad news, which can make a planned dispatch wrong, from the normal progress of a rollout.
 
 use kube::ResourceExt;
 use refit_api::{Health, NodeCapability, TaskPhase};

@@ -19,7 +19,7 @@ pub(crate) const OWNED_PROTECTIONS: &str = "refit.dev/protections";
 /// The annotations that keep the cluster autoscaler and Karpenter from removing a node.
 pub(crate) const PROTECTIONS: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
-/// The taints with which they begin to remove one.
+/// The taints that those two put on a node when they begin to remove it.
 const RETIREMENT_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
 
 /// A Node as it is read: without its images and volumes, which are most of its size.
@@ -70,9 +70,9 @@ pub struct Node {
     /// Those of [`PROTECTIONS`] that are Refit's.
     pub(crate) own_protections: Vec<&'static str>,
     pub(crate) missing_protections: Vec<&'static str>,
-    /// Its kubelet is there, and says that it is not Ready.
+    /// The kubelet is running, and reports that the node is not Ready.
     pub(crate) reports_unready: bool,
-    /// The reason that it gives is that no CNI plugin is set up.
+    /// The kubelet reports that the node is not Ready because no CNI plugin is set up.
     pub(crate) lacks_network: bool,
     pub(crate) seed: u64,
 }

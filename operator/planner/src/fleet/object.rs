@@ -23,7 +23,7 @@ pub enum Kind {
     ConfigMap,
 }
 
-/// The last three are those of Refit's namespace that match [`Kind::selectors`].
+/// A revision, Secret or ConfigMap is one in Refit's namespace that matches [`Kind::selectors`].
 pub enum Object {
     /// Untyped, so that a spec that cannot be read is one Invalid release and not a failed list.
     Release(Box<DynamicObject>),

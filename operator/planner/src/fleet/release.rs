@@ -18,24 +18,27 @@ pub struct Release {
     pub name: PluginName,
     pub metadata: ObjectMeta,
     pub status: PluginReleaseStatus,
-    /// Its status is a newer operator's, and cannot be read. To start afresh could close a breaker.
+    /// A newer operator wrote its status, which cannot be read. Such a release is left alone, since
+    /// starting from an empty status could close an open breaker.
     pub is_unreadable: bool,
     pub spec: Result<PluginReleaseSpec, InvalidSpec>,
     /// Also an error when a source is missing or a guardrail forbids it.
     pub(crate) desired: Result<Desired, InvalidSpec>,
     pub(crate) safeguards: Safeguards,
-    /// Read by itself, so that a rollback keeps to it while the rest of the spec is invalid.
+    /// `spec.rollout`. It is parsed separately, so that a rollback obeys it while the rest of the
+    /// spec is invalid.
     pub(crate) rules: Rollout,
     pub(crate) controls: Controls,
     /// The field manager that last wrote the spec.
     pub(crate) applied_by: Option<String>,
-    /// The stable revision as the ledger outlines it, with nothing to install.
+    /// The ledger's outline of the stable revision, for when its ControllerRevision is gone. It has
+    /// nothing to install.
     pub(crate) stable_outline: Option<StoredRevision>,
     pub(crate) seed: u64,
 }
 
-/// What a release goes on asking for while the rest of its spec is invalid, so that a typo
-/// elsewhere drops no safeguard.
+/// The fields that still apply while the rest of the spec is invalid, so that a typo elsewhere
+/// drops no safeguard.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Safeguards {

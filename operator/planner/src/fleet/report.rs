@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use refit_api::{Digest, Message, NodeName, PluginName, SyncTask};
 use refit_workloads::Observation;
 
-/// Tasks are named by their nonce.
+/// What a job has found. Tasks are named by their nonce.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
     /// Answers a [`Drain`](crate::Drain).
@@ -26,7 +26,8 @@ pub enum Report {
     EarlierTasks(Vec<SyncTask>),
     /// These tasks' records have reached the audit trail.
     Audited(Vec<String>),
-    /// The API server refused a write that the release needs; with no cause, it took one.
+    /// The API server refused a write that the release needs. A `cause` of `None` clears the
+    /// refusal.
     Refusal { release: PluginName, cause: Option<Message> },
 }
 
@@ -48,7 +49,7 @@ pub struct Reading {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seen {
     pub node: NodeName,
-    /// The probe's.
+    /// The probe's `round`.
     pub round: u32,
     pub observation: Observation,
 }

@@ -9,8 +9,8 @@ use refit_api::{
 
 use super::{Node, Release, archive::Archive, release, report::Reports};
 
-/// Every map must be complete, since the planner acts on what is absent, too. Only tasks may come
-/// later, within the bounds of [`Fleet::unseen_tasks`].
+/// Every map must be complete, since the planner also acts on what is absent. Only tasks may be
+/// added later, and [`Fleet::unseen_tasks`] names those that cannot wait.
 #[derive(Clone, Default)]
 pub struct Fleet {
     pub releases: BTreeMap<PluginName, Release>,
@@ -20,7 +20,7 @@ pub struct Fleet {
     pub revisions: BTreeMap<RevisionName, StoredRevision>,
     pub downloads: BTreeMap<RevisionName, Downloads>,
     pub(super) sources: Sources,
-    /// From the hash of each stand-in for a hidden Secret to the real one.
+    /// For each Secret that the reader may not see, maps the hash of its stand-in to the real hash.
     pub(super) secret_hashes: BTreeMap<Digest, Digest>,
     pub(crate) archive: Archive,
     pub(crate) reports: Reports,
@@ -62,8 +62,9 @@ impl Fleet {
         self.tasks.len() + self.archive.nodes.len()
     }
 
-    /// The tasks that may hold a slot, and are missing here or outdated. Once these are read, a plan
-    /// is safe on a list of tasks that was stale, and that left out those that had succeeded.
+    /// The tasks that may hold a slot, and are missing or outdated here. A new leader's list of
+    /// tasks may be stale, and leaves out those that have succeeded. It is safe to plan on once
+    /// these have been read.
     pub fn unseen_tasks(&self) -> impl Iterator<Item = &TaskName> {
         let is_seen = |dispatch: &Dispatch| {
             let task = self.tasks.get(&dispatch.task);

@@ -22,7 +22,8 @@ impl Fleet {
                 let (name, node) = (summary.name_any(), Node::from(*summary));
                 return self.nodes.insert(name.into(), node.clone()) != Some(node);
             }
-            // A copy has no spare capacity, which would be a quarter of a large fleet's memory.
+            // Cloning drops the spare capacity left by parsing, a quarter of a large fleet's
+            // memory.
             Object::NodeCapability(capability) => {
                 self.node_capabilities
                     .insert(capability.name_any().into(), NodeCapability::clone(&capability));
@@ -106,7 +107,7 @@ impl Fleet {
             Report::InventoriesListed => reports.are_inventories_listed = true,
             Report::EarlierTasks(tasks) => {
                 for (name, task) in tasks.into_iter().map(|task| (task.id(), task)) {
-                    // What the watch has shown is newer.
+                    // A version that came from the watch is newer, so it is kept.
                     if self.archive.nonce_of(&name).is_none() {
                         self.tasks.entry(name).or_insert(task);
                     }

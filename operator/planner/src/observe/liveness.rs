@@ -1,4 +1,4 @@
-//! Each node's liveness: from what their peers report, else from the readiness of their Node.
+//! Each node's liveness: from what its peers report, else from the readiness of its Node.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,8 +6,8 @@ use refit_api::{Liveness, SuspicionLevel};
 
 use super::node::{NodeView, Nodes};
 
-/// Reports by suspect: who says so, and how gravely.
-type Reports<'a> = BTreeMap<&'a str, Vec<(&'a str, SuspicionLevel)>>;
+/// For each suspected node, the peers that suspect it, and at which level.
+type Suspicions<'a> = BTreeMap<&'a str, Vec<(&'a str, SuspicionLevel)>>;
 
 /// One for each of `nodes`, in their order. A node that has not registered has none.
 pub(crate) fn assess(nodes: &Nodes) -> Vec<Option<Liveness>> {
@@ -19,13 +19,14 @@ pub(crate) fn assess(nodes: &Nodes) -> Vec<Option<Liveness>> {
             })
             .collect()
     };
-    // An observer that is itself suspected will never report, so nobody waits for it.
+    // A suspected observer may never report, so the second pass does not wait for it.
     let suspected = suspect(&suspect(&BTreeSet::new()).into_keys().collect());
 
     let liveness = |node: &NodeView| {
         let status = node.status().filter(|status| status.system.is_some())?;
         let name = &**node.name;
-        // Observers forget when they restart, so one that still remembers upholds an eviction.
+        // Observers forget an eviction when they restart, so one report is enough to keep a node
+        // Offline.
         let mut levels = reports.get(name).into_iter().flatten().map(|(_, level)| *level);
         let upheld = status.liveness == Some(Liveness::Offline)
             && levels.any(|it| it == SuspicionLevel::Evicted);
@@ -35,7 +36,7 @@ pub(crate) fn assess(nodes: &Nodes) -> Vec<Option<Liveness>> {
             Some(SuspicionLevel::Evicted) => Liveness::Offline,
             _ if upheld || !node.is_up() => Liveness::Offline,
             Some(_) => Liveness::Suspect,
-            // With no runtime ever known, no variant can be chosen for it.
+            // No variant can be chosen for a node whose runtime has never been known.
             None if node.runtime().is_none() => Liveness::Suspect,
             None => Liveness::Online,
         })
@@ -44,8 +45,8 @@ pub(crate) fn assess(nodes: &Nodes) -> Vec<Option<Liveness>> {
 }
 
 /// Leaves out what the suspect has refuted, and what comes from a node that is not its peer.
-fn valid_reports<'a>(nodes: &Nodes<'a>) -> Reports<'a> {
-    let mut reports = Reports::new();
+fn valid_reports<'a>(nodes: &Nodes<'a>) -> Suspicions<'a> {
+    let mut reports = Suspicions::new();
     for (&observer, view) in nodes {
         for suspicion in view.status().iter().flat_map(|status| &status.suspicions) {
             let stands = nodes.get(&*suspicion.node).is_some_and(|suspect| {
@@ -64,7 +65,8 @@ fn observers<'a>(node: &NodeView<'a>) -> impl Iterator<Item = &'a str> + use<'a>
     node.capability.into_iter().flat_map(|it| &it.spec.peers).map(|peer| &*peer.name)
 }
 
-/// The gravest level that two observers have reached, or the only one that could speak.
+/// The highest level that two observers report. One is enough if no other observer is able to
+/// report.
 fn agreed_level(
     suspect: &NodeView,
     reports: &[(&str, SuspicionLevel)],

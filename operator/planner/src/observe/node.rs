@@ -27,7 +27,7 @@ pub(crate) struct NodeView<'a> {
     pub(crate) statements: Vec<VerifiedStatement>,
 }
 
-/// Where a task is in its five writes.
+/// How far a task has come, from its creation to the node's status accounting for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TaskStage {
     Queued,
@@ -101,8 +101,8 @@ impl<'a> NodeView<'a> {
         self.node.ready || self.node.lacks_network && self.was_never_ready()
     }
 
-    /// Whether others should be the first canary: a fault here could stop the rollback, or the
-    /// node is about to go.
+    /// Whether the node should not be the first canary, because a fault on it could stop the
+    /// rollback, or because it is about to be removed.
     pub(crate) fn is_spared(&self) -> bool {
         self.node.roles.iter().any(|it| it == "control-plane" || it == "master")
             || self.capability.is_some_and(|it| it.spec.hosts_operator || it.spec.retiring)
@@ -112,7 +112,7 @@ impl<'a> NodeView<'a> {
         self.status().is_some_and(|status| status.kept_off.contains(plugin))
     }
 
-    /// The last one that the kubelet knew.
+    /// The container runtime that the kubelet last reported.
     pub(crate) fn runtime(&self) -> Option<&'a str> {
         self.node.runtime.as_deref().or_else(|| self.capability?.spec.runtime.as_deref())
     }
@@ -202,8 +202,9 @@ impl<'a> NodeView<'a> {
         at(TaskStage::Taken).or_else(|| at(TaskStage::Offered)).or_else(stored_change)
     }
 
-    /// The status names only the last task. So the next waits until that one is seen to have ended,
-    /// or it would look unanswered again.
+    /// Whether `task` may be dispatched now. The node's status names only its last task. So the
+    /// next one waits until that task's own phase is final, or that task would look unanswered
+    /// again.
     pub(crate) fn is_free_for(&self, task: Option<&SyncTask>) -> bool {
         let is_lagging =
             |it: &&SyncTask| !it.phase().is_final() && self.stage(it) == TaskStage::Done;

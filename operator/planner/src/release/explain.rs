@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::advance::{Progress, forecast};
 use super::member::{Due, Member, Purpose, Silence};
-use super::report::{Report, is_rolled_back};
+use super::report::{ReleaseReport, is_rolled_back};
 use super::{context::Context, flow, schedule::Wait};
 use crate::{Fleet, Settings, observe, output::Output, round::Round, timers::Timers};
 
@@ -64,7 +64,7 @@ fn say(standing: Standing, reason: &str, remedy: &str) -> Judgement {
 pub fn explain(fleet: &Fleet, release: &str, now: Timestamp) -> Option<Explanation> {
     in_context(fleet, release, now, |cx| {
         let mut report = flow::decide(cx, &mut Output::default());
-        // Bakes and analyses are timed by the leader, so only its word on them is true.
+        // Only the leader times bakes and analyses, so the hold that it stored is preferred.
         let (stored, serial) = (&cx.release.status, report.progress.state.ledger.serial);
         let is_current = stored.ledger.as_ref().is_some_and(|it| it.serial == serial);
         report.hold = stored.hold.clone().filter(|_| is_current).or(report.hold);
@@ -73,8 +73,9 @@ pub fn explain(fleet: &Fleet, release: &str, now: Timestamp) -> Option<Explanati
     })
 }
 
-/// The same for a `fleet` that has only some of the nodes, with the rollout where the operator has
-/// last reported it. It foretells no steps. `None` if the answer could depend on the other nodes.
+/// Like [`explain`], for a `fleet` that has only some of the nodes. It takes the rollout's state
+/// from the stored status, and forecasts no steps. `None` if the answer could depend on the other
+/// nodes.
 pub fn explain_apart(fleet: &Fleet, release: &str, now: Timestamp) -> Option<Explanation> {
     in_context(fleet, release, now, |cx| {
         let (stored, mut report) = (&cx.release.status, flow::as_reported(cx));
@@ -104,7 +105,7 @@ fn in_context(
     explain(Context::new(&round, fleet.releases.get(release)?))
 }
 
-fn account_for(cx: Context, report: &Report, forecast: &BTreeMap<&str, u32>) -> Explanation {
+fn account_for(cx: Context, report: &ReleaseReport, forecast: &BTreeMap<&str, u32>) -> Explanation {
     let Progress { state, members, .. } = &report.progress;
     let account = |member: &Member| {
         let (node, version) = (member.node.name.clone(), member.installed.map(|it| &it.version));
@@ -123,7 +124,7 @@ fn account_for(cx: Context, report: &Report, forecast: &BTreeMap<&str, u32>) -> 
 
 fn judge(
     cx: Context,
-    report: &Report,
+    report: &ReleaseReport,
     member: &Member,
     step: Option<u32>,
     failure: Option<&str>,
@@ -156,8 +157,7 @@ fn judge(
             judge_wait(cx, report, member, step)
         }
         _ if let Some(why) = &member.unsupported => {
-            let kept_off =
-                member.node.status().is_some_and(|it| it.kept_off.contains(&cx.release.name));
+            let kept_off = member.node.is_kept_off(&cx.release.name);
             let advice = match kept_off {
                 true => "run that command on the node",
                 false => "change the release or the node, or deselect the node",
@@ -189,7 +189,12 @@ fn judge(
     }
 }
 
-fn judge_wait(cx: Context, report: &Report, member: &Member, step: Option<u32>) -> Judgement {
+fn judge_wait(
+    cx: Context,
+    report: &ReleaseReport,
+    member: &Member,
+    step: Option<u32>,
+) -> Judgement {
     let (waiting, change) = match member.next?.purpose {
         Purpose::Rollback => (Standing::RollingBack, "its rollback"),
         Purpose::Deselect | Purpose::Delete => (Standing::Leaving, "the removal"),
@@ -233,6 +238,6 @@ fn judge_wait(cx: Context, report: &Report, member: &Member, step: Option<u32>) 
     }
 }
 
-fn advice<'r>(report: &'r Report, reason: HoldReason) -> &'r str {
+fn advice<'r>(report: &'r ReleaseReport, reason: HoldReason) -> &'r str {
     report.hold.as_ref().filter(|hold| hold.reason == reason).map_or("", Hold::advice)
 }

@@ -1,6 +1,6 @@
 //! The stages of one release's round, in their order.
 
-use super::report::{self, Report};
+use super::report::{self, ReleaseReport};
 use super::{advance, context::Context, intake, schedule};
 use crate::{Action, Release, output::Output, round::Round};
 
@@ -16,15 +16,15 @@ pub(crate) fn plan<'a>(round: &'a Round<'a>, release: &'a Release, output: &mut 
     report::publish(cx, report, output);
 }
 
-pub(super) fn decide<'a>(cx: Context<'a>, output: &mut Output<'a>) -> Report<'a> {
+pub(super) fn decide<'a>(cx: Context<'a>, output: &mut Output<'a>) -> ReleaseReport<'a> {
     let intake = intake::run(cx, output);
     let mut progress = advance::run(cx, intake, output);
     let schedule = schedule::run(cx, &mut progress, output);
     report::run(cx, progress, schedule)
 }
 
-/// With no judgement of the revision, which would take all of its nodes.
-pub(super) fn as_reported(cx: Context<'_>) -> Report<'_> {
+/// Like [`decide`], but it does not judge the revision, since that needs all of the nodes.
+pub(super) fn as_reported(cx: Context<'_>) -> ReleaseReport<'_> {
     let output = &mut Output::default();
     let mut progress = advance::as_reported(cx, intake::run(cx, output));
     let schedule = schedule::run(cx, &mut progress, output);

@@ -17,12 +17,12 @@ pub(super) struct Intake<'a> {
 
 /// Nodes go back from a bad revision whatever the spec is. They go forward only when it is `Taken`.
 pub(super) enum Spec<'a> {
-    /// No task may name its revision until that `is_stored`.
+    /// The spec is valid. No task may name its revision until `is_stored` is true.
     Taken {
         target: Target<'a>,
         is_stored: bool,
     },
-    /// It waits a moment, while the nodes confirm the revision that it replaces.
+    /// The spec waits briefly, while the nodes confirm the revision that it replaces.
     Waiting,
     Invalid(InvalidSpec),
     Deleted,
@@ -67,7 +67,8 @@ pub(super) fn run<'a>(cx: Context<'a>, output: &mut Output) -> (State, Intake<'a
     (state, Intake { spec, is_scope_edited, is_promoted })
 }
 
-/// A revision that has passed may still become stable, unless the spec goes back to a good one.
+/// Whether a new spec waits for the current revision, which has passed, to become stable. A spec
+/// that returns to a good revision does not wait.
 fn awaits_confirmation(cx: Context, state: &State, next: &RevisionName) -> bool {
     state.verdict(state.revision()) == Some(Verdict::Passed)
         && !matches!(state.verdict(Some(next)), Some(Verdict::Passed | Verdict::Stable))
@@ -104,13 +105,15 @@ fn take_spec(cx: Context, state: &mut State, spec: &PluginReleaseSpec, desired: 
     is_edited
 }
 
-/// The annotations stay where they are, so that nothing fights a GitOps tool that set them.
+/// The controls whose value has changed. Their annotations are never removed, since a GitOps tool
+/// would put them back.
 fn new_controls<'a>(cx: Context<'a>, state: &State) -> Vec<(Control, &'a str)> {
     let given = Control::ALL.into_iter().filter_map(|it| Some((it, cx.release.controls.get(it)?)));
     given.filter(|(control, value)| state.ledger.controls.get(*control) != Some(value)).collect()
 }
 
-/// Acts on those that name the current revision. True if one is `promote`, which a later stage answers.
+/// Acts on the new controls that name the current revision. True if one is `promote`, which a later
+/// stage answers.
 fn take_controls(cx: Context, state: &mut State, unusable: Option<&Spec>) -> bool {
     let mut is_promoted = false;
     for (control, value) in new_controls(cx, state) {
@@ -185,7 +188,8 @@ fn go_back(cx: Context, state: &mut State, target: Option<RevisionName>) -> Answ
         state.write_off_silent_nodes();
         answer += "failed nodes are tried again, silent ones are written off, and ";
     }
-    // The nodes may have been well on such a one, and must not lose the plugin by surprise.
+    // A superseded revision never became stable, but may have worked. So the first abort does not
+    // remove the plugin from healthy nodes.
     let unproven = (state.history().iter().rfind(|it| it.verdict == Verdict::Superseded))
         .filter(|_| stable.is_none() && !is_repeated);
     let undo = if unproven.is_some() { Undo::Harmed } else { Undo::Requested };

@@ -17,14 +17,17 @@ pub(super) struct Member<'a> {
     /// Why the node cannot have the current revision.
     pub(super) unsupported: Option<String>,
     pub(super) installed: Option<&'a PluginState>,
-    /// Of the last task that the node answered, even if its status does not say so yet.
+    /// The outcome of the last task that the node answered, even if its status does not have it
+    /// yet.
     pub(super) outcome: Option<Cow<'a, Outcome>>,
     /// The task that the node has taken, which can no longer be withdrawn.
     pub(super) taken: Option<&'a SyncTask>,
     pub(super) unclaimed: Vec<&'a SyncTask>,
-    /// Now or lately, since a plugin that crashes in a loop looks healthy between its crashes.
+    /// The plugin is unhealthy or was lately, since one that crashes in a loop looks healthy
+    /// between its crashes.
     pub(super) is_unhealthy: bool,
-    /// The same, and another release's change to the node does not explain it.
+    /// The plugin is unhealthy in that sense, and another release's change to the node does not
+    /// explain it.
     pub(super) is_harmed: bool,
     pub(super) silence: Option<Silence>,
     /// It has a revision that it must go back from.
@@ -41,11 +44,12 @@ pub(super) enum Silence {
     Recent,
     /// It counts as a failure, and keeps its slot.
     Lost,
-    /// It counts for nothing: a user gave it up, or another release lost it.
+    /// It does not count: a user wrote it off, it is retiring, or another release's change silenced
+    /// it.
     WrittenOff,
 }
 
-/// What a node should get, before the steps, the gates and the budget have their say.
+/// What a node should get next, before the steps, the gates and the budget are applied.
 #[derive(Clone, Copy)]
 pub(super) struct NextTask<'a> {
     /// `None` removes the plugin.
@@ -55,7 +59,7 @@ pub(super) struct NextTask<'a> {
     pub(super) retries: u32,
 }
 
-/// It decides which gates a task must pass.
+/// Why a task is needed. Each variant lists the gates that such a task must pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     /// The current revision: the steps, the holds and the budget.
@@ -66,12 +70,12 @@ pub(super) enum Purpose {
     Deselect,
     /// Removal for a deleted release: windows and dependents.
     Delete,
-    /// No hold, and a window only to disrupt a healthy node.
+    /// A rollback: no holds, and a window only if it disrupts a healthy node.
     Rollback,
 }
 
 impl Purpose {
-    /// Whether only the tasks in flight that go back count against its budget.
+    /// Whether it uses the separate budget of rollbacks and removals.
     pub(super) fn goes_back(self) -> bool {
         matches!(self, Self::Deselect | Self::Delete | Self::Rollback)
     }
@@ -108,7 +112,8 @@ impl<'a> Member<'a> {
         self.installed.is_some_and(|plugin| Some(&plugin.revision) == revision)
     }
 
-    /// In the variant and with the labels that the node should have, which change with the node.
+    /// Whether the node has `target` in the right variant and with the right labels. Both can
+    /// change with the node.
     pub(super) fn has_exactly(&self, target: &Target) -> bool {
         let variant = || target.content_for(self.node).0;
         self.installed.is_some_and(|it| {
@@ -130,12 +135,13 @@ impl<'a> Member<'a> {
         self.is_answering() && self.reports(Health::Healthy) && !self.is_unhealthy
     }
 
-    /// Whether it runs a task, and has not fallen silent over it.
+    /// Whether it is running a task, and has not fallen silent.
     pub(super) fn is_working(&self) -> bool {
         self.taken.is_some() && self.silence.is_none()
     }
 
-    /// A node that answered before its claim and then went offline has touched nothing.
+    /// Whether its task takes a slot. One that was never claimed has changed nothing, so it takes
+    /// none while the node is offline.
     pub(super) fn is_in_flight(&self) -> bool {
         self.silence != Some(Silence::WrittenOff)
             && self.taken.is_some_and(|task| task.claimed_at().is_some() || self.node.is_online())
@@ -155,7 +161,8 @@ impl<'a> Member<'a> {
         self.taken.filter(|task| task.revision().is_some() && task.revision() == revision)
     }
 
-    /// A node at work is left to finish, unless it is silent and must be told through its peers.
+    /// The revision that a rollback would undo. A node that is running a task is left to finish it,
+    /// unless it is silent and must be told through its peers.
     pub(super) fn revision_to_undo(&self) -> Option<&'a RevisionName> {
         match self.taken {
             Some(task) => task.revision().filter(|_| self.silence.is_some()),
@@ -174,8 +181,8 @@ impl<'a> Member<'a> {
         self.outcome.as_deref().filter(|it| it.attempt.serial >= ledger.attempt_from)
     }
 
-    /// The node's failure or refusal to install `target`, or with none, to remove the plugin.
-    /// One from before the claim is void once the URLs or the capabilities change.
+    /// The node's failure or refusal to install `target`, or to remove the plugin if that is
+    /// `None`. A failure before the claim is forgotten once the URLs or the capabilities change.
     pub(super) fn failure(&self, ledger: &Ledger, target: Option<&Target>) -> Option<&Outcome> {
         let is_basis_unknown =
             target.and_then(|it| it.downloads).is_some_and(|it| it.has_hidden_login());

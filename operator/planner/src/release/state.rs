@@ -16,7 +16,7 @@ pub(super) type Answer = Result<String, String>;
 
 /// What can happen to a revision.
 #[derive(Clone, Copy)]
-enum Event {
+enum Transition {
     /// The spec asks for it in place of another, and it is not the stable one.
     Applied,
     /// Its steps have passed, and every online node has had its turn.
@@ -37,17 +37,17 @@ enum Event {
     Retried,
 }
 
-fn next(verdict: Verdict, event: Event) -> Verdict {
+fn next(verdict: Verdict, transition: Transition) -> Verdict {
     use Verdict::{Passed, Rejected, Rolling, Stable, Superseded};
-    match (verdict, event) {
-        (Superseded | Stable, Event::Applied) => Rolling,
-        (Rolling, Event::Completed) => Passed,
-        (Passed, Event::Widened) => Rolling,
-        (Passed, Event::Confirmed) => Stable,
-        (Rolling | Passed, Event::Replaced) => Superseded,
-        (Rolling | Passed, Event::Stopped) => Rejected,
-        (Superseded, Event::Harmed) | (Stable, Event::RolledBack) => Rejected,
-        (Rejected, Event::Retried) => Rolling,
+    match (verdict, transition) {
+        (Superseded | Stable, Transition::Applied) => Rolling,
+        (Rolling, Transition::Completed) => Passed,
+        (Passed, Transition::Widened) => Rolling,
+        (Passed, Transition::Confirmed) => Stable,
+        (Rolling | Passed, Transition::Replaced) => Superseded,
+        (Rolling | Passed, Transition::Stopped) => Rejected,
+        (Superseded, Transition::Harmed) | (Stable, Transition::RolledBack) => Rejected,
+        (Rejected, Transition::Retried) => Rolling,
         (unchanged, _) => unchanged,
     }
 }
@@ -70,7 +70,7 @@ impl State {
         state
     }
 
-    /// The spec asks for another revision. `needs_steps` is false only for a return to the stable
+    /// Makes `new` the current revision. `needs_steps` is false only for a return to the stable
     /// one. `is_installed` tells which revisions the history should not forget yet.
     pub(super) fn apply(
         &mut self,
@@ -78,7 +78,7 @@ impl State {
         needs_steps: bool,
         is_installed: impl Fn(&RevisionName) -> bool,
     ) {
-        self.happen(self.revision().cloned(), Event::Replaced);
+        self.transition(self.revision().cloned(), Transition::Replaced);
         self.begin_attempt(&format!("superseded by {}", new.revision));
         let name = new.revision.clone();
         let HistoryEntry { verdict, reason, message, undo, .. } =
@@ -93,7 +93,7 @@ impl State {
             self.widen_undo(Undo::Requested);
             self.ledger.steps.stage = if needs_steps { Stage::Steps } else { Stage::Rest };
         } else if self
-            .happen(Some(name), Event::Applied)
+            .transition(Some(name), Transition::Applied)
             .is_some_and(|it| it.verdict == Verdict::Rejected)
         {
             self.open_breaker(reason.unwrap_or(BreakerReason::Aborted), &cause);
@@ -110,10 +110,11 @@ impl State {
     pub(super) fn widen(&mut self) {
         self.ledger.serial += 1;
         self.start_steps(self.ledger.serial);
-        self.happen(self.revision().cloned(), Event::Widened);
+        self.transition(self.revision().cloned(), Transition::Widened);
     }
 
-    /// `nodes` is how many the steps have covered so far. A trial comes before the first step.
+    /// Passes the current step, or the trial that comes before the first. `nodes` is how many the
+    /// steps have covered so far.
     pub(super) fn pass_step(&mut self, nodes: u32, was_skipped: bool) {
         let Ledger { steps, trial, .. } = &mut self.ledger;
         (steps.nodes_passed, steps.bake) = (steps.nodes_passed.max(nodes), Default::default());
@@ -130,14 +131,14 @@ impl State {
     pub(super) fn finish_steps(&mut self, is_complete: bool) {
         if is_complete || self.ledger.steps.stage == Stage::Complete {
             self.ledger.steps.stage = Stage::Complete;
-            self.happen(self.revision().cloned(), Event::Completed);
+            self.transition(self.revision().cloned(), Transition::Completed);
         } else {
             self.ledger.steps.stage = Stage::Rest;
         }
     }
 
     pub(super) fn promote(&mut self, cx: Context) {
-        self.happen(self.revision().cloned(), Event::Confirmed);
+        self.transition(self.revision().cloned(), Transition::Confirmed);
         self.ledger.stable_scope = Some(self.ledger.scope.clone());
         self.set_stable(cx, self.revision().cloned());
     }
@@ -146,7 +147,7 @@ impl State {
     /// which nodes go back.
     pub(super) fn stop(&mut self, reason: BreakerReason, cause: &str, undo: Undo) {
         self.open_breaker(reason, cause);
-        self.reject(self.revision().cloned(), Event::Stopped, reason, cause);
+        self.reject(self.revision().cloned(), Transition::Stopped, reason, cause);
         if !self.is_on_stable() {
             self.widen_undo(undo);
         }
@@ -154,17 +155,23 @@ impl State {
 
     pub(super) fn reject_superseded(&mut self, revision: &RevisionName, cause: &str) {
         if self.verdict(Some(revision)) == Some(Verdict::Superseded) {
-            self.reject(Some(revision.clone()), Event::Harmed, BreakerReason::CanaryFailed, cause);
+            self.reject(
+                Some(revision.clone()),
+                Transition::Harmed,
+                BreakerReason::CanaryFailed,
+                cause,
+            );
         }
     }
 
-    /// Rejects the current revision, and every stable one since `target`, which is a good one.
+    /// Makes `target` the stable revision. Rejects the current one, and every stable one since
+    /// `target`.
     pub(super) fn roll_back(&mut self, cx: Context, target: RevisionName, cause: &str) {
         if self.stable() != Some(&target) {
             let later = self.history().iter().rev().take_while(|it| it.revision != target);
             let passed_over = later.map(|it| &it.revision).chain(self.stable()).cloned();
             for it in Vec::from_iter(passed_over) {
-                self.reject(Some(it), Event::RolledBack, BreakerReason::RolledBack, cause);
+                self.reject(Some(it), Transition::RolledBack, BreakerReason::RolledBack, cause);
             }
             self.set_stable(cx, Some(target));
         }
@@ -179,7 +186,7 @@ impl State {
         }
         self.begin_attempt("refit.dev/retry was given");
         self.write_off_silent_nodes();
-        self.happen(self.revision().cloned(), Event::Retried);
+        self.transition(self.revision().cloned(), Transition::Retried);
     }
 
     /// Closes the breaker for one node, which must pass before the steps begin again.
@@ -187,7 +194,7 @@ impl State {
         self.begin_attempt("breaker.resetAfter allows one new trial");
         self.start_steps(self.ledger.serial);
         self.ledger.trial = Trial::Running;
-        self.happen(self.revision().cloned(), Event::Retried);
+        self.transition(self.revision().cloned(), Transition::Retried);
     }
 
     /// Lets every task that has failed be tried again.
@@ -201,15 +208,16 @@ impl State {
         self.ledger.lost_nodes.clear();
     }
 
-    /// Only a revision that is out of service is undone anywhere.
-    fn happen(
+    /// Applies a transition to the revision's verdict. Only a rejected or superseded revision keeps
+    /// its cause and its `undo`.
+    fn transition(
         &mut self,
         revision: Option<RevisionName>,
-        event: Event,
+        transition: Transition,
     ) -> Option<&mut HistoryEntry> {
         let entry =
             self.status.history.iter_mut().find(|it| Some(&it.revision) == revision.as_ref())?;
-        entry.verdict = next(entry.verdict, event);
+        entry.verdict = next(entry.verdict, transition);
         if !matches!(entry.verdict, Verdict::Rejected | Verdict::Superseded) {
             (entry.reason, entry.message, entry.undo) = Default::default();
         }
@@ -219,17 +227,19 @@ impl State {
     fn reject(
         &mut self,
         revision: Option<RevisionName>,
-        event: Event,
+        transition: Transition,
         reason: BreakerReason,
         cause: &str,
     ) {
-        let entry = self.happen(revision, event).filter(|it| it.verdict == Verdict::Rejected);
+        let entry =
+            self.transition(revision, transition).filter(|it| it.verdict == Verdict::Rejected);
         if let Some(entry) = entry.filter(|it| it.reason.is_none()) {
             (entry.reason, entry.message) = (Some(reason), Some(brief(cause)));
         }
     }
 
-    /// Revisions that were left on the way go back too, but never to a host without the plugin.
+    /// Widens `undo` for every revision that is not stable. With no stable revision it widens only
+    /// the current one, since undoing the others would remove the plugin.
     fn widen_undo(&mut self, undo: Undo) {
         let PluginReleaseStatus { history, revision, stable_revision, .. } = &mut self.status;
         for entry in history.iter_mut().filter(|it| it.verdict != Verdict::Stable) {
@@ -351,7 +361,7 @@ impl State {
         }
     }
 
-    /// What went wrong after a change matters more than what was wrong before one.
+    /// Replaces any earlier note, since a problem after a change matters more than one before it.
     pub(super) fn note_excused(&mut self, check: WorkloadCheck, node: &NodeName, why: &str) {
         self.status.unchecked.retain(|it| it.check != check);
         self.note_unchecked(check, node, why);
@@ -373,7 +383,7 @@ impl State {
     }
 }
 
-/// The rest of a long cause is in the breaker's message and the failures.
+/// Shortens a cause. The whole of it is in the breaker's message and the failures.
 fn brief(cause: &str) -> Message {
     cause[..cause.floor_char_boundary(256)].into()
 }

@@ -26,7 +26,8 @@ pub(super) fn obstacle(
         .or_else(|| failed_dependency(round, release, node))
 }
 
-/// Why waiting for a dependency would be in vain on this node, which must not hold up the rest.
+/// Why a dependency will never be healthy on this node. The node then counts as unsupported, so
+/// that it does not hold up the others.
 fn failed_dependency(round: &Round, release: &Release, node: &NodeView) -> Option<String> {
     dependency::unmet(release, node).find_map(|Dependency { name, .. }| {
         let other = round.fleet.releases.get(name);
@@ -50,7 +51,8 @@ pub(super) fn admits(scope: &Scope, node: &NodeView) -> bool {
     scope.selects(&node.node.labels) && unmet(&scope.requires, node).is_none()
 }
 
-/// A node that has not registered is not known to lack anything.
+/// The first requirement that the node does not meet. One that has not registered is not known to
+/// lack anything.
 fn unmet(requires: &Requires, node: &NodeView) -> Option<String> {
     let kernel = &node.system()?.kernel;
     if let Some(range) = requires.kernel.as_ref().filter(|range| !range.contains(kernel)) {
@@ -60,7 +62,7 @@ fn unmet(requires: &Requires, node: &NodeView) -> Option<String> {
     Some(format!("it lacks the capability {missing}, which the release requires"))
 }
 
-/// The requirements that the node's variant of the content implies.
+/// Why the node cannot run its variant of the content, judged by what that content needs.
 pub(super) fn unfit(target: &Target, node: &NodeView) -> Option<String> {
     let (system, content) = (node.system()?, target.content_for(node).1);
     if content.is_empty() {

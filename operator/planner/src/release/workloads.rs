@@ -9,7 +9,8 @@ use super::{context::Context, state::State};
 use crate::hash::{memory_hash, stable_hash};
 use crate::{Probe, observe::NodeView};
 
-/// A return to the stable revision is no rollout, and nor is a node that joins a finished one.
+/// Whether the check runs. It does not for a return to the stable revision, or for a node that
+/// joins a finished rollout.
 pub(super) fn is_on(cx: Context, state: &State) -> bool {
     let is_rolling = match state.ledger.steps.stage {
         Stage::Steps => true,
@@ -26,7 +27,8 @@ pub(super) fn baseline<'s>(state: &'s State, node: &NodeView) -> Option<&'s Base
     state.ledger.steps.baselines.iter().find(|it| it.node == *node.name)
 }
 
-/// A baseline says nothing about this release once another has changed the node.
+/// A hash of the node's other plugins. If it changes, the baseline no longer isolates this
+/// release's effect.
 pub(super) fn other_plugins(cx: Context, node: &NodeView) -> String {
     let plugins = node.status().into_iter().flat_map(|status| &status.plugins);
     let others =
@@ -34,7 +36,7 @@ pub(super) fn other_plugins(cx: Context, node: &NodeView) -> String {
     format!("{:016x}", stable_hash(json!(Vec::from_iter(others)).to_string()))
 }
 
-/// The first look at `node` for some occasion, which makes every check.
+/// The first round of a probe of `node` at `stage`, with every check.
 pub(super) fn probe(cx: Context, state: &State, node: &NodeView, stage: CheckStage) -> Probe {
     let occasion = (cx.release.uid(), state.ledger.serial, stage, other_plugins(cx, node));
     let is_baseline = stage == CheckStage::Unchanged;

@@ -21,13 +21,13 @@ pub(crate) struct Prometheus {
     default_address: Option<String>,
 }
 
-pub(super) struct Analyst {
+pub(super) struct QueryRunner {
     prometheus: Prometheus,
     reporter: Reporter,
     latest: HashMap<u64, (Timestamp, AbortOnDropHandle<()>)>,
 }
 
-impl Analyst {
+impl QueryRunner {
     pub(super) fn new(prometheus: &Prometheus, reporter: &Reporter) -> Self {
         Self { prometheus: prometheus.clone(), reporter: reporter.clone(), latest: HashMap::new() }
     }

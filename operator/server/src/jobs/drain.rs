@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Reporter;
 use crate::lease::Fence;
 
-/// A budget that refuses an eviction gives no sign when it would allow one, so this has to ask again.
+/// Nothing signals when a PodDisruptionBudget would allow an eviction, so the drain polls.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const EVICTIONS_AT_ONCE: usize = 8;
@@ -77,8 +77,9 @@ impl Evictor {
         }
     }
 
-    /// Says of each pod that is in the way why it is. No pod goes until all could. Those are then
-    /// `chosen`, and later ones stay: they tolerate the cordon, and would come back for ever.
+    /// Evicts what it can, and says why each remaining pod is in the way. No pod is evicted until
+    /// all could be. Those are then `chosen`. Pods that arrive later are left alone, since they
+    /// tolerate the cordon and would keep coming back.
     async fn advance(
         &self,
         drain: &Drain,
@@ -138,7 +139,8 @@ fn describe(obstacles: &[String], has_begun: bool) -> String {
     format!("{state}: {}; {shown}", obstacles.len())
 }
 
-/// A StatefulSet gives a pod's name to its replacement, which by now may run on another node.
+/// Limits an eviction to this very pod. A StatefulSet gives a pod's name to its replacement, which
+/// may already run on another node.
 fn only(pod: &Pod, dry_run: bool) -> EvictParams {
     let preconditions = Some(Preconditions { uid: pod.uid(), resource_version: None });
     let delete_options = Some(DeleteParams { preconditions, dry_run, ..DeleteParams::default() });

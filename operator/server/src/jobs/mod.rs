@@ -13,19 +13,19 @@ use kube::Api;
 use refit_planner::{Fleet, Plan};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{
-    analysis::Analyst, audit::Auditor, drain::Drainer, inventory::Archivist, probe::Prober,
-};
 pub(crate) use self::{
     analysis::Prometheus, audit::Audit, inventory::InventoryMetrics, reporter::Reporter,
+};
+use self::{
+    analysis::QueryRunner, audit::Auditor, drain::Drainer, inventory::InventorySync, probe::Prober,
 };
 use crate::{lease::Fence, operator::Operator};
 
 pub(crate) struct Jobs {
     drainer: Drainer,
-    analyst: Analyst,
+    queries: QueryRunner,
     auditor: Auditor,
-    archivist: Archivist,
+    inventories: InventorySync,
     prober: Prober,
     _replicas: AbortOnDropHandle<()>,
 }
@@ -41,18 +41,18 @@ impl Jobs {
             ))),
             prober: Prober::new(operator, fence, &reporter),
             drainer: Drainer::new(connection, fence, &reporter),
-            analyst: Analyst::new(prometheus, &reporter),
+            queries: QueryRunner::new(prometheus, &reporter),
             auditor: Auditor::new(audit, connection, options, fence, &reporter),
-            archivist: Archivist::new(inventory, connection, options, fence, &reporter),
+            inventories: InventorySync::new(inventory, connection, options, fence, &reporter),
         }
     }
 
     /// Called after every plan, so it must be quick and must not wait.
     pub(crate) fn follow(&mut self, fleet: &Fleet, plan: &Plan) {
         self.drainer.follow(&plan.drains);
-        self.analyst.follow(&plan.queries);
+        self.queries.follow(&plan.queries);
         self.prober.follow(&plan.probes);
         self.auditor.follow(fleet, plan);
-        self.archivist.follow(fleet, plan);
+        self.inventories.follow(fleet, plan);
     }
 }

@@ -28,7 +28,7 @@ const READS_AT_ONCE: usize = 32;
 /// Tokio rounds a shorter sleep up to this, which every write in a small fleet would pay.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 
-/// It never ends.
+/// Batches of what the watches and the jobs say. The stream never ends.
 pub(super) type Inputs = BoxStream<'static, Vec<Input>>;
 
 pub(super) enum Input {
@@ -74,8 +74,8 @@ impl Term<'_> {
         Ok(())
     }
 
-    /// Until there is news or it is `wake_at`, but not before `earliest`, which is told whether the
-    /// news is alarming. What has arrived is taken in first.
+    /// Waits until there is news or it is `wake_at`, but at least until `earliest`, which is told
+    /// whether the news is alarming. It takes in all that has arrived before it returns.
     pub(super) async fn wait(
         &mut self,
         inputs: &mut Inputs,

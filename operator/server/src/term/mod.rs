@@ -22,7 +22,7 @@ use crate::{
     events::Recorder,
     executor::Executor,
     jobs::Jobs,
-    lease::Held,
+    lease::HeldLease,
     operator::Operator,
     pace, signer,
     watch::Apis,
@@ -30,11 +30,11 @@ use crate::{
 };
 
 const HANDOVER_DEADLINE: Duration = Duration::from_secs(3);
-/// A watch that lasted this long ended for a new cause, and is opened again without delay.
-const SOUND_WATCH: Duration = Duration::from_secs(60);
+/// After a watch that lasted this long, the backoff starts again from its shortest delay.
+const BACKOFF_RESET_AFTER: Duration = Duration::from_secs(60);
 
 impl Operator {
-    pub(crate) async fn lead(&self, lease: Held<'_>) {
+    pub(crate) async fn lead(&self, lease: HeldLease<'_>) {
         let executor = Executor {
             apis: Apis::new(&self.connection.client, &self.options.namespace),
             recorder: Recorder::new(&self.connection, &self.options.identity),
@@ -61,7 +61,7 @@ impl Term<'_> {
             let began = Instant::now();
             let Err(error) = self.watch_and_act().await else { return };
             warn!(error = format!("{error:#}"), "listing the cluster again");
-            if began.elapsed() > SOUND_WATCH {
+            if began.elapsed() > BACKOFF_RESET_AFTER {
                 delays = backoff();
             }
             let delay = sleep(delays.next().unwrap_or_default());
@@ -108,7 +108,7 @@ impl Term<'_> {
             let (cost, planned_at) = (began.elapsed(), Instant::now());
 
             let due = plan.wake_at.map(|at| started + at.duration_since(start).unsigned_abs());
-            let again_at = self.execute(plan.actions, pace::shelf_life(cost), &mut inputs).await?;
+            let again_at = self.execute(plan.actions, pace::send_for(cost), &mut inputs).await?;
             let earliest =
                 |is_alarmed| planned_at + pace::rest(cost, open + news.count, is_alarmed);
             let wait = self.wait(&mut inputs, due.into_iter().chain(again_at).min(), earliest);
@@ -121,25 +121,26 @@ impl Term<'_> {
         if let Some(leader) = &self.leader {
             return Ok(leader.clone());
         }
-        anyhow::ensure!(self.writer.fence.is_open(), "the Lease has run out");
+        self.writer.fence.ensure_open()?;
         let (secrets, name) = (&self.writer.executor.apis.secrets, &self.operator.options.identity);
         let leader = signer::begin_term(secrets, name, &self.cache.fleet).await?;
         info!(epoch = leader.epoch, "leading");
         Ok(self.leader.insert(leader).clone())
     }
 
-    /// Gives the moment to plan again for what is left. The watches are read meanwhile, since the
-    /// API server drops one that is not, and since bad news must stop the dispatches at once.
+    /// Sends the actions, and gives the moment to plan again for those that are left. The watches
+    /// are read meanwhile, since the API server drops a watch that is not read, and since bad news
+    /// must stop the dispatches at once.
     async fn execute(
         &mut self,
         actions: Vec<Action>,
-        shelf_life: Duration,
+        send_for: Duration,
         inputs: &mut Inputs,
     ) -> watcher::Result<Option<Instant>> {
         self.news.count += usize::from(self.writer.tell_refusals(&actions, &mut self.cache));
         let (outdated, mut arrived) = (self.operator.shutdown.child_token(), Vec::new());
         let Sent { written, deleted, again_at } = {
-            let mut sending = pin!(self.writer.send(actions, &self.cache, &outdated, shelf_life));
+            let mut sending = pin!(self.writer.send(actions, &self.cache, &outdated, send_for));
             let mut is_broken = false;
             loop {
                 tokio::select! {

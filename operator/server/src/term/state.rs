@@ -18,6 +18,6 @@ pub(super) struct Term<'a> {
 pub(super) struct News {
     /// How many inputs a plan could depend on.
     pub(super) count: usize,
-    /// When the first was seen that could stop a rollout.
+    /// When the first input that could stop a rollout was seen.
     pub(super) alarmed_at: Option<Instant>,
 }

@@ -59,8 +59,9 @@ pub(super) fn failure(cx: Context, state: &State, analyses: &[Analysis]) -> Opti
     })
 }
 
-/// Keeps the query running through a bake from `began` to `ends`. `None` while nothing speaks
-/// against the step, and after the end only once a result from then on has been within bounds.
+/// Keeps the query running through a bake from `began` to `ends`, and gives the hold that its last
+/// result calls for. After `ends`, the step is held until a result taken since then is within
+/// bounds.
 pub(super) fn watch(
     cx: Context,
     state: &State,

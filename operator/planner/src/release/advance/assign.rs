@@ -8,7 +8,8 @@ use super::{progress::Progress, removal};
 use crate::release::member::{Due, Member, NextTask, Purpose, Silence};
 use crate::release::{context::Context, state::State, support, target::Target};
 
-/// A change that fails for a passing cause is tried again after 1, 4, 16... seconds, this often.
+/// How many times a change that fails for a transient cause is tried again, after 1, 4, 16...
+/// seconds.
 const MAX_RETRIES: u32 = 6;
 
 pub(super) fn for_deletion(cx: Context, Progress { state, members, .. }: &mut Progress) {
@@ -79,7 +80,8 @@ fn must_go_back(cx: Context, state: &State, member: &Member) -> bool {
     if revision.is_none() || revision == state.stable() {
         return false;
     }
-    // One that the history has forgotten, or that an earlier release left, follows the current one.
+    // A revision that the history lacks, such as one left by an earlier release, is undone whenever
+    // the current one is.
     let follows = verdict.is_none() && state.stable().is_some();
     if state.undoes_everywhere(cx, if follows { state.revision() } else { revision }) {
         return true;
@@ -89,7 +91,8 @@ fn must_go_back(cx: Context, state: &State, member: &Member) -> bool {
     cx.rolls_back_on_failure()
         && match verdict {
             Some(Verdict::Rejected) => is_harmed || evidence.is_some(),
-            // With nothing to go back to, a passing fault must not take the plugin off the node.
+            // With no stable revision, going back removes the plugin, so a transient fault must not
+            // cause it.
             Some(Verdict::Superseded) => {
                 is_harmed && (state.stable().is_some() || state.breaker().is_open())
             }
@@ -104,8 +107,8 @@ fn must_go_back(cx: Context, state: &State, member: &Member) -> bool {
         }
 }
 
-/// A node that was unhealthy beforehand, and still is, cannot speak against the revision. Once it
-/// has gone back it may get well, and then it can.
+/// Whether the node's last change does not count against the revision, because the plugin was
+/// unhealthy before it. If the node goes back and recovers, its next try does count.
 fn was_excused(state: &State, member: &Member) -> bool {
     member.outcome_in(&state.ledger).is_some_and(|it| it.attempt.excused && it.claimed)
 }
@@ -135,8 +138,8 @@ fn after<'a>(
     NextTask { target, purpose, due, retries: retries.saturating_add(1) }
 }
 
-/// A retry also reinstalls the revision where it is unhealthy. A node that had to go back from the
-/// revision waits for that, or for a new one.
+/// Whether the node needs `target`. After a retry, so does a node that has it and is unhealthy. A
+/// node that had to go back from it waits for a retry or a new revision.
 fn needs(state: &State, member: &Member, target: &Target) -> bool {
     let is_retried =
         member.reports(Health::Unhealthy) && member.outcome_in(&state.ledger).is_none();
@@ -150,8 +153,9 @@ fn needs(state: &State, member: &Member, target: &Target) -> bool {
         && member.taken.is_none()
 }
 
-/// A node with no plugin, of the kind that the stable revision passed its steps for. While the
-/// current revision is stopped, also one that is still on an older good revision.
+/// Whether the node should get the stable revision first. It must be in the scope that the stable
+/// revision passed its steps for, and have no plugin or, while the breaker is open, an older stable
+/// revision.
 fn is_joining(state: &State, member: &Member, stable: &RevisionName) -> bool {
     let is_behind = member.installed.is_none_or(|it| {
         let is_good = state.verdict(Some(&it.revision)) == Some(Verdict::Stable);

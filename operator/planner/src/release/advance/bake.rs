@@ -1,4 +1,4 @@
-//! The wait at the end of a step, which only fresh evidence ends.
+//! The wait at the end of a step. It ends only once the nodes have confirmed their health again.
 
 use std::time::Duration;
 
@@ -15,8 +15,9 @@ const ASKED: usize = 10;
 /// About how long a workload check takes. The second one starts this long before the bake ends.
 const PROBE_TIME: Duration = Duration::from_secs(2);
 
-/// `None` once the time is up, every analysis holds, and the nodes have confirmed their health.
-/// The steps have `changed` so many nodes, and `well` are those to ask, the last to be updated first.
+/// `None` once the time is up, every analysis passes, and the nodes have confirmed their health.
+/// `changed` is how many nodes the steps have changed. `well` are the nodes to ask, the most
+/// recently updated first.
 pub(super) fn hold<'a>(
     cx: Context,
     state: &mut State,
@@ -29,7 +30,7 @@ pub(super) fn hold<'a>(
         return None;
     }
     let (number, length) = (state.ledger.steps.passed + 1, step.bake.duration());
-    let began = watch(cx, state, changed as u32, length);
+    let began = start_time(cx, state, changed as u32, length);
     let ends = began + length;
     if length > 2 * PROBE_TIME && cx.timers.passed(began, length - PROBE_TIME) {
         let passed =
@@ -57,7 +58,7 @@ pub(super) fn hold<'a>(
 
 /// When the bake would have begun, had it run without a break. The time that was watched is stored
 /// as it passes, so a failover or a hold loses little. A node that joins the step starts it again.
-fn watch(cx: Context, state: &mut State, nodes: u32, length: Duration) -> Timestamp {
+fn start_time(cx: Context, state: &mut State, nodes: u32, length: Duration) -> Timestamp {
     let (serial, steps) = (state.ledger.serial, &mut state.ledger.steps);
     let watched =
         Duration::from_secs(if nodes > steps.bake.nodes { 0 } else { steps.bake.seconds });

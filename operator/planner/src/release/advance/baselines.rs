@@ -8,7 +8,7 @@ use super::progress::Progress;
 use crate::release::{context::Context, member::Member, workloads};
 
 /// A node that has waited longer than this for its turn is looked at again.
-const SHELF_LIFE: Duration = Duration::from_mins(10);
+const MAX_BASELINE_AGE: Duration = Duration::from_mins(10);
 
 pub(super) fn update(cx: Context, Progress { state, members, .. }: &mut Progress) {
     let mut baselines = std::mem::take(&mut state.ledger.steps.baselines);
@@ -34,7 +34,7 @@ pub(super) fn update(cx: Context, Progress { state, members, .. }: &mut Progress
             CheckStage::Unchanged => {
                 is_sent
                     || baseline.other_plugins == workloads::other_plugins(cx, member.node)
-                        && !cx.timers.passed(baseline.at, SHELF_LIFE)
+                        && !cx.timers.passed(baseline.at, MAX_BASELINE_AGE)
             }
             _ => has_it,
         }

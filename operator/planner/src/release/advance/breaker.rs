@@ -43,7 +43,7 @@ pub(super) fn judge(cx: Context, Progress { state, members, findings, .. }: &mut
         state.stop(reason, &cause, Undo::All);
     } else if is_open {
     } else if let Some((reason, cause)) = trips(&on_hosts) {
-        // Silence alone may be the network's doing, so it leaves the nodes that are well alone.
+        // Silence alone may be the network's fault, so healthy nodes are not rolled back for it.
         match reported.is_empty() {
             true => state.stop(BreakerReason::NodeSilent, &cause, Undo::Harmed),
             false => state.stop(reason, &cause, Undo::All),
@@ -58,8 +58,9 @@ pub(super) fn judge(cx: Context, Progress { state, members, findings, .. }: &mut
     }
 }
 
-/// Whether the harm came soon enough to be the plugin's own, on a node with no good revision to go
-/// back to. Once the node has tried another revision, all that is known is that it got this earlier.
+/// Whether no revision is stable, and the node was harmed soon enough after its install to blame
+/// the plugin. If the node has since tried another revision, the time of its install is lost, and
+/// the time at which the current revision was applied stands in for it.
 fn is_harmed_early(cx: Context, state: &State, member: &Member) -> bool {
     let replaced_at = state.entry(state.revision()).and_then(|it| it.applied_at);
     let since = member.installation().map(|it| it.finished_at).or(replaced_at);
@@ -76,7 +77,7 @@ fn describe(Finding { evidence, message, .. }: &Finding) -> String {
 
 fn threshold(cx: Context, state: &State, members: &[Member], failed: &[&Finding]) -> Trip {
     let latest = describe(failed.last()?);
-    // Few nodes are checked, and each has been compared with others already.
+    // One is enough: few nodes are checked, and each has been compared with untouched ones.
     if let Some(broken) = failed.iter().find(|it| it.evidence.reason == Reason::WorkloadsBroken) {
         return Some((BreakerReason::WorkloadsBroken, describe(broken)));
     }
@@ -88,7 +89,8 @@ fn threshold(cx: Context, state: &State, members: &[Member], failed: &[&Finding]
     }
     let updated: Vec<_> = members.iter().filter(|it| it.has(state.revision())).collect();
     let size = members.iter().filter(|member| member.is_eligible()).count();
-    // The rate has its samples once a large enough fleet has been through the whole rollout.
+    // A full budget matters only while the failure rate lacks samples. It has them once a fleet of
+    // at least minSamples has been through the whole rollout.
     let needs_samples =
         state.ledger.steps.stage != Stage::Complete || size < cx.rules.breaker.min_samples as usize;
     let budget =
@@ -106,7 +108,8 @@ fn threshold(cx: Context, state: &State, members: &[Member], failed: &[&Finding]
         .find_map(|(reason, summary)| Some((reason, format!("{}; {latest}", summary?))))
 }
 
-/// Judged for the whole release, and for each platform, where a small one would otherwise drown.
+/// The rate is judged for the whole release and for each platform, since a small platform's
+/// failures would barely show in the total.
 fn failure_rate(
     cx: Context,
     size: usize,
@@ -137,7 +140,7 @@ fn failure_rate(
     Some(format!("{failures} of {samples}{platform} nodes failed"))
 }
 
-/// Counts receipts only.
+/// Finds too many failed tasks in a row. Lost health and silence have no receipt, and do not count.
 fn run_of_failures(cx: Context, updated: &[&Member], failed: &[&Finding]) -> Option<String> {
     let successes = updated.iter().filter_map(|it| Some((it.installation()?.finished_at, false)));
     let failures = (failed.iter().map(|finding| &finding.evidence))
@@ -151,7 +154,7 @@ fn run_of_failures(cx: Context, updated: &[&Member], failed: &[&Finding]) -> Opt
 }
 
 /// With the budget full of harmed nodes, no more samples can come. A silent node counts only after
-/// its observation window, by when one that was preempted has been deleted.
+/// the observation window, since a preempted node will have been deleted by then.
 fn full_budget(
     cx: Context,
     budget: usize,

@@ -13,7 +13,7 @@ use crate::VerifiedStatement;
 use crate::release::member::{Member, Silence};
 use crate::release::{context::Context, state::State};
 
-/// Evidence, with what is known of it only while it is visible.
+/// A piece of evidence, with the details that the ledger does not store.
 pub(crate) struct Finding {
     pub(crate) evidence: Evidence,
     pub(crate) message: Option<Message>,
@@ -21,8 +21,8 @@ pub(crate) struct Finding {
     pub(super) is_canary: bool,
 }
 
-/// Adds to the workload check's `findings` all else that counts now, one for each node. The ledger
-/// keeps as much as fits.
+/// Adds all other evidence to the workload check's `findings`, one for each node, and stores as
+/// much of it as fits in the ledger.
 pub(super) fn collect(
     cx: Context,
     state: &mut State,
@@ -35,7 +35,8 @@ pub(super) fn collect(
     findings.extend(deleted_canaries(cx, state));
     for stored in &state.ledger.evidence {
         match findings.iter_mut().find(|finding| finding.evidence.node == stored.node) {
-            // A failure that a silent node later reports says more than its silence did.
+            // The stored evidence stays, unless it was only silence or the new finding is broken
+            // workloads.
             Some(new)
                 if new.evidence.reason != stored.reason
                     && (stored.reason == Reason::NodeSilent
@@ -46,7 +47,7 @@ pub(super) fn collect(
             }
         }
     }
-    // Evidence is what keeps the revision off a node that had to go back from it.
+    // Expired evidence stays for a node that went back, since it keeps the revision off that node.
     let has_gone_back = |it: &Finding| {
         let mut others = members.iter().filter(|member| !member.has(state.revision()));
         others.any(|member| *member.node.name == it.evidence.node)
@@ -65,7 +66,8 @@ pub(super) fn collect(
     findings
 }
 
-/// A stable revision lives for months, and old mishaps must not add up to an open breaker.
+/// A stable revision lives for months, so its old failures expire and do not add up to an open
+/// breaker.
 pub(super) fn is_expired(cx: Context, state: &State, finding: &Finding) -> bool {
     state.is_on_stable()
         && !state.breaker().is_open()
@@ -122,7 +124,8 @@ fn against(cx: Context, state: &State, member: &Member) -> Option<Finding> {
         is_observed.then_some((Reason::KeptOff, installed.finished_at, message))
     };
     let (reason, at, message) = failed().or_else(lost_health).or_else(silent).or_else(kept_off)?;
-    // Poor health beforehand does not explain a silence. On the stable revision, the task went back.
+    // Poor health before the change excuses neither a bad download nor silence. On the stable
+    // revision it does excuse silence, since the task was a rollback.
     let is_new =
         reason.fault() == Fault::Origin || reason == Reason::NodeSilent && !state.is_on_stable();
     if attempt.known_fault == Some(reason) || attempt.excused && !is_new {
@@ -133,7 +136,8 @@ fn against(cx: Context, state: &State, member: &Member) -> Option<Finding> {
     Some(Finding { evidence: Evidence { node, platform, reason, at }, message, is_canary })
 }
 
-/// A node's fault counts too, since a revision can fill a disk. It does not when it is repeated.
+/// Whether a failed task counts against the revision. A fault of the node does too, since a
+/// revision can fill a disk, but the caller excuses it when it repeats.
 fn counts(outcome: &Outcome) -> bool {
     outcome.phase == TaskPhase::Failed
         && outcome.reason.is_some_and(|reason| match reason.fault() {

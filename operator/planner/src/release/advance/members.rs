@@ -91,8 +91,8 @@ fn read<'a>(
     Some(member)
 }
 
-/// [`Member::is_unhealthy`] and [`Member::is_harmed`]. A plugin that lost its health while another
-/// was being changed gets the grace period to recover.
+/// Gives [`Member::is_unhealthy`] and [`Member::is_harmed`]. A plugin that lost its health while
+/// another was being changed gets the grace period to recover.
 fn health(cx: Context, node: &NodeView, plugin: &PluginState) -> (bool, bool) {
     let is_down = plugin.health == Health::Unhealthy;
     let Some(lapse) = &plugin.lapse else { return (is_down, is_down) };
@@ -104,8 +104,8 @@ fn health(cx: Context, node: &NodeView, plugin: &PluginState) -> (bool, bool) {
     (is_down || is_recent, is_down && !is_recent && !silence::is_disturbed(cx, node))
 }
 
-/// The breaker does not wait for a node's status to repeat what its signed receipt says.
-/// A success counts only once the node has reported it itself.
+/// A failure from a signed receipt, so that the breaker need not wait for the node's status. A
+/// success counts only once that status has it.
 fn early_failure(node: &NodeView, taken: Option<&SyncTask>) -> Option<Outcome> {
     let has_failed = |task: &&SyncTask| task.phase() == TaskPhase::Failed;
     let is_verified =
@@ -114,14 +114,14 @@ fn early_failure(node: &NodeView, taken: Option<&SyncTask>) -> Option<Outcome> {
     Outcome::of(taken.filter(has_failed).filter(is_verified).or_else(forwarded)?)
 }
 
-/// The one failure that the operator finds, and the node knows nothing of.
+/// A drain that timed out. The operator finds that failure, so the node's status never has it.
 fn drain_timeout(node: &NodeView, plugin: &PluginName) -> Option<Outcome> {
     let last = (node.tasks.iter())
         .rfind(|task| task.changes() == Some(plugin) && task.phase().is_final())
         .filter(|task| {
             task.reason() == Some(Reason::DrainTimeout) && !node.has_later_change(task)
         })?;
-    // It is kept for longer than the success that may have followed it.
+    // A failed task is kept longer than a later success, so the node's own outcome may be newer.
     let reported = node.outcome(plugin);
     Outcome::of_any(last).filter(|it| reported.is_none_or(|own| own.finished_at < it.finished_at))
 }

@@ -73,7 +73,7 @@ fn begin<'a>(
     (Progress { state, intake, members, holds, findings: vec![], quota: None }, target)
 }
 
-/// Those that no node is the cause of.
+/// The holds that no node causes: the stop switch, a refused write and a suspension.
 fn outside_holds(cx: Context) -> Vec<Hold> {
     let suspension = match &cx.release.spec {
         _ if cx.release.is_deleted() => None,

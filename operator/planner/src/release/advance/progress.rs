@@ -12,6 +12,6 @@ pub(crate) struct Progress<'a> {
     pub(crate) members: Vec<Member<'a>>,
     pub(crate) findings: Vec<Finding>,
     pub(crate) holds: Vec<Hold>,
-    /// The current step's, if there is one.
+    /// The quota of the current step, if there is one.
     pub(crate) quota: Option<Quota>,
 }

@@ -1,5 +1,5 @@
-//! When a revision becomes the one that rollbacks return to. That takes good news from its nodes,
-//! since a fleet that has died sends no bad news.
+//! When a revision becomes the one that rollbacks return to. Its nodes must confirm their health
+//! first, since a fleet that has died reports no failures.
 
 use refit_api::{Stage, Verdict};
 
@@ -7,8 +7,8 @@ use super::{bake, progress::Progress};
 use crate::output::Output;
 use crate::release::{context::Context, intake::Spec};
 
-/// How many nodes are asked. Each costs two writes, and their answers show that the heartbeats,
-/// which speak for the others, are being reported.
+/// How many nodes are asked, at two writes each. Heartbeats cover the others, and these answers
+/// show that nodes can still report what their heartbeats find.
 const ASKED: usize = 32;
 
 pub(super) fn review<'a>(cx: Context, progress: &mut Progress<'a>, output: &mut Output<'a>) {

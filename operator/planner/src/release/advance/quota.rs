@@ -18,7 +18,7 @@ pub(super) fn current_step<'a>(cx: Context<'a>, state: &State) -> Option<Cow<'a,
     Some(Cow::Owned(Step { nodes: Some(Amount::Count(1)), per_platform: false, ..model }))
 }
 
-/// While it lasts, any failure opens the breaker.
+/// Whether the first step is running. Any failure in it opens the breaker.
 pub(super) fn is_first_step(cx: Context, state: &State) -> bool {
     state.ledger.steps.passed == 0 && current_step(cx, state).is_some()
 }
@@ -26,7 +26,7 @@ pub(super) fn is_first_step(cx: Context, state: &State) -> bool {
 /// A node that the steps are for: one that did not have the revision when they started.
 pub(super) struct Candidate<'m, 'a> {
     pub(super) member: &'m Member<'a>,
-    /// Whether it has had its turn, in a way that says something about the revision.
+    /// Whether it has had its turn, and the result says whether the revision works.
     pub(super) is_done: bool,
     /// Whether it has yet to have its first try, and could have it soon.
     pub(super) is_waiting: bool,

@@ -8,10 +8,10 @@ use super::progress::Progress;
 use crate::release::context::Context;
 use crate::release::member::{Member, count, max_unavailable, names};
 
-/// Labels are changed one node at a time, so the first must wait to see how many follow.
+/// Labels are changed one node at a time, so the first removal waits to see how many more follow.
 const SETTLE: Duration = Duration::from_secs(5);
 
-/// Uses up a `promote` if a removal waits for it, and else adds the hold.
+/// Holds a large removal for approval, or uses a `promote` to approve it.
 pub(super) fn review(cx: Context, Progress { state, members, intake, holds, .. }: &mut Progress) {
     let (ledger, leaving) = (&mut state.ledger, members.iter().filter(|it| it.is_leaving()));
     let number = leaving.clone().count();

@@ -10,7 +10,8 @@ use crate::observe::NodeView;
 use crate::release::context::Context;
 use crate::release::member::{Member, Silence, names};
 
-/// What a node gets beyond its health deadlines, and to answer a health request.
+/// The extra time that a node gets beyond its health deadlines, and the time to answer a health
+/// request.
 const MARGIN: Duration = Duration::from_secs(60);
 /// An edge link that is down for less than this is an everyday event.
 const EDGE_PATIENCE: Duration = Duration::from_mins(10);
@@ -81,11 +82,11 @@ fn patience(cx: Context, ledger: &Ledger, member: &Member, is_late: bool) -> Opt
         Some(Liveness::Left) => Some(cx.round.settings.grace),
         Some(Liveness::Suspect) if !is_late => None,
         _ if member.node.class() == Some(NodeClass::Edge) => Some(EDGE_PATIENCE),
-        // A kubelet that the plugin restarted is not Ready for a while, with nothing amiss.
+        // A kubelet that the plugin restarted is not Ready for a while, even when all is well.
         _ if !member.node.node.ready && contents.any(|it| it.restarts() > 0 || it.reboots()) => {
             Some(cx.round.settings.grace)
         }
-        // The workload check will find the cause.
+        // The workload check is given time to find the cause.
         _ if member.node.node.reports_unready
             && ledger.steps.baselines.iter().any(|it| it.node == *member.node.name) =>
         {
@@ -108,7 +109,8 @@ fn content_of<'a>(
     }
 }
 
-/// A node may spend its allowance twice: on the new revision, and on the one it goes back to.
+/// Whether a claimed task has run for too long. The allowance counts twice: once for the new
+/// revision, and once for undoing it.
 fn is_overdue(cx: Context, node: &NodeView, task: &SyncTask) -> bool {
     let content = task.changes().and_then(|plugin| content_of(cx, node, Some(task), plugin));
     // A rollback reboots for the revision that it undoes, which its own content does not say.

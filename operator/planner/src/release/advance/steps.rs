@@ -53,7 +53,8 @@ pub(super) fn advance<'a>(
     while let Some(step) = current_step(cx, state) {
         let quota = Quota::new(&step, state.ledger.steps.passed == 0, &candidates);
         let done = candidates.iter().filter(|it| it.is_done).count();
-        // Also for a step that adds no node, or the nodes after it would go with no approval.
+        // A step that adds no node still needs its approval, or later nodes would be changed
+        // without one.
         if step.approval == Approval::Manual
             && done < candidates.len()
             && let Some(hold) = approval(cx, state, &mut intake.is_promoted)
@@ -129,8 +130,9 @@ fn no_canary(has_allowlist: bool) -> Hold {
     Hold::new(HoldReason::NoCanary, message)
 }
 
-/// While no node of its architecture has the download, a failed one is likelier the origin's fault
-/// than the node's, and the other nodes are spared the same.
+/// Holds the rollout while a failed download is retried, if no node of that architecture has
+/// fetched it yet. The origin is then the likelier cause, and other nodes would fail in the same
+/// way.
 fn fetch_hold(state: &State, members: &[Member]) -> Option<Hold> {
     let arch = |member: &Member| member.node.system().map(|system| system.arch);
     let has_claimed =
@@ -153,7 +155,8 @@ fn fetch_hold(state: &State, members: &[Member]) -> Option<Hold> {
     Some(Hold::new(HoldReason::Fetching, message))
 }
 
-/// What keeps pods on one node most likely keeps them on the next, which would be cordoned in vain.
+/// Holds the rollout after a drain has timed out. What blocked it most likely blocks the next node
+/// too, which would be cordoned in vain.
 fn drain_hold(cx: Context, state: &State, members: &[Member]) -> Option<Hold> {
     let (member, outcome) =
         members.iter().filter(|it| it.is_next(Purpose::Update)).find_map(|it| {

@@ -12,14 +12,14 @@ use super::{evidence::Finding, progress::Progress};
 use crate::release::{context::Context, member::Member, state::State, workloads};
 use crate::{Probe, hash::memory_hash, observe::NodeView, output::Output};
 
-/// How long a node may take to get over its change, and after a reboot.
+/// How long a node may take to recover from its change. It gets longer after a reboot.
 const PATIENCE: Duration = Duration::from_secs(20);
 const PATIENCE_AFTER_REBOOT: Duration = Duration::from_mins(5);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
 /// How many untouched nodes are compared, so that one with a fault of its own excuses nothing.
 const COMPARED: usize = 3;
 
-enum Verdict {
+enum CheckResult {
     Undecided,
     Failing(String),
     Broken(String),
@@ -38,24 +38,24 @@ pub(super) fn review(cx: Context, progress: &mut Progress, output: &mut Output) 
         };
         let node = baseline.node.clone();
         match judge(cx, state, member, baseline, output) {
-            Verdict::Undecided => {}
-            Verdict::Failing(why) => {
+            CheckResult::Undecided => {}
+            CheckResult::Failing(why) => {
                 let message = format!("waiting to see whether {node} recovers: {why}");
                 holds.push(Hold::new(HoldReason::WorkloadsFailing, message));
             }
-            Verdict::Broken(why) => {
+            CheckResult::Broken(why) => {
                 let (platform, at) = (member.node.platform(), cx.timers.now);
                 let evidence = Evidence { node, platform, reason: Reason::WorkloadsBroken, at };
                 findings.push(Finding { evidence, message: Some(why.into()), is_canary: false });
             }
-            Verdict::Excused(check, why) => {
+            CheckResult::Excused(check, why) => {
                 baseline.skipped.push(check);
                 state.note_excused(check, &node, &why);
             }
-            Verdict::Passed if baseline.stage == CheckStage::Changed => {
+            CheckResult::Passed if baseline.stage == CheckStage::Changed => {
                 baseline.stage = CheckStage::Passed
             }
-            Verdict::Passed => baseline.stage = CheckStage::Done,
+            CheckResult::Passed => baseline.stage = CheckStage::Done,
         }
     }
     state.ledger.steps.baselines = baselines;
@@ -68,31 +68,33 @@ fn judge(
     member: &Member,
     before: &Baseline,
     output: &mut Output,
-) -> Verdict {
+) -> CheckResult {
     let node = member.node;
-    // A node that is only unready can still say why. Any other absence is a matter of silence.
+    // A node whose kubelet reports that it is not Ready can still be probed. Any other absence is
+    // left to `silence`.
     if node.change_by_another(&cx.release.name).is_some()
         || member.taken.is_some()
         || !member.is_answering() && !node.node.reports_unready
     {
-        return Verdict::Undecided;
+        return CheckResult::Undecided;
     }
     let mut probe = workloads::probe(cx, state, node, before.stage);
     let has_pod = !before.skipped.contains(&WorkloadCheck::NewPod);
     probe.checks.retain(|it| !before.skipped.contains(it) && (has_pod || !it.needs_new_pod()));
     probe.delay = delay(cx, state, member, before);
     let seen = cx.fleet.reports.observations.get(&probe.key);
-    let verdict = seen.map_or(Verdict::Undecided, |it| {
+    let result = seen.map_or(CheckResult::Undecided, |it| {
         weigh(cx, state, (member, before), &it.observation, output)
     });
-    let looks_again = matches!(verdict, Verdict::Failing(_));
+    let looks_again = matches!(result, CheckResult::Failing(_));
     probe.round = seen.map_or(0, |it| it.round + u32::from(looks_again));
     output.plan.probes.push(probe);
-    verdict
+    result
 }
 
-/// To set a pod up, a CNI plugin may put a sysctl back, such as ip_forward, and so hide the harm
-/// until the node repairs that drift. The canary's first check waits for it, during the bake.
+/// How long the probe waits. A CNI plugin may reset a sysctl such as ip_forward for each new pod,
+/// which hides the harm until the node repairs that drift. So the canary's first probe waits for
+/// the repair, during the bake.
 fn delay(cx: Context, state: &State, member: &Member, before: &Baseline) -> Duration {
     let is_first = state.ledger.steps.passed == 0 && before.stage == CheckStage::Changed;
     let content = member.installed.and_then(|it| cx.fleet.content_of(it));
@@ -109,28 +111,28 @@ fn weigh(
     (member, before): (&Member, &Baseline),
     now: &Observation,
     output: &mut Output,
-) -> Verdict {
+) -> CheckResult {
     let witness = |name: &NodeName| witness(cx, state, cx.round.nodes.get(&**name)?, before);
     let situation = |check, pod| ("failing", cx.release.uid(), &before.node, check, pod);
     let regressions = now.regressions(before, witness);
     let Some(gravest) = regressions.first() else {
         let unknown = now.unknowns(before).find(|(check, _)| !before.skipped.contains(check));
-        let Some((check, why)) = unknown else { return Verdict::Passed };
-        // A look that says nothing is repeated. It never ends a failure that an earlier look found,
-        // or a check that the release has asked for.
+        let Some((check, why)) = unknown else { return CheckResult::Passed };
+        // A probe with no answer is repeated for a while, and then excused. It is never excused if
+        // an earlier probe found a failure, or if the release asked for the RuntimeClass check.
         let failing = WorkloadCheck::ALL.map(|it| situation(it, None)).into_iter();
         let failing = failing.filter(|it| cx.timers.is_running(it)).map(|it| cx.timers.since(it));
         let is_needed = failing.count() > 0
             || matches!(now.answers.get(&WorkloadCheck::RuntimeClass), Some(Answer::Unknown(_)));
         let since = cx.timers.since(("unknown", cx.release.uid(), &before.node, check));
         return match is_needed || now.ended < since + PATIENCE {
-            true => Verdict::Failing(why.into()),
-            false => Verdict::Excused(check, why.into()),
+            true => CheckResult::Failing(why.into()),
+            false => CheckResult::Excused(check, why.into()),
         };
     };
     if before.other_plugins != workloads::other_plugins(cx, member.node) {
         let why = format!("another release has changed the node since: {}", gravest.message);
-        return Verdict::Excused(gravest.check, why);
+        return CheckResult::Excused(gravest.check, why);
     }
     let has_rebooted =
         member.installed.and_then(|it| cx.fleet.content_of(it)).is_some_and(|it| it.reboots());
@@ -139,7 +141,7 @@ fn weigh(
     } else {
         PATIENCE
     };
-    // A new pod has failed throughout the look. The rest is read only at its end.
+    // A check with a new pod has failed since the probe began. The others are read only at its end.
     let took = now.ended.duration_since(now.began).unsigned_abs();
     let since = |check: WorkloadCheck, pod| {
         cx.timers.resume(situation(check, pod), took * u32::from(check.needs_new_pod()))
@@ -148,24 +150,27 @@ fn weigh(
     let lasting = Vec::from_iter(
         regressions.iter().filter(|it| now.ended >= since(it.check, it.pod) + patience),
     );
-    let Some(regression) = lasting.first() else { return Verdict::Failing(gravest.message.into()) };
+    let Some(regression) = lasting.first() else {
+        return CheckResult::Failing(gravest.message.into());
+    };
     let (check, message) = (regression.check, regression.message.to_owned());
     if matches!(check, WorkloadCheck::Pods | WorkloadCheck::RuntimeClass) {
-        return Verdict::Broken(message);
+        return CheckResult::Broken(message);
     }
     let occasion = memory_hash((situation(check, None), cx.timers.since(situation(check, None))));
     let elsewhere = compare(cx, state, (member.node, before), (check, occasion), output);
     let answers = || elsewhere.iter().flatten();
     let fails = |it: &&Observation| matches!(it.answers.get(&check), Some(Answer::Fails(_)));
     match answers().filter(|it| it.works(check)).map(|it| it.ended).min() {
-        // It must fail once more, or an outage everywhere that has just ended would count.
-        Some(worked_at) if now.began > worked_at => Verdict::Broken(message),
-        Some(_) => Verdict::Failing(message),
-        None if elsewhere.contains(&None) => Verdict::Failing(message),
+        // It must fail again after it has worked elsewhere. Otherwise a cluster-wide outage that
+        // has just ended would count.
+        Some(worked_at) if now.began > worked_at => CheckResult::Broken(message),
+        Some(_) => CheckResult::Failing(message),
+        None if elsewhere.contains(&None) => CheckResult::Failing(message),
         None if answers().any(fails) => {
-            Verdict::Excused(check, format!("it fails on other nodes too: {message}"))
+            CheckResult::Excused(check, format!("it fails on other nodes too: {message}"))
         }
-        None => Verdict::Broken(message),
+        None => CheckResult::Broken(message),
     }
 }
 

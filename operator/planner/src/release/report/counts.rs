@@ -10,7 +10,8 @@ use crate::release::{context::Context, state::State};
 
 pub(crate) struct Counts {
     pub(crate) nodes: NodeCounts,
-    /// Each with its place in the sample: the evidence first, oldest first.
+    /// Each node's failure, with its place in the status's sample. Evidence comes first, oldest
+    /// first.
     pub(crate) failures: BTreeMap<NodeName, (usize, Reason, Message)>,
 }
 
@@ -18,7 +19,8 @@ impl Counts {
     pub(super) fn new(cx: Context, Progress { state, members, findings, .. }: &Progress) -> Self {
         let mut failures = BTreeMap::new();
         for Finding { evidence, message, .. } in findings {
-            // A node's own account is gone once it is rolled back, so the one that was reported stays.
+            // A node's own message is gone once it is rolled back, so the one in the status is
+            // kept.
             let mut reported = cx.release.status.failures.iter();
             let reported =
                 reported.find(|it| it.node == evidence.node && it.reason == evidence.reason);
@@ -42,9 +44,7 @@ impl Counts {
         let has_task = |it: &Member, phase| it.unclaimed.iter().any(|task| task.phase() == phase);
         let nodes = NodeCounts {
             targeted: count(&|it| it.is_selected),
-            updated: count(&|it| {
-                it.is_selected && it.unsupported.is_none() && it.has(state.revision())
-            }),
+            updated: count(&|it| it.is_eligible() && it.has(state.revision())),
             in_flight: count(&|it| {
                 it.is_in_flight() || it.node.is_online() && has_task(it, TaskPhase::Pending)
             }),
@@ -82,7 +82,7 @@ impl Counts {
     }
 }
 
-/// Whether the whole fleet is being rolled back, and this node is where that leads.
+/// Whether the whole fleet is being rolled back, and this node has finished going back.
 pub(crate) fn is_rolled_back(cx: Context, state: &State, member: &Member) -> bool {
     let is_there = match state.stable() {
         Some(stable) => member.has(Some(stable)),

@@ -5,7 +5,7 @@ use refit_api::{Control, Hold, HoldReason, Reason};
 use crate::release::schedule::{Schedule, Wait, is_unavailable};
 use crate::release::{advance::Progress, context::Context, member::names};
 
-/// While the breaker is open, what keeps a node from going back matters most.
+/// The hold to report. While the breaker is open, what keeps a node from going back matters most.
 pub(super) fn gravest(cx: Context, progress: &Progress, schedule: &Schedule) -> Option<Hold> {
     let Progress { state, members, holds, .. } = progress;
     let waiting = of_waits(cx, progress, schedule);
@@ -31,7 +31,7 @@ pub(super) fn gravest(cx: Context, progress: &Progress, schedule: &Schedule) -> 
     refusal.or(waiting).filter(|_| is_any_left).or(Some(hold))
 }
 
-/// Waiting for a task in flight is progress, and no hold.
+/// The hold that the nodes' waits amount to. There is none while other tasks are making progress.
 fn of_waits(cx: Context, progress: &Progress, schedule: &Schedule) -> Option<Hold> {
     let (Progress { state, members, .. }, Schedule { waits, moving }) = (progress, schedule);
     let draining = waits.values().filter(|wait| matches!(wait, Wait::Drain(_))).count();

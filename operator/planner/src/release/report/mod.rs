@@ -19,7 +19,7 @@ use crate::{Action, Unsupported, output::Output};
 const DETAIL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Where a release stands after this round's decisions.
-pub(super) struct Report<'a> {
+pub(super) struct ReleaseReport<'a> {
     pub(super) progress: Progress<'a>,
     pub(super) schedule: Schedule<'a>,
     pub(super) counts: Counts,
@@ -27,14 +27,20 @@ pub(super) struct Report<'a> {
     pub(super) summary: Summary,
 }
 
-pub(super) fn run<'a>(cx: Context, progress: Progress<'a>, schedule: Schedule<'a>) -> Report<'a> {
+pub(super) fn run<'a>(
+    cx: Context,
+    progress: Progress<'a>,
+    schedule: Schedule<'a>,
+) -> ReleaseReport<'a> {
     let (counts, hold) = (Counts::new(cx, &progress), holds::gravest(cx, &progress, &schedule));
     let summary = Summary::new(cx, &progress, &counts, hold.as_ref());
-    Report { progress, schedule, counts, hold, summary }
+    ReleaseReport { progress, schedule, counts, hold, summary }
 }
 
-pub(super) fn publish(cx: Context, report: Report, output: &mut Output) {
-    let Report { progress: Progress { state, members, intake, .. }, counts, summary, .. } = report;
+pub(super) fn publish(cx: Context, report: ReleaseReport, output: &mut Output) {
+    let ReleaseReport {
+        progress: Progress { state, members, intake, .. }, counts, summary, ..
+    } = report;
     let (old, release) = (&cx.release.status, || cx.release.name.clone());
     if let Some(events) = cx.release.is_deleted().then(|| deletion::finish(cx, &members)).flatten()
     {
@@ -74,10 +80,11 @@ pub(super) fn publish(cx: Context, report: Report, output: &mut Output) {
     }
 }
 
-/// What people and tools wait for.
+/// The fields that people and tools wait for. A change to them is written at once.
 fn headline(status: &PluginReleaseStatus) -> impl PartialEq {
     let conditions: Vec<_> = status.conditions.iter().map(|it| it.status).collect();
-    // That one lifts between any two tasks of a node, for every release that waits there.
+    // NodeBusy comes and goes between a node's tasks, which would cost each waiting release a write
+    // every time.
     let hold =
         status.hold.as_ref().map(|hold| hold.reason).filter(|it| *it != HoldReason::NodeBusy);
     (status.observed_generation, status.phase, hold, conditions, status.failures.len())

@@ -74,7 +74,7 @@ impl Summary {
         let first_failure = || counts.sample(members).first().map(describe).unwrap_or_default();
         let is_down = |it: &Member| it.has(state.revision()) && it.reports(Health::Unhealthy);
         let (phase, message) = match hold.map(|hold| (hold.reason, hold.advice().to_owned())) {
-            // A release with nothing to do is no less healthy for the stop switch.
+            // The stop switch does not make a release Paused if it has nothing to do.
             Some((HoldReason::Stopped, _)) if ready && !is_busy && !is_failing => {
                 (Phase::Healthy, progress)
             }
@@ -117,7 +117,8 @@ impl Summary {
             let status = if holds { ConditionStatus::True } else { ConditionStatus::False };
             let mut old = cx.release.status.conditions.iter();
             let old = old.find(|it| it.kind == kind && it.status == status);
-            // Said once, on the condition that people read first, and on any that is raised.
+            // The message is only on Ready, which people read first, and on the conditions that are
+            // true.
             let message =
                 if holds || kind == ConditionKind::Ready { &*self.message } else { "" }.into();
             let (reason, last_transition_time) =
@@ -134,7 +135,7 @@ impl Summary {
     }
 }
 
-/// The phase says only what the nodes report that they have.
+/// The phase while the breaker is open. It follows what the nodes report that they have.
 fn of_open_breaker(cx: Context, state: &State, members: &[Member]) -> (Phase, String) {
     let (cause, revision) =
         (state.breaker().message.as_deref().unwrap_or_default(), state.revision());

@@ -15,7 +15,7 @@ pub(super) struct Budget<'a> {
     unavailable: usize,
     in_flight: usize,
     going_back: usize,
-    /// In flight and answering.
+    /// Nodes that are in flight and answering.
     pub(super) moving: usize,
     topology: Option<&'a Topology>,
     zones: BTreeMap<Option<&'a str>, Zone>,
@@ -48,7 +48,8 @@ impl<'a> Budget<'a> {
             let zone = budget.zone(member);
             zone.size += usize::from(member.is_eligible() || member.installed.is_some());
             zone.unavailable += usize::from(is_unavailable(member));
-            // A task that was made again only repeats its answer, but the node can claim it.
+            // A task that was deleted and created again only repeats its answer. The node can still
+            // claim it, so it takes a slot.
             let copy = member.node.active_task().filter(|it| member.node.is_standalone(it));
             if member.is_in_flight()
                 || copy.is_some_and(|it| it.changes() == Some(&cx.release.name))

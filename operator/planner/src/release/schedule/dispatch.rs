@@ -25,7 +25,7 @@ pub(crate) struct Schedule<'a> {
 
 /// A node whose next task is due, and the unclaimed SyncTask that already stands for it.
 #[derive(Clone, Copy)]
-struct Job<'m, 'a> {
+struct DueTask<'m, 'a> {
     member: &'m Member<'a>,
     next: &'m NextTask<'a>,
     task: Option<&'a SyncTask>,
@@ -43,28 +43,29 @@ pub(crate) fn run<'a>(
     let is_decided = state.to_status() == cx.release.status;
     let (mut gates, mut budget) =
         (Gates::new(cx, &progress.holds, &progress.quota), Budget::new(cx, state, members));
-    let mut jobs: Vec<_> =
+    let mut due_tasks: Vec<_> =
         members.iter().filter_map(|it| match_tasks(cx, state, it, &mut budget, output)).collect();
     // Tasks that hold a slot come first, so that newcomers are refused instead of them.
-    jobs.sort_by_key(|job| match job.stage {
+    due_tasks.sort_by_key(|due_task| match due_task.stage {
         Some(TaskStage::Offered) => (0, false),
-        Some(TaskStage::Stored) => (1, !job.member.node.is_online()),
-        _ => (2 + u8::from(job.member.has_stalled()), !job.member.must_go_back),
+        Some(TaskStage::Stored) => (1, !due_task.member.node.is_online()),
+        _ => (2 + u8::from(due_task.member.has_stalled()), !due_task.member.must_go_back),
     });
 
     let (mut room, mut waits, mut probes) =
         (supply::batch(members), Waits::new(), Probes::new(cx, progress));
-    for job @ Job { member, next, task, .. } in jobs {
+    for due_task @ DueTask { member, next, task, .. } in due_tasks {
         let is_unstored = matches!(intake.spec, Spec::Taken { target, is_stored: false } if next.target.is_some_and(|it| it.name() == target.name()));
         let (node, may_act) = (member.node, is_decided && !is_unstored);
         let pending = task.filter(|task| task.phase() == TaskPhase::Pending);
-        revoke(cx, job, output);
-        let arranged = admit(cx, job, &mut gates, &mut budget, may_act.then_some(&mut *output))
-            .and_then(|()| probes.admit(state, member, next, pending.is_some()))
-            .and_then(|()| match pending.is_some() || room > 0 {
-                true => supply::arrange(cx, member, next, pending, output),
-                false => Ok(None),
-            });
+        revoke(cx, due_task, output);
+        let arranged =
+            admit(cx, due_task, &mut gates, &mut budget, may_act.then_some(&mut *output))
+                .and_then(|()| probes.admit(state, member, next, pending.is_some()))
+                .and_then(|()| match pending.is_some() || room > 0 {
+                    true => supply::arrange(cx, member, next, pending, output),
+                    false => Ok(None),
+                });
         // A Pending task can be claimed until its withdrawal is stored, so it keeps its slot.
         if arranged.is_ok() || pending.is_some() || arranged == Err(Wait::Baseline) {
             budget.fill(member, next.purpose.goes_back());
@@ -106,7 +107,8 @@ pub(crate) fn run<'a>(
     Schedule { waits, moving }
 }
 
-/// A node that is harmed, or cannot go back, goes straight to the new revision if it could now.
+/// Sends a node that is harmed, or cannot go back, straight to the new revision, if the gates and
+/// the budget allow that now.
 fn prefer_fixes<'a>(cx: Context<'a>, progress: &mut Progress<'a>) {
     let Progress { state, members, holds, quota, .. } = progress;
     if members.iter().all(|it| it.fix.is_none()) {
@@ -118,7 +120,8 @@ fn prefer_fixes<'a>(cx: Context<'a>, progress: &mut Progress<'a>) {
             .iter()
             .any(|it| it.phase() == TaskPhase::Pending && state.is_current(it.revision()))
     };
-    // Those that may be claimed at any moment have their places already.
+    // Offered tasks come first, since they can be claimed at any moment and already have their
+    // slots.
     for member in members.iter_mut().sorted_by_key(|it| !is_offered(it)) {
         let is_stuck = member.is_harmed || member.next.is_some_and(|it| it.due != Due::Now);
         let fix = member.fix.filter(|_| is_stuck && member.is_answering() && !member.has_stalled());
@@ -134,12 +137,12 @@ fn prefer_fixes<'a>(cx: Context<'a>, progress: &mut Progress<'a>) {
 
 fn admit<'a>(
     cx: Context<'a>,
-    job: Job<'_, 'a>,
+    due_task: DueTask<'_, 'a>,
     gates: &mut Gates,
     budget: &mut Budget<'a>,
     output: Option<&mut Output>,
 ) -> Result<(), Wait<'a>> {
-    let (Job { member, next, task, stage }, node) = (job, job.member.node);
+    let (DueTask { member, next, task, stage }, node) = (due_task, due_task.member.node);
     if !node.is_online() || member.taken.is_some() {
         return Err(Wait::Offline);
     }
@@ -161,7 +164,8 @@ fn admit<'a>(
             output.push(queue::hold_back(cx.round, other, Reason::Held));
             Ok(())
         }
-        // To name it for every task would cost each waiting release a write at every turn.
+        // Only a rollback names the other task, since each new name costs the waiting release a
+        // status write.
         other => {
             Err(Wait::Busy(other.filter(|_| next.purpose == Purpose::Rollback).map(SyncTask::id)))
         }
@@ -175,7 +179,7 @@ fn match_tasks<'m, 'a>(
     member: &'m Member<'a>,
     budget: &mut Budget<'a>,
     output: &mut Output,
-) -> Option<Job<'m, 'a>> {
+) -> Option<DueTask<'m, 'a>> {
     let next = member.next.as_ref().filter(|next| next.due == Due::Now);
     let mut kept = None;
     for &task in &member.unclaimed {
@@ -190,12 +194,17 @@ fn match_tasks<'m, 'a>(
             budget.fill(member, task::goes_back(state, task));
         }
     }
-    Some(Job { member, next: next?, task: kept, stage: kept.map(|task| member.node.stage(task)) })
+    Some(DueTask {
+        member,
+        next: next?,
+        task: kept,
+        stage: kept.map(|task| member.node.stage(task)),
+    })
 }
 
 /// A node whose rollback is stored, but which may not hear of it, is told through its peers.
-fn revoke<'a>(cx: Context, job: Job<'_, 'a>, output: &mut Output<'a>) {
-    let Job { member, next, task, stage } = job;
+fn revoke<'a>(cx: Context, due_task: DueTask<'_, 'a>, output: &mut Output<'a>) {
+    let DueTask { member, next, task, stage } = due_task;
     let Some(task) = task.filter(|_| next.purpose == Purpose::Rollback && member.must_go_back)
     else {
         return;

@@ -23,8 +23,8 @@ impl<'p> Gates<'p> {
         Self { holds, quota: quota.clone(), calendar }
     }
 
-    /// Takes a place in the step, if the task needs one. The place is kept while the node waits
-    /// for a window or a slot, so that the order of the rollout stays what was foretold.
+    /// Takes a place in the step, if the task needs one. The place is kept while the node waits for
+    /// a window or a slot, so that the rollout keeps to its forecast order.
     pub(super) fn admit<'a>(
         &mut self,
         cx: Context<'a>,
@@ -64,7 +64,8 @@ impl<'p> Gates<'p> {
     }
 }
 
-/// A node that is still starting has no workloads for a window to protect.
+/// An urgent rollback needs no window. Nor does a node that is still starting, which has no
+/// workloads to protect.
 fn needs_window(cx: Context, member: &Member, next: &NextTask) -> bool {
     let mut evidence = cx.release.status.ledger.iter().flat_map(|it| &it.evidence);
     let is_urgent = member.is_unhealthy

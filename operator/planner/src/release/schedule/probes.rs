@@ -60,7 +60,8 @@ impl<'a> Probes<'a> {
         has_baseline.then_some(()).ok_or(Wait::Baseline)
     }
 
-    /// Also looks at the nodes whose turn is next, while the rollout `is_moving` or a bake ends.
+    /// Asks for the baselines of the nodes that wait for one. While the rollout `is_moving` or a
+    /// bake ends, it also asks for those of the nodes whose turn is next.
     pub(super) fn ask(
         self,
         cx: Context,

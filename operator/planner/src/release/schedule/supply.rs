@@ -33,9 +33,9 @@ pub(super) fn arrange<'a>(
     book(cx, member.node, target, urgency, output).map_err(|HoldersBusy| Wait::Holder)
 }
 
-/// A digest that no node has got from these URLs may be left over from another version. It is
-/// given no holder, which also keeps the node from its cache, so that the origin is asked.
-/// A stable revision has shown what its URLs serve.
+/// Books holders for the node's download. A digest that no node has fetched from these URLs may be
+/// left over from another version. It gets no holder, which also makes the node skip its cache and
+/// ask the origin. A stable revision is exempt, since its URLs have been tried.
 fn book<'a>(
     cx: Context<'a>,
     node: &NodeView<'a>,

@@ -46,7 +46,7 @@ pub(super) fn create(cx: Context, state: &State, member: &Member, next: &NextTas
     }
 }
 
-/// Undoing a revision disturbs the node as much as installing it did.
+/// How the task disrupts the node. Undoing a revision disrupts it as much as installing it did.
 pub(super) fn disruption(cx: Context, member: &Member, next: &NextTask) -> Disruption {
     let undone = member.installed.filter(|_| next.purpose.goes_back());
     let undone = undone.and_then(|it| cx.fleet.content_of(it));
@@ -75,7 +75,7 @@ pub(super) fn stands_for(task: &SyncTask, state: &State, member: &Member, next: 
         && attempt.basis == Target::basis(target, member.node)
 }
 
-/// Whether the node's last task for this expired. The next is made when the node returns.
+/// Whether the node's last task for `next` has expired. No other is created until the node returns.
 pub(super) fn has_expired(cx: Context, state: &State, member: &Member, next: &NextTask) -> bool {
     let last = member.node.tasks.iter().rfind(|task| task.changes() == Some(&cx.release.name));
     last.filter(|it| it.reason() == Some(Reason::Expired) && !member.node.has_later_change(it))

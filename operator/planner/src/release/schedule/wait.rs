@@ -59,7 +59,7 @@ impl Wait<'_> {
         }
     }
 
-    /// What a task that is withdrawn for this says.
+    /// The reason that a task is given when it is withdrawn for this wait.
     pub(super) fn reason(&self) -> Reason {
         match self {
             Self::Offline => Reason::NodeOffline,

@@ -44,7 +44,7 @@ pub(crate) struct World {
     /// The round that each probe is at, and when it began unless it has been answered.
     probes: BTreeMap<u64, (u32, Option<Timestamp>)>,
     pub(crate) refuses_probes: bool,
-    /// The node of each look.
+    /// The node of each probe so far.
     pub(crate) probed: Vec<NodeName>,
     releases: BTreeMap<String, DynamicObject>,
     planner: Planner,

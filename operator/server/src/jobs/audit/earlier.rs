@@ -19,10 +19,10 @@ use crate::watch;
 const PORTION: usize = 512;
 
 #[derive(Default)]
-pub(super) struct Earlier(Vec<Box<[u8]>>);
+pub(super) struct EarlierTasks(Vec<Box<[u8]>>);
 
-impl Earlier {
-    /// With each task's fingerprint and mark.
+impl EarlierTasks {
+    /// Lists them until that succeeds. Also gives each task's fingerprint and mark.
     pub(super) async fn list(api: &Api<SyncTask>) -> (Self, Vec<(u64, Mark)>) {
         let mut delays = backoff();
         loop {

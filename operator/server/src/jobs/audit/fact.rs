@@ -22,7 +22,7 @@ use super::{
 pub(super) enum Fact<'a> {
     Decision(&'a Release, &'a Decision),
     Rejection(&'a NodeName, &'a Rejection),
-    /// With the node that it served.
+    /// A holder that served wrong bytes, with the node that it served.
     BadHolder(&'a NodeName, &'a BadHolder),
     NodeKey(&'a NodeName, &'a NodeCapability, &'a KeyBinding),
     OperatorKey(&'a str),
@@ -31,7 +31,7 @@ pub(super) enum Fact<'a> {
     /// A task as its node has answered it through this carrier. It is the same fact as the task
     /// that the node will store, so whichever is seen first is the one recorded.
     Forwarded(Box<SyncTask>, &'a NodeName, &'a Fleet),
-    /// With its carrier.
+    /// A forwarded statement that does not verify, with its carrier.
     BadStatement(&'a NodeName, &'a Forwarded, Flaw),
 }
 
@@ -48,23 +48,25 @@ enum Identity<'a> {
     BadStatement { carrier: &'a str, node: &'a str, statement: &'a str, signature: &'a str },
 }
 
-/// Those that newer ones can push out of their object come first. A fact may come more than once.
+/// Every fact in view, the [fleeting](Fact::is_fleeting) ones first. A fact may come more than
+/// once.
 pub(super) fn all<'a>(fleet: &'a Fleet, plan: &'a Plan) -> impl Iterator<Item = Fact<'a>> {
     let decisions = fleet.releases.values().flat_map(|release| {
         let decisions = release.status.ledger.iter().flat_map(|ledger| &ledger.decisions);
         decisions.map(move |decision| Fact::Decision(release, decision))
     });
-    let rejections = fleet.node_capabilities.iter().flat_map(|(node, record)| {
-        let rejections = record.status.iter().flat_map(|status| &status.rejections);
+    let rejections = fleet.node_capabilities.iter().flat_map(|(node, capability)| {
+        let rejections = capability.status.iter().flat_map(|status| &status.rejections);
         rejections.map(move |rejection| Fact::Rejection(node, rejection))
     });
-    let bad_holders = fleet.node_capabilities.iter().flat_map(|(node, record)| {
-        let holders = record.status.iter().flat_map(|status| &status.bad_holders);
+    let bad_holders = fleet.node_capabilities.iter().flat_map(|(node, capability)| {
+        let holders = capability.status.iter().flat_map(|status| &status.bad_holders);
         holders.map(move |holder| Fact::BadHolder(node, holder))
     });
-    let keys = fleet.node_capabilities.iter().flat_map(|(node, record)| {
-        let own = record.spec.identity.iter().map(move |key| Fact::NodeKey(node, record, key));
-        record.spec.operator_keys.iter().map(|key| Fact::OperatorKey(key)).chain(own)
+    let keys = fleet.node_capabilities.iter().flat_map(|(node, capability)| {
+        let own =
+            capability.spec.identity.iter().map(move |key| Fact::NodeKey(node, capability, key));
+        capability.spec.operator_keys.iter().map(|key| Fact::OperatorKey(key)).chain(own)
     });
     let unsupported = (plan.unsupported.iter())
         .filter_map(|it| Some(Fact::Unsupported(fleet.releases.get(&it.release)?, it)));
@@ -122,13 +124,14 @@ impl<'a> Fact<'a> {
             Self::Rejection(_, rejection) => Some(rejection.at),
             Self::BadHolder(_, holder) => Some(holder.at),
             Self::NodeKey(_, _, binding) => Some(binding.since),
-            Self::Task(task, _) => task.status.as_ref()?.finished_at,
-            Self::Forwarded(task, ..) => task.status.as_ref()?.finished_at,
+            Self::Task(task, _) => task.finished_at(),
+            Self::Forwarded(task, ..) => task.finished_at(),
             Self::OperatorKey(_) | Self::Unsupported(..) | Self::BadStatement(..) => None,
         }
     }
 
-    /// Quick enough to take of every fact after every plan, but good only within this process.
+    /// A hash that is cheap enough to compute for every fact after every plan. It is valid only
+    /// within this process.
     pub(super) fn fingerprint(&self) -> u64 {
         HASHER.hash_one(self.identity())
     }
@@ -142,12 +145,13 @@ impl<'a> Fact<'a> {
         Mark(self.time().map_or(0, Timestamp::as_millisecond), u64::from_be_bytes(id.0))
     }
 
-    /// Whether it is of a task, and so lasts until that is deleted, in view or not.
+    /// Whether it is about a task. Such a fact lasts until the task is deleted, even once the task
+    /// is archived.
     pub(super) fn is_lasting(&self) -> bool {
         matches!(self, Self::Task(..) | Self::Forwarded(..))
     }
 
-    /// Whether newer ones can push it out of its object.
+    /// Whether it is in a bounded list, from which newer facts can push it out.
     pub(super) fn is_fleeting(&self) -> bool {
         use Fact::{BadHolder, BadStatement, Decision, Forwarded, Rejection};
         matches!(
@@ -227,11 +231,11 @@ impl<'a> Fact<'a> {
 fn describe(task: &SyncTask, carrier: Option<&NodeName>, fleet: &Fleet) -> (Body, Vec<Body>) {
     let (node, name) = (&task.spec.node_name, task.id());
     let message = task.status.as_ref().and_then(|status| status.message.clone());
-    let (record, mut alarms) = (fleet.node_capabilities.get(node), Vec::new());
+    let (capability, mut alarms) = (fleet.node_capabilities.get(node), Vec::new());
     let release = task.spec.plugin.as_ref().and_then(|plugin| fleet.releases.get(plugin));
     let version = task.spec.revision.as_ref().map(|it| it.version.clone());
 
-    let (receipt, (authenticity, flaw)) = (task.receipt(), Authenticity::of(task, record));
+    let (receipt, (authenticity, flaw)) = (task.receipt(), Authenticity::of(task, capability));
     if let Some(flaw) = flaw {
         let message = format!("the receipt of task {name} is not {node}'s: {flaw}");
         alarms.push(alarm(node, Some(&name), Subject::Receipt, flaw, message));

@@ -1,7 +1,7 @@
 //! Sends the audit trail to the log and the webhook, and tells the planner which tasks are in it.
 
-mod bookmark;
 mod cursor;
+mod cursor_store;
 mod earlier;
 mod fact;
 mod record;
@@ -31,9 +31,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use self::{
-    bookmark::Bookmark,
     cursor::Progress,
-    earlier::Earlier,
+    cursor_store::CursorStore,
+    earlier::EarlierTasks,
     record::{Body, Record},
     trail::Trail,
     webhook::Webhook,
@@ -41,11 +41,12 @@ use self::{
 use super::Reporter;
 use crate::{events::Recorder, lease::Fence, options::Options};
 
-/// How long news waits before the cursor is written. A crash repeats about that much.
+/// How long progress waits before the cursor is written. A crash repeats the records of about that
+/// long.
 const CURSOR_DELAY: Duration = Duration::from_secs(10);
 const SECURITY_REASONS: [&str; 4] = ["BadHash", "BadNonce", "BadSignature", "DigestMismatch"];
 
-/// What lasts as long as the process.
+/// The part of auditing that lasts as long as the process.
 #[derive(Clone)]
 pub(crate) struct Audit {
     webhook: Option<Webhook>,
@@ -96,7 +97,7 @@ struct Shared {
     reporter: Reporter,
     /// Set once the cursor and the earlier tasks have been read.
     trail: OnceLock<Mutex<Trail>>,
-    earlier: Mutex<Earlier>,
+    earlier: Mutex<EarlierTasks>,
     queued: Notify,
     moved: Notify,
     urgent: Notify,
@@ -120,8 +121,9 @@ impl Auditor {
             moved: Notify::new(),
             urgent: Notify::new(),
         });
-        let bookmark = Bookmark(Api::namespaced(connection.client.clone(), &options.namespace));
-        let job = shared.clone().run(bookmark, Api::all(connection.client.clone()));
+        let cursor_store =
+            CursorStore(Api::namespaced(connection.client.clone(), &options.namespace));
+        let job = shared.clone().run(cursor_store, Api::all(connection.client.clone()));
         Self {
             _job: AbortOnDropHandle::new(tokio::spawn(job)),
             shared,
@@ -160,7 +162,8 @@ impl Auditor {
     }
 
     fn publish(&self, record: &Record, fleet: &Fleet, now: Timestamp) {
-        // Past `tracing`, which cannot nest JSON, and whose level must not silence the trail.
+        // This bypasses `tracing`, which cannot nest JSON, and whose level must not silence the
+        // trail.
         println!(
             "{}",
             json!({"timestamp": now, "level": "INFO", "message": "audit", "audit": record})
@@ -168,8 +171,7 @@ impl Auditor {
         self.shared.audit.records.with_label_values(&[&record.kind]).inc();
         if let Body::Security { node, reason, message, .. } = &record.body {
             self.shared.audit.security_events.with_label_values(&[reason]).inc();
-            let uid =
-                fleet.node_capabilities.get(node).and_then(|record| record.metadata.uid.clone());
+            let uid = fleet.node_capabilities.get(node).and_then(|it| it.metadata.uid.clone());
             let node = ObjectMeta { name: Some(node.to_string()), uid, ..ObjectMeta::default() };
             let event = Event { warning: true, reason: reason.clone(), note: message.clone() };
             self.recorder.record_on_node(&node, event);
@@ -188,8 +190,9 @@ impl Drop for Auditor {
 }
 
 impl Shared {
-    async fn run(self: Arc<Self>, bookmark: Bookmark, tasks: Api<SyncTask>) {
-        let (stored, (earlier, marks)) = tokio::join!(bookmark.load(), Earlier::list(&tasks));
+    async fn run(self: Arc<Self>, cursor_store: CursorStore, tasks: Api<SyncTask>) {
+        let (stored, (earlier, marks)) =
+            tokio::join!(cursor_store.load(), EarlierTasks::list(&tasks));
         *self.earlier.lock() = earlier;
         let handed_over = self.audit.handover.lock().clone();
         if handed_over.is_some() {
@@ -199,7 +202,7 @@ impl Shared {
         let trail = Trail::new(self.audit.webhook.is_some(), inherited, marks);
         let trail = self.trail.get_or_init(|| Mutex::new(trail));
         self.ask_for_review();
-        tokio::join!(self.deliver(trail), self.keep_cursor(trail, &bookmark, stored));
+        tokio::join!(self.deliver(trail), self.keep_cursor(trail, &cursor_store, stored));
     }
 
     /// Any report is followed by a plan, and any plan by a review.
@@ -230,7 +233,7 @@ impl Shared {
     async fn keep_cursor(
         &self,
         trail: &Mutex<Trail>,
-        bookmark: &Bookmark,
+        cursor_store: &CursorStore,
         mut stored: Option<Progress>,
     ) {
         loop {
@@ -238,7 +241,7 @@ impl Shared {
             let _urgent_or_due = timeout(CURSOR_DELAY, self.urgent.notified()).await;
             let news = trail.lock().progress().filter(|it| Some(it) != stored.as_ref());
             let Some(progress) = news.filter(|_| self.fence.is_open()) else { continue };
-            match bookmark.store(&progress).await {
+            match cursor_store.store(&progress).await {
                 Ok(()) => stored = Some(progress),
                 Err(error) => {
                     warn!(%error, "cannot store the audit cursor");

@@ -38,8 +38,8 @@ fn cancelled(count: usize) -> Fleet {
 
 fn add_node(fleet: &mut Fleet, status: NodeCapabilityStatus) {
     let spec = NodeCapabilitySpec { system_uuid: "a".into(), ..Default::default() };
-    let record = NodeCapability { status: Some(status), ..NodeCapability::new("n", spec) };
-    fleet.insert(Object::NodeCapability(record.into()));
+    let capability = NodeCapability { status: Some(status), ..NodeCapability::new("n", spec) };
+    fleet.insert(Object::NodeCapability(capability.into()));
 }
 
 fn trail_after(last: Option<&Trail>, has_webhook: bool) -> Trail {
@@ -195,9 +195,9 @@ fn cut_off(key: &NodeKey) -> (Fleet, SyncTask, Forwarded) {
 }
 
 fn carry(fleet: &mut Fleet, carrier: &str, forwarded: &[Forwarded]) {
-    let mut record = NodeCapability::new(carrier, NodeCapabilitySpec::default());
-    record.status.get_or_insert_default().forwarded = forwarded.into();
-    fleet.insert(Object::NodeCapability(record.into()));
+    let mut capability = NodeCapability::new(carrier, NodeCapabilitySpec::default());
+    capability.status.get_or_insert_default().forwarded = forwarded.into();
+    fleet.insert(Object::NodeCapability(capability.into()));
 }
 
 #[test]
@@ -250,9 +250,9 @@ fn a_statement_that_a_new_task_or_a_new_key_has_overtaken_raises_no_alarm() {
     fleet.tasks.get_mut(&answered.id()).unwrap().metadata.uid = Some("again".into());
     assert!(kinds(&fleet).is_empty());
 
-    let record = fleet.node_capabilities.get_mut("n").unwrap();
+    let capability = fleet.node_capabilities.get_mut("n").unwrap();
     let (public_key, since) = (key.public().to_string(), Timestamp::UNIX_EPOCH);
-    record.spec.identity = Some(KeyBinding { public_key, previous_key: None, since });
-    record.status.as_mut().unwrap().public_key = Some(NodeKey::generate().public().to_string());
+    capability.spec.identity = Some(KeyBinding { public_key, previous_key: None, since });
+    capability.status.as_mut().unwrap().public_key = Some(NodeKey::generate().public().to_string());
     assert_eq!(kinds(&fleet), ["NodeKey"]);
 }

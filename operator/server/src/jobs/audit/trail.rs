@@ -16,7 +16,8 @@ use super::{
 pub(super) const FACTS_AT_ONCE: usize = 512;
 /// How many facts wait in memory for the webhook. The rest are derived again once there is room.
 pub(super) const QUEUE: usize = 1024;
-/// What can be derived again later leaves room for the facts that may be gone by then.
+/// Facts that can be derived again fill only this much of the queue, which leaves room for the
+/// fleeting ones.
 const QUEUE_FOR_LASTING: usize = QUEUE / 4;
 /// The ConfigMap holds 1 MiB, with the cursors.
 const MAX_UNDELIVERED_BYTES: usize = 900 << 10;
@@ -26,7 +27,7 @@ pub(super) struct Trail {
     has_webhook: bool,
     /// What earlier leaders have sent, until the first review has used it.
     inherited: Option<Vec<Progress>>,
-    /// By fingerprint.
+    /// The state of each fact, by its fingerprint.
     entries: HashMap<u64, Entry>,
     reviews: u64,
     queue: VecDeque<Queued>,
@@ -36,7 +37,8 @@ struct Queued {
     /// `None` if an earlier leader has left the records, and their fact is gone.
     fingerprint: Option<u64>,
     records: Vec<Value>,
-    /// A task is kept until it is delivered, so its records need not be.
+    /// A task is not deleted until its records are delivered, so they need not be stored with the
+    /// cursor.
     is_of_a_task: bool,
 }
 
@@ -96,7 +98,7 @@ impl Trail {
     }
 
     /// `facts` gives all that are in view, and `deleted` has the nonces of the tasks that have gone
-    /// since the last review. The caller logs what it is told to before all else.
+    /// since the last review. The caller must log [`Review::to_log`] before it does anything else.
     pub(super) fn review<'a, Facts: Iterator<Item = Fact<'a>>>(
         &mut self,
         facts: impl Fn() -> Facts,
@@ -154,7 +156,8 @@ impl Trail {
             review.is_urgent |= !stays && entry.delivery == Delivery::Queued;
             stays
         });
-        // A fact that is gone spoils the checksum of its run, which matters if it had company.
+        // A fact that is gone changes the checksum of its run. That matters only if runs have
+        // several facts.
         let has_spoilt_a_run = self.entries.len() < known && known > MAX_RUNS;
         review.has_moved = has_spoilt_a_run || review.is_urgent || !review.to_log.is_empty();
         review

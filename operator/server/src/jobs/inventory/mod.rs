@@ -16,20 +16,20 @@ use tokio_util::task::AbortOnDropHandle;
 pub(crate) use self::metrics::InventoryMetrics;
 use self::{
     store::Store,
-    worker::{AT_ONCE, Order, Worker},
+    worker::{AT_ONCE, Request, Worker},
 };
 use super::Reporter;
 use crate::{lease::Fence, options::Options};
 
-pub(super) struct Archivist {
+pub(super) struct InventorySync {
     worker: Arc<Worker>,
-    orders: mpsc::Sender<Order>,
+    requests: mpsc::Sender<Request>,
     /// The nonces of the planned tasks that the worker has been given.
     handed_over: HashSet<String>,
     _job: AbortOnDropHandle<()>,
 }
 
-impl Archivist {
+impl InventorySync {
     pub(super) fn new(
         metrics: &InventoryMetrics,
         connection: &Connection,
@@ -48,20 +48,21 @@ impl Archivist {
             reporter: reporter.clone(),
             nodes: Mutex::default(),
         });
-        let (orders, inbox) = mpsc::channel(AT_ONCE);
+        let (requests, inbox) = mpsc::channel(AT_ONCE);
         let job = AbortOnDropHandle::new(tokio::spawn(worker.clone().run(inbox)));
-        Self { worker, orders, handed_over: HashSet::new(), _job: job }
+        Self { worker, requests, handed_over: HashSet::new(), _job: job }
     }
 
-    /// What finds no room is taken up later, since each order ends in a report and so in a plan.
+    /// Hands the planned answers to the worker. Those that do not fit in its queue are handed over
+    /// later, since each request ends in a report and so in a new plan.
     pub(super) fn follow(&mut self, fleet: &Fleet, plan: &Plan) {
         let tasks = plan.inventories.iter().filter_map(|name| fleet.tasks.get(name));
         let mut earlier = std::mem::take(&mut self.handed_over);
         for task in tasks {
             let hand_over = || {
-                let record = fleet.node_capabilities.get(&task.spec.node_name)?;
-                let room = self.orders.try_reserve().ok()?;
-                room.send(Order::Absorb(task.clone().into(), record.clone().into()));
+                let capability = fleet.node_capabilities.get(&task.spec.node_name)?;
+                let room = self.requests.try_reserve().ok()?;
+                room.send(Request::Store(task.clone().into(), capability.clone().into()));
                 Some(task.nonce().to_owned())
             };
             self.handed_over.extend(earlier.take(task.nonce()).or_else(hand_over));
@@ -72,7 +73,7 @@ impl Archivist {
         }
         self.worker.nodes.lock().retain(|node, _| {
             fleet.node_capabilities.contains_key(node)
-                || self.orders.try_send(Order::Delete(node.clone())).is_err()
+                || self.requests.try_send(Request::Delete(node.clone())).is_err()
         });
     }
 }

@@ -31,7 +31,8 @@ pub(super) struct Store {
 }
 
 impl Store {
-    /// One whose metadata is damaged is left out, and so replaced by a full sync.
+    /// Lists the snapshots' headers. A snapshot whose metadata is damaged is left out, and so is
+    /// replaced by a full sync.
     pub(super) async fn headers(&self) -> kube::Result<Vec<Header>> {
         let mut params = ListParams::default().labels(INVENTORY_LABEL).limit(PAGE);
         let mut headers = Vec::new();
@@ -59,31 +60,31 @@ impl Store {
     /// Judges an answer, and writes what comes of it. Gives the header that is stored afterwards.
     pub(super) async fn apply(
         &self,
-        record: &NodeCapability,
+        capability: &NodeCapability,
         answer: &InventoryAnswer,
         taken_at: Timestamp,
     ) -> anyhow::Result<(Verdict, Option<Header>)> {
         let mut delays = backoff().take(ATTEMPTS - 1);
         loop {
-            let error = match self.try_apply(record, answer, taken_at).await {
+            let error = match self.try_apply(capability, answer, taken_at).await {
                 Ok(outcome) => return Ok(outcome),
                 Err(error) => error,
             };
             let is_conflict = matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409);
             self.conflicts.inc_by(is_conflict.into());
             let Some(delay) = delays.next() else { return Err(error) };
-            debug!(node = record.name_any(), %error, "storing an inventory again");
+            debug!(node = capability.name_any(), %error, "storing an inventory again");
             sleep(if is_conflict { Duration::ZERO } else { delay }).await;
         }
     }
 
     async fn try_apply(
         &self,
-        record: &NodeCapability,
+        capability: &NodeCapability,
         answer: &InventoryAnswer,
         taken_at: Timestamp,
     ) -> anyhow::Result<(Verdict, Option<Header>)> {
-        let node = NodeName::from(record.name_any());
+        let node = NodeName::from(capability.name_any());
         let name = Snapshot::name(&node);
         let fetched = self.api.get_opt(&name).await?;
         anyhow::ensure!(
@@ -100,8 +101,8 @@ impl Store {
         // It keeps the resourceVersion that was read, which makes the write conditional.
         let mut map = fetched.unwrap_or_default();
         snapshot.write_to(&mut map)?;
-        map.metadata.owner_references = Some(record.owner_ref(&()).into_iter().collect());
-        anyhow::ensure!(self.fence.is_open(), "the Lease has run out");
+        map.metadata.owner_references = Some(capability.owner_ref(&()).into_iter().collect());
+        self.fence.ensure_open()?;
         match map.metadata.resource_version {
             Some(_) => self.api.replace(&name, &PostParams::default(), &map).await?,
             None => self.api.create(&PostParams::default(), &map).await?,
@@ -119,7 +120,7 @@ impl Store {
         if !is_ours {
             return Ok(());
         }
-        anyhow::ensure!(self.fence.is_open(), "the Lease has run out");
+        self.fence.ensure_open()?;
         match self.api.delete(&name, &DeleteParams::default()).await {
             Err(error) if is_gone(&error, &name) => Ok(()),
             answer => Ok(answer.map(drop)?),

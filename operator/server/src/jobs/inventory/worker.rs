@@ -18,14 +18,14 @@ use super::{
 };
 use crate::jobs::Reporter;
 
-/// Each holds a few inventories in memory.
+/// How many requests run at once. Each holds a few inventories in memory.
 pub(super) const AT_ONCE: usize = 4;
 /// After this many failed tasks in a row, a node is asked for everything.
 const FAILURES_BEFORE_FULL_SYNC: u32 = 3;
 const PAUSE_AFTER_FAILED_DELETE: Duration = Duration::from_secs(10);
 
-pub(super) enum Order {
-    Absorb(Box<SyncTask>, Box<NodeCapability>),
+pub(super) enum Request {
+    Store(Box<SyncTask>, Box<NodeCapability>),
     Delete(NodeName),
 }
 
@@ -38,11 +38,11 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub(super) async fn run(self: Arc<Self>, mut inbox: mpsc::Receiver<Order>) {
+    pub(super) async fn run(self: Arc<Self>, mut inbox: mpsc::Receiver<Request>) {
         self.list().await;
-        let carry_out = async |order| match order {
-            Order::Absorb(task, record) => self.absorb(&task, &record).await,
-            Order::Delete(node) => self.delete(node).await,
+        let carry_out = async |request| match request {
+            Request::Store(task, capability) => self.store_answer(&task, &capability).await,
+            Request::Delete(node) => self.delete(node).await,
         };
         stream::poll_fn(|cx| inbox.poll_recv(cx)).for_each_concurrent(AT_ONCE, carry_out).await;
     }
@@ -63,12 +63,13 @@ impl Worker {
         self.reporter.send(Report::InventoriesListed).ok();
     }
 
-    async fn absorb(&self, task: &SyncTask, record: &NodeCapability) {
+    async fn store_answer(&self, task: &SyncTask, capability: &NodeCapability) {
         let node = &task.spec.node_name;
-        let (result, hash) = self.settle(task, record).await.unwrap_or_else(|error| {
-            warn!(%node, error = format!("{error:#}"), "cannot store an inventory");
-            (SyncResult::Failed, None)
-        });
+        let (result, hash) =
+            self.verify_and_store(task, capability).await.unwrap_or_else(|error| {
+                warn!(%node, error = format!("{error:#}"), "cannot store an inventory");
+                (SyncResult::Failed, None)
+            });
         self.metrics.count(result);
         let mut nodes = self.nodes.lock();
         let failures = nodes.entry(node.clone()).or_default();
@@ -77,11 +78,12 @@ impl Worker {
         self.report(node.clone(), hash, Some(task.nonce().into()));
     }
 
-    /// Also gives the hash that the node's next answer may start from.
-    async fn settle(
+    /// Verifies and stores an answer. Also gives the hash that the node's next answer may start
+    /// from.
+    async fn verify_and_store(
         &self,
         task: &SyncTask,
-        record: &NodeCapability,
+        capability: &NodeCapability,
     ) -> anyhow::Result<(SyncResult, Option<Digest>)> {
         let node = &task.spec.node_name;
         let reject = |cause: &dyn Display| {
@@ -90,8 +92,8 @@ impl Worker {
         };
         // A node whose clock runs ahead must not make all its later answers look stale.
         let now = self.store.clock.now();
-        let taken_at = task.status.as_ref().and_then(|it| it.finished_at).unwrap_or(now).min(now);
-        let verified = verify_receipt(task, record);
+        let taken_at = task.finished_at().unwrap_or(now).min(now);
+        let verified = verify_receipt(task, capability);
         let answer = task.receipt().and_then(|receipt| receipt.inventory.as_ref());
 
         let Some(answer) = answer.filter(|_| verified.is_ok()) else {
@@ -106,7 +108,7 @@ impl Worker {
             return Ok((result, stored.map(|header| header.hash)));
         };
         self.metrics.received_bytes.inc_by(answer.data.len() as u64);
-        let (verdict, stored) = self.store.apply(record, answer, taken_at).await?;
+        let (verdict, stored) = self.store.apply(capability, answer, taken_at).await?;
         let result = match verdict {
             Verdict::Store(_) if answer.kind == InventoryKind::Diff => SyncResult::Diff,
             Verdict::Store(_) => SyncResult::Full,
@@ -117,7 +119,8 @@ impl Worker {
         Ok((result, stored.map(|header| header.hash)))
     }
 
-    /// The garbage collector would too, by the snapshot's owner, but not every cluster runs one.
+    /// The garbage collector would also delete the snapshot with its owner, but not every cluster
+    /// runs one.
     async fn delete(&self, node: NodeName) {
         if let Err(error) = self.store.delete(&node).await {
             warn!(%node, %error, "cannot delete an inventory");

@@ -1,4 +1,4 @@
-//! The workload check's looks at a node: its conditions, its pods, and a new pod of Refit's own.
+//! The workload check's probes of a node: its conditions, its pods, and a new pod of Refit's own.
 
 mod new_pod;
 
@@ -21,7 +21,7 @@ use self::new_pod::Launcher;
 use super::Reporter;
 use crate::{lease::Fence, operator::Operator};
 
-/// Between two looks at a node that is failing.
+/// The pause between two probes of a node that is failing.
 const PAUSE: Duration = Duration::from_secs(2);
 /// How many unwell pods are compared with their siblings, and with how many each.
 const COMPARED: usize = 40;
@@ -73,7 +73,7 @@ impl Observer {
         if probe.checks.contains(&WorkloadCheck::NewPod) {
             observation.answers = self.launcher.check(&probe, &cancel).await;
         }
-        // Second, so that the pods have had a moment to show the change.
+        // The node is read second, so that its pods have had a moment to show the change.
         if let Err(error) = self.read_node(&probe, &mut observation).await {
             let unknown = Answer::Unknown(format!("cannot read the node's pods: {error}"));
             observation.answers.insert(WorkloadCheck::Pods, unknown);

@@ -19,12 +19,12 @@ use tracing::warn;
 
 use crate::{lease::Fence, options::Options, probe};
 
-/// Its value tells one leader's term from another.
+/// The label on every probe's pod. Its value differs for each leader's term.
 const LABEL: &str = "refit.dev/probe";
 /// How long a pod may take to start with no word from its kubelet: before a change, and after it.
 const START_BEFORE: Duration = Duration::from_secs(20);
 const START_AFTER: Duration = Duration::from_secs(60);
-/// How often its Events are read meanwhile. A complaint ends the wait.
+/// How often the pod's Events are read meanwhile. A warning that it cannot start ends the wait.
 const LISTEN_EVERY: Duration = Duration::from_secs(3);
 /// How long its connections may take to work.
 const CONNECT: Duration = Duration::from_secs(3);
@@ -203,8 +203,9 @@ impl Launcher {
         events.into_iter().rfind(is_fatal)?.message
     }
 
-    /// By force in the end, since a broken node may never confirm that the pod has stopped. Not at
-    /// first: a kubelet with `cgroupsPerQOS: false` panics if a pod vanishes while it syncs it.
+    /// Deletes gracefully and then by force, since a broken node may never confirm that the pod has
+    /// stopped. Force cannot come first: a kubelet with `cgroupsPerQOS: false` panics if a pod
+    /// vanishes while it syncs it.
     fn delete(&self, name: String) {
         let pods = self.pods.clone();
         tokio::spawn(async move {

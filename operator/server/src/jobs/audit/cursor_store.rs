@@ -13,10 +13,11 @@ use super::cursor::Progress;
 const NAME: &str = "refit-audit";
 const KEY: &str = "cursor.json";
 
-pub(super) struct Bookmark(pub(super) Api<ConfigMap>);
+pub(super) struct CursorStore(pub(super) Api<ConfigMap>);
 
-impl Bookmark {
-    /// Without it records are repeated, which is better than holding them back.
+impl CursorStore {
+    /// `None` if it is missing or unreadable. Records are then repeated, which is better than
+    /// holding them back.
     pub(super) async fn load(&self) -> Option<Progress> {
         let read = async {
             let stored = self.0.get_opt(NAME).await?.and_then(|map| map.data?.remove(KEY));
@@ -26,7 +27,7 @@ impl Bookmark {
         read.await.inspect_err(unreadable).ok()?
     }
 
-    /// With no precondition: whichever leader wrote a cursor, what it covers has been sent.
+    /// Needs no precondition: whichever leader wrote a cursor, what it covers has been sent.
     pub(super) async fn store(&self, progress: &Progress) -> kube::Result<()> {
         let map = ConfigMap {
             metadata: ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() },
