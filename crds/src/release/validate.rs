@@ -41,6 +41,9 @@ impl PluginReleaseSpec {
 
     fn check_artifacts(&self) -> Result<(), InvalidSpec> {
         for (i, artifact) in self.artifacts.iter().enumerate() {
+            if self.artifacts[..i].iter().any(|other| other.name == artifact.name) {
+                return Err(InvalidSpec::new(format!("artifacts[{i}]"), "is named twice"));
+            }
             let mut seen = BTreeSet::new();
             if let Some(source) = artifact.sources.iter().find(|source| !seen.insert(source.arch)) {
                 let arch = source.arch.map_or("any architecture".into(), |arch| arch.to_string());
@@ -401,6 +404,10 @@ mod tests {
             (
                 json!({"artifacts": [{"name": "a", "sources": [source, source]}]}),
                 "spec.artifacts[0].sources: two sources are for any architecture",
+            ),
+            (
+                json!({"variants": [{"when": {"os": ["debian"]}, "artifacts": [{"name": "a", "sources": [source]}, {"name": "a", "sources": [source]}]}]}),
+                "spec.variants[0].artifacts[1]: is named twice",
             ),
             (
                 json!({"services": [{"name": "a", "command": [""]}]}),

@@ -193,6 +193,9 @@ async fn an_operator_that_is_cut_off_is_not_ready_and_every_command_says_that_no
     ] {
         assert!(warns(command)?, "{command:?}");
     }
+    let wait = fleet.kubectl().refit(&["status", "cut-off", "--wait", "--timeout=2s"])?.run();
+    let error = format!("{:#}", wait.expect_err("a Ready that nobody vouches for ends no wait"));
+    assert!(error.contains("is not Ready after 2s: no operator has led"), "{error}");
     proxy.set_rule(|_| Verdict::Forward);
     is_ready(true).await
 }
