@@ -13,14 +13,16 @@ pub(crate) struct Accounts {
 }
 
 impl Accounts {
-    /// `None` unless the sidecar is root, since nobody else can act as, or give files to, another.
+    /// `None` unless the sidecar is root, since only root can run as another user or change a
+    /// file's owner.
     pub(crate) fn read(system: &Root) -> Option<Self> {
         let text = |path| String::from_utf8_lossy(&system.read(path).unwrap_or_default()).into();
         let is_root = rustix::process::geteuid().is_root();
         is_root.then(|| Self { users: text("/etc/passwd"), groups: text("/etc/group") })
     }
 
-    /// With no group, the user's own. A number needs no entry.
+    /// Looks up `USER` or `USER:GROUP`. The group defaults to the user's primary group, and a
+    /// numeric id need not be listed.
     pub(crate) fn find(&self, account: &str) -> Result<Owner, Failure> {
         let unknown = |kind, name| {
             Failure::unsupported(format!(
@@ -39,7 +41,7 @@ impl Accounts {
     }
 }
 
-/// To the kernel, the largest id means "leave it as it is".
+/// Refuses the largest id, which `chown` takes to mean "leave it as it is".
 fn number(text: &str) -> Option<u32> {
     text.parse().ok().filter(|id| *id != u32::MAX)
 }

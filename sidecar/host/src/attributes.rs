@@ -16,7 +16,8 @@ pub(crate) type Attributes = BTreeMap<String, String>;
 
 /// The kernel's limit on a value, and on the list of names.
 const MAX_BYTES: usize = 64 << 10;
-/// These two vouch for one content and one inode, and would condemn any other.
+/// IMA and EVM signatures are valid for only one content and one inode, so they must not be copied
+/// to another file.
 pub(crate) const CONTENT_SIGNATURE: &str = "security.ima";
 const INODE_SIGNATURE: &str = "security.evm";
 
@@ -35,7 +36,8 @@ pub(crate) fn read(folder: BorrowedFd, name: &str) -> Result<Attributes> {
     names.split_terminator('\0').filter(|name| *name != INODE_SIGNATURE).map(value).collect()
 }
 
-/// Also takes away the ACL that a new file inherits. What a security module gave it must stay.
+/// Sets `wanted` and removes all others, such as the ACL that a new file inherits. Extra
+/// `security.*` attributes stay, since a security module has set them.
 pub(crate) fn write(folder: BorrowedFd, name: &str, wanted: &Attributes) -> Result<()> {
     let (path, found) = (path(folder, name), read(folder, name)?);
     let is_extra = |name: &&String| !wanted.contains_key(*name) && !name.starts_with("security.");
@@ -47,7 +49,8 @@ pub(crate) fn write(folder: BorrowedFd, name: &str, wanted: &Attributes) -> Resu
     Ok(())
 }
 
-/// Only the latest kernels have calls for attributes that start from an open folder.
+/// Goes through `/proc`, since only recent kernels have xattr calls that are relative to an open
+/// folder.
 fn path(folder: BorrowedFd, name: &str) -> String {
     format!("/proc/self/fd/{}/{name}", folder.as_raw_fd())
 }

@@ -23,7 +23,7 @@ impl Supervisor {
         goal: Goal,
         cancel: Option<&CancellationToken>,
     ) -> Result<Changes, Failure> {
-        self.unless_called_off(cancel, async {}).await?;
+        self.unless_cancelled(cancel, async {}).await?;
         self.undo(plugin).await?;
         let trigger = goal.trigger();
         let failure = match self.attempt(plugin, goal, cancel).await {
@@ -31,7 +31,7 @@ impl Supervisor {
             Err(failure) => failure,
         };
         if trigger == Trigger::Repair {
-            // Before the undo starts the monitor, which knows nothing of drift.
+            // Report it now, since the undo restarts the monitor, which knows nothing of drift.
             self.report_unrepaired(plugin, &failure);
         }
         self.give_up(plugin, failure).await
@@ -43,7 +43,7 @@ impl Supervisor {
         goal: Goal,
         cancel: Option<&CancellationToken>,
     ) -> Result<Changes, Failure> {
-        self.unless_called_off(cancel, self.before_removal(plugin, &goal)).await??;
+        self.unless_cancelled(cancel, self.before_removal(plugin, &goal)).await??;
         let (site, name) = (self.site.clone(), plugin.clone());
         let begin = move || {
             let transaction = Transaction::begin(&site, &name, goal)?;
@@ -57,7 +57,7 @@ impl Supervisor {
             self.monitors.lock().get(plugin).inspect(|monitor| monitor.forget_lapse());
             return Ok(change.changes().await);
         }
-        self.unless_called_off(cancel, async {}).await?;
+        self.unless_cancelled(cancel, async {}).await?;
         let effects = &change.journal.effects;
         let is_repair = change.journal.trigger == Trigger::Repair;
         if is_repair && !effects.restarts_own && !effects.runs_hooks && self.ask(plugin).is_some() {
@@ -70,7 +70,7 @@ impl Supervisor {
             self.statuses.monitored(plugin).is_none_or(|it| it.health != Health::Unhealthy);
         self.stop(plugin).await;
         change.apply().await?;
-        self.unless_called_off(cancel, change.run_hooks()).await??;
+        self.unless_cancelled(cancel, change.run_hooks()).await??;
         change.apply_after_hooks().await?;
         change.schedule(!was_healthy && !is_repair).await?;
         self.finish(plugin, &change, cancel).await
@@ -83,7 +83,7 @@ impl Supervisor {
         change: &Activation,
         cancel: Option<&CancellationToken>,
     ) -> Result<Changes, Failure> {
-        self.unless_called_off(cancel, change.start()).await??;
+        self.unless_cancelled(cancel, change.start()).await??;
         let journal = &change.journal;
         let (spec, record) = match (change.record(), change.old.as_deref()) {
             (Some(new), _) => (MonitorSpec::new(&self.site, plugin, new), new),
@@ -101,7 +101,7 @@ impl Supervisor {
         let (monitor, verdict) = Monitor::start(spec, installed);
         let outcome = async {
             if is_on_trial {
-                self.unless_called_off(cancel, verdict).await?.map_err(|_| interrupted())??;
+                self.unless_cancelled(cancel, verdict).await?.map_err(|_| interrupted())??;
             }
             change.check_effect().await?;
             change.commit().await
@@ -119,7 +119,7 @@ impl Supervisor {
         Ok(change.changes().await)
     }
 
-    /// It runs before the change is planned, since it may change the files itself.
+    /// Runs the `beforeRemove` hook. That comes before the plan, since the hook may change files.
     async fn before_removal(&self, plugin: &PluginName, goal: &Goal) -> Result<(), Failure> {
         let (Goal::Remove | Goal::Revert(None)) = goal else { return Ok(()) };
         let name = plugin.clone();
@@ -130,7 +130,7 @@ impl Supervisor {
             HookKind::BeforeRemove.run_regardless(&self.site, plugin, &record).await;
             return Ok(());
         }
-        // A removal cannot be skipped as denied: the files are still there.
+        // `Denied` would make the operator skip this node, although the files are still there.
         let result = HookKind::BeforeRemove.run(&self.site, plugin, &record).await;
         result.map_err(|failure| Failure { reason: Reason::HookFailed, ..failure })
     }
@@ -148,7 +148,7 @@ impl Supervisor {
                 == (&now.revision, now.variant, &now.labels)
         });
         match (is_there && !change.journal.has_steps()).then(|| self.ask(plugin)).flatten() {
-            Some(verdict) => Ok(self.unless_called_off(cancel, verdict).await? == Ok(Ok(()))),
+            Some(verdict) => Ok(self.unless_cancelled(cancel, verdict).await? == Ok(Ok(()))),
             None => Ok(false),
         }
     }

@@ -12,7 +12,7 @@ pub(crate) use injected::{Fault, point, with_fault};
 mod injected {
     use std::{cell::Cell, io};
 
-    /// Each counts the changes that succeed first.
+    /// The number is how many changes succeed before the fault.
     #[derive(Clone, Copy, Debug)]
     pub(crate) enum Fault {
         /// No later change reaches the disk.

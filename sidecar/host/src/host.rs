@@ -1,4 +1,4 @@
-//! The crate's face: a host, and what can be asked of it.
+//! The crate's public API: a host, and what can be asked of it.
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
@@ -12,12 +12,11 @@ use crate::{
     activation::Outcome,
     artifact::sharing,
     drift::{self, Depth},
-    kept_off, prepare,
+    kept_off, prepare, rescue,
     site::{Site, blocking, joined},
     state::State,
     supervisor::{Supervisor, interrupted},
     transaction::Goal,
-    way_out,
 };
 
 /// How long opening waits for recovery, which then goes on by itself.
@@ -37,7 +36,8 @@ impl Host {
         Self::open_with_shim(config, "/proc/self/exe".into()).await
     }
 
-    /// Like [`Self::open`], where it is the `main` of another program, `shim`, that does so.
+    /// Like [`Self::open`], but starts commands through the program `shim` and not through this
+    /// one.
     pub async fn open_with_shim(config: Config, shim: PathBuf) -> Result<Self, OpenError> {
         let unreadable = OpenError::at(&config.state_dir);
         let open =
@@ -53,7 +53,7 @@ impl Host {
         tokio::spawn(kept_off::enforce(Arc::downgrade(&supervisor)));
         let recovery = tokio::spawn(async move {
             supervisor.recover(plugins).await;
-            if let Err(error) = supervisor.on_disk(way_out::provide).await {
+            if let Err(error) = supervisor.on_disk(rescue::cli::install).await {
                 tracing::warn!(%error, "cannot put refit-rescue into the state folder");
             }
             drop((supervisor, turn));
@@ -106,8 +106,7 @@ impl Host {
         prepare::prepare(self.0.site.clone(), request, progress).await
     }
 
-    /// What a `Range` header asks of the cached file, if that was whole and had this digest when
-    /// it was last used.
+    /// The part of a cached file that a `Range` header asks for. The file is not hashed again here.
     pub async fn cached(&self, digest: &Digest, range: &str) -> io::Result<Option<Excerpt>> {
         let (digest, range) = (digest.clone(), range.to_owned());
         self.0.on_disk(move |site| sharing::excerpt(site, &digest, &range)).await
@@ -202,9 +201,10 @@ impl Host {
         .await
     }
 
-    /// The result of an install of `revision`, or else a removal, that an earlier sidecar began and
-    /// that was since carried on with or rescued. It waits for that, and `cancel` revokes it.
-    /// It answers once. With `None`, the change is to be made again.
+    /// The result of a change that an earlier sidecar began, and that was since resumed or rescued:
+    /// an install of `revision`, or a removal if that is `None`. Waits for the change to end, and
+    /// `cancel` revokes it. The result is given only once. With no result, the caller must make the
+    /// change again.
     pub async fn resume(
         &self,
         plugin: PluginName,
@@ -233,7 +233,8 @@ impl Host {
     }
 
     /// Undoes a change in progress, or leaves it to the next sidecar if it has come as far as its
-    /// restarts. Then it stops every child, and no systemd unit. No health changes by it.
+    /// restarts. Then stops every child process, but no systemd unit. The reported health stays as
+    /// it is.
     pub async fn shutdown(&self) {
         self.0.close().await;
     }

@@ -12,7 +12,7 @@ use refit_api::{MAX_PLUGINS, PluginName, Reason};
 use crate::{Changes, Failure, root::if_present, supervisor::Supervisor, transaction::Goal};
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
-/// An undo that fails may have restarted something.
+/// Long, since each failed attempt may have restarted something.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 pub(crate) fn folder(state_dir: &Path) -> PathBuf {
@@ -42,7 +42,7 @@ pub(crate) fn refuse_install(state_dir: &Path, plugin: &PluginName) -> Result<()
     }
 }
 
-/// Takes those plugins off the host, until it is dropped or closed.
+/// Removes the plugins that are kept off, for as long as the supervisor runs.
 pub(crate) async fn enforce(supervisor: Weak<Supervisor>) {
     while let Some(supervisor) = supervisor.upgrade().filter(|it| !it.closing.is_cancelled()) {
         let mut pause = LOOK_EVERY;
@@ -64,7 +64,8 @@ pub(crate) async fn enforce(supervisor: Weak<Supervisor>) {
 }
 
 impl Supervisor {
-    /// It needs no network, waits for no health, and never reboots. The caller holds the turn.
+    /// Removes the plugin. It needs no network, waits for no health, and never reboots. The caller
+    /// holds the turn.
     pub(crate) async fn take_off(&self, plugin: &PluginName) -> Result<Changes, Failure> {
         self.change(plugin, Goal::Revert(None), None).await
     }

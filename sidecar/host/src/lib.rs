@@ -36,7 +36,6 @@ mod supervisor;
 mod systemd;
 mod transaction;
 mod undo;
-mod way_out;
 
 pub use artifact::{Downloads, Excerpt, Holder, Holders, News, Progress, Throttle};
 pub use config::{Config, Executor};
@@ -55,12 +54,12 @@ pub fn run_shim_if_asked() {
     let argv0 = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
     let result = match argv0.file_name().and_then(|name| name.to_str()) {
         Some(process::shim::NAME) => process::shim::run(),
-        // Its units give it a path first, and a person a word.
+        // The rescue's units pass the state folder's path first. A person passes a subcommand.
         Some(rescue::timer::NAME) => match Vec::from_iter(std::env::args().skip(1)) {
             arguments if arguments.first().is_some_and(|it| it.starts_with('/')) => {
                 rescue::program::run(arguments)
             }
-            arguments => way_out::run(&arguments),
+            arguments => rescue::cli::run(&arguments),
         },
         _ => return,
     };

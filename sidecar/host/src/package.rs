@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-/// A host can have a package for one of these beside its own.
+/// A host can have a package for one of these architectures beside the native one.
 const SECOND_ARCHITECTURES: [&str; 5] = ["i386", "i586", "i686", "armhf", "armv7hl"];
 /// What an rpm provides if its versions stand side by side, as kernels do.
 const SIDE_BY_SIDE: [&str; 2] = ["installonlypkg(", "multiversion("];
@@ -15,7 +15,7 @@ pub(crate) struct Package {
     pub(crate) arch: String,
     pub(crate) version: String,
     pub(crate) state: State,
-    /// With no versions, here and in `needs`. The package manager has the last word on those.
+    /// Only names, here and in `needs`. Checking versions is left to the package manager.
     pub(crate) provides: Vec<String>,
     /// Each is met by any one of its alternatives.
     needs: Vec<Vec<String>>,
@@ -66,7 +66,8 @@ impl Package {
         };
         let bare =
             |text: &str| Some(text.split_whitespace().next()?.trim_end_matches(":any").to_owned());
-        // As in a repository's own index, few of an rpm's files can be asked for by their paths.
+        // As in a repository's index, only an rpm's programs and its files in `/etc` count as
+        // provided.
         let is_asked_for =
             |it: &&str| !it.starts_with('/') || it.contains("bin/") || it.starts_with("/etc/");
         let mut all = Vec::new();
@@ -116,7 +117,8 @@ impl Package {
     }
 }
 
-/// A name of rpm's has brackets of its own, as `perl(strict)` does.
+/// Strips the brackets of an expression, but not those that belong to a name such as
+/// `perl(strict)`.
 fn unbracketed(word: &str) -> &str {
     let word = word.trim_start_matches('(');
     let extra = word.matches(')').count().saturating_sub(word.matches('(').count());
@@ -138,7 +140,7 @@ impl Database {
         self.0.insert(package.id(), package.clone());
     }
 
-    /// Its files are on the host, or some of them.
+    /// The package, if it is installed or partly installed.
     pub(crate) fn get(&self, id: &str) -> Option<&Package> {
         self.0.get(id).filter(|it| it.state != State::Removed)
     }
@@ -172,7 +174,7 @@ impl Database {
         ids
     }
 
-    /// As many of the candidates as can go with no other package missing them.
+    /// The candidates that can be removed without breaking a package that stays.
     pub(crate) fn removable<'a>(
         &self,
         candidates: impl IntoIterator<Item = &'a str>,

@@ -1,4 +1,4 @@
-//! Shares work on very many files among a few threads, since the kernel spends most of the time.
+//! Shares work on very many files among a few threads, since it is bound by system calls.
 
 use std::{
     num::NonZero,
@@ -11,7 +11,7 @@ const MANY: usize = 1000;
 /// The node's other cores belong to its workloads.
 const MAX_THREADS: usize = 4;
 
-/// Gives each thread one run of neighbours, so that few of them work in the same folder.
+/// Gives each thread one contiguous run of the items, so that few threads work in the same folder.
 /// The results are in the order of the runs.
 pub(crate) fn in_runs<T: Sync, R: Send>(items: &[T], work: impl Fn(&[T]) -> R + Sync) -> Vec<R> {
     if items.len() < MANY {

@@ -73,7 +73,7 @@ pub(crate) async fn prepare(
     let rehearse = async |revision: Revision| {
         let (site, plugin, revision) = (site.clone(), plugin.clone(), Box::new(revision));
         blocking(move || {
-            revision.pack.teach(&revision.manifest, &site.redactor)?;
+            revision.pack.register_secrets(&revision.manifest, &site.redactor)?;
             let (disruption, rehearsed) =
                 transaction::rehearse(&site, &plugin, &revision, granted)?;
             Ok::<_, Failure>(Prepared { plugin, revision, granted, rehearsed, disruption })
@@ -83,7 +83,8 @@ pub(crate) async fn prepare(
     if let Some(mut kept) = kept.filter(|kept| kept.manifest.reference == request.revision) {
         kept.manifest.labels.clone_from(&request.labels);
         match rehearse(kept).await {
-            // The host has since lost a package that it had then, and so is not in the copy.
+            // The kept revision lacks a package that the host had then and has since lost, so
+            // download it again.
             Err(failure) if failure.reason == Reason::FetchFailed => {}
             result => return result,
         }

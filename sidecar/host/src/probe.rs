@@ -19,7 +19,7 @@ const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
 pub struct Probe {
     pub system: System,
     pub capabilities: Vec<Capability>,
-    /// Never `Edge`, which only a label can tell.
+    /// Never `Edge`, since only a label on the Node gives that class.
     pub class: NodeClass,
 }
 

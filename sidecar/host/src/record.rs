@@ -27,7 +27,7 @@ pub(crate) struct Record {
     pub(crate) variant: Option<u32>,
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub(crate) labels: Labels,
-    /// That of the variant, tailored to this node.
+    /// The chosen variant's content, tailored to this node.
     pub(crate) content: Content,
     /// Where containerd was found, if the plugin configures it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -41,7 +41,8 @@ pub(crate) struct Record {
 /// The part of a journal that matters after its commit.
 #[derive(Deserialize)]
 pub(crate) struct Committed {
-    /// Null for a removal. It must be there, or a damaged journal could pass for one.
+    /// Null for a removal. The field is required, so that a damaged journal cannot be taken for a
+    /// removal.
     #[serde(deserialize_with = "Option::deserialize")]
     record: Option<Record>,
 }
@@ -57,7 +58,7 @@ impl Record {
         Command::of_plugin(site, &variables, (argv, env), |path| self.holdings.files.holds(path))
     }
 
-    /// With its paths where the host has them now.
+    /// Updates its paths for the folders that the host has moved since.
     pub(crate) fn followed(mut self, root: &Root) -> Self {
         self.holdings.follow(&mut Moves::new(root));
         self
@@ -77,13 +78,14 @@ impl State {
         self.root.stat(&paths::file(plugin, BACKUP))?.map_or(Ok(None), |_| Err(lost()))
     }
 
-    /// The latest that can be read, for whoever must go on despite the plugin's damage.
+    /// The latest record that can be read, for callers that must go on even if the plugin's state
+    /// is damaged.
     pub(crate) fn last_record(&self, plugin: &PluginName) -> Option<Record> {
         let read = |name| self.read::<Committed>(&paths::file(plugin, name)).ok()?;
         [COMMITTED, INSTALLED, BACKUP].into_iter().find_map(read)?.record
     }
 
-    /// The last of each plugin but one.
+    /// The [`Self::last_record`] of every plugin except `but`.
     pub(crate) fn records(
         &self,
         but: Option<&PluginName>,
@@ -93,7 +95,11 @@ impl State {
     }
 
     /// Deletes the files that `record` has no use for, and keeps its backup and the reserve.
-    pub(crate) fn collect(&self, plugin: &PluginName, record: Option<&Record>) -> io::Result<()> {
+    pub(crate) fn collect_garbage(
+        &self,
+        plugin: &PluginName,
+        record: Option<&Record>,
+    ) -> io::Result<()> {
         let path = |name: &str| paths::file(plugin, name);
         if let Some(record) = record {
             let mut needed = record.holdings.state_files();

@@ -1,11 +1,11 @@
-//! The way on after a restart of the sidecar.
+//! Recovery when the sidecar starts: ends unfinished changes, and starts the plugins.
 
 use std::io;
 
 use refit_api::{Health, PluginName};
 
 use crate::{
-    Installed, activation::Activation, drift::Depth, package_manager::Workbench, rescue::timer,
+    Installed, activation::Activation, drift::Depth, package_manager::WorkDir, rescue::timer,
     site::Site, supervisor::Supervisor,
 };
 
@@ -27,7 +27,7 @@ impl Supervisor {
         let (mut resumable, depth) = (Vec::new(), self.on_disk(depth_at_start).await);
         for plugin in plugins {
             match Activation::pending(&self.site, &plugin).await {
-                // Last, since it waits for health, which may depend on the others.
+                // Resumed last, since it waits for health, which may depend on the other plugins.
                 Ok(Some(change)) if change.can_resume() => resumable.push((plugin, change)),
                 _ => self.restore(&plugin, depth).await,
             }
@@ -54,10 +54,11 @@ impl Supervisor {
         }
     }
 
-    /// Shows every installed plugin as of unknown health, and gives all that have a folder.
+    /// Shows every installed plugin with unknown health. Returns all the plugins that have a state
+    /// folder, installed or not.
     pub(crate) async fn load(&self) -> io::Result<Vec<PluginName>> {
-        let _harmless = self.on_disk(|site| Workbench::clear_all(&site.root)).await;
-        self.on_disk(|site| site.state.teach(&site.redactor)).await?;
+        let _harmless = self.on_disk(|site| WorkDir::clear_all(&site.root)).await;
+        self.on_disk(|site| site.state.register_secrets(&site.redactor)).await?;
         for (plugin, record) in self.on_disk(|site| site.state.records(None)).await? {
             self.statuses.show(&plugin, Some(Installed::new(&record, Health::Unknown)));
         }

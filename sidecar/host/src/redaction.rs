@@ -11,13 +11,13 @@ use serde_json::Value;
 
 /// Anything shorter would match ordinary words.
 const SHORTEST: usize = 4;
-/// Longer text is known by its pieces, so that it is also found where it was cut short.
+/// A longer secret is matched in pieces of this length, so that a truncated copy is also found.
 const PIECE: usize = 16;
-/// How far from a byte the secret that it belongs to can be told.
+/// How many bytes are needed on each side of a byte to tell whether it belongs to a secret.
 pub(crate) const REACH: usize = PIECE - 1;
 const STAND_IN: &[u8] = b"[secret]";
 
-/// Knows every secret that this sidecar has seen, in pieces, by their lengths.
+/// Holds the pieces of every secret that this sidecar has seen, grouped by length.
 #[derive(Clone, Default)]
 pub(crate) struct Redactor(Arc<RwLock<BTreeMap<usize, HashSet<Vec<u8>>>>>);
 
@@ -45,7 +45,8 @@ impl Redactor {
         self.redact_part(output, 0..output.len())
     }
 
-    /// Gives only `part`. What is around it shows the secrets that its ends cut through.
+    /// Redacts and returns only `part`. The rest of `output` is searched too, to find secrets that
+    /// cross its ends.
     pub(crate) fn redact_part(&self, output: &[u8], part: Range<usize>) -> Vec<u8> {
         let mut is_secret = vec![false; output.len()];
         for (length, pieces) in &*self.0.read() {

@@ -12,9 +12,9 @@ pub struct Request {
     /// Whole, with its variants: it must have the revision's hash.
     pub content: Content,
     pub variant: Option<u32>,
-    /// Those of the Node that the revision expands.
+    /// The Node's labels that the revision uses as variables.
     pub labels: Labels,
-    /// The task's, which to undo a revision may be more than this one's own.
+    /// What the task allows. A rollback may need more than this revision itself asks for.
     pub disruption: Disruption,
     pub mirrors: Vec<Mirrors>,
     /// Asked before the mirrors.
@@ -24,7 +24,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// What this node gets.
+    /// The content of the variant that this node gets.
     pub(crate) fn chosen(&self) -> &Content {
         self.content.variant(self.variant).unwrap_or(&self.content)
     }

@@ -31,7 +31,7 @@ const PASSAGE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOE
 #[derive(Debug)]
 pub(crate) struct Root {
     top: Arc<OwnedFd>,
-    /// Goes before each path in an error.
+    /// Prefixed to each path in an error message.
     label: Arc<str>,
     /// A folder that is open already.
     near: Option<(String, Arc<OwnedFd>)>,
@@ -90,6 +90,12 @@ impl Root {
 
     pub(crate) fn resolve(&self, path: &str) -> io::Result<String> {
         Ok(path::resolve(path, |path| self.read_link(path))?.path)
+    }
+
+    /// Resolves the folders above `path`, but not its last name, which may be a link itself.
+    pub(crate) fn resolve_parent(&self, path: &str) -> io::Result<String> {
+        let (folder, name) = path::split(path);
+        Ok(format!("{}/{name}", self.resolve(folder)?))
     }
 
     /// Follows links, to read one of the system's own files.
@@ -174,7 +180,7 @@ impl Root {
         self.at(path, attributes::read)
     }
 
-    /// What a file with other content needs, to take the place of this one. `None` if it is no file.
+    /// The permissions to give a file that replaces this one. `None` if it is not a regular file.
     pub(crate) fn permissions(&self, path: &str) -> io::Result<Option<Permissions>> {
         let stat = self.stat(path)?.filter(|stat| file_type(stat) == FileType::RegularFile);
         let Some(stat) = stat else { return Ok(None) };
@@ -184,7 +190,7 @@ impl Root {
         Ok(Some(Permissions { mode, owner, attributes: Some(attributes) }))
     }
 
-    /// A new file, whose content is durable.
+    /// Creates a file, and syncs its content.
     pub(crate) fn write(&self, path: &str, content: &[u8], with: &Permissions) -> io::Result<()> {
         let mut file = self.create(path)?;
         file.write_all(content).map_err(|error| self.blame(path, error))?;
@@ -251,7 +257,8 @@ impl Root {
         self.change(to, |at, new| fs::renameat(self.walk(folder)?, old, at, new))
     }
 
-    /// Has `make` create what then takes the place of `path`, atomically and durably.
+    /// Replaces `path`, atomically and durably, with what `make` creates at the temporary path that
+    /// it is given.
     pub(crate) fn replace(
         &self,
         path: &str,
@@ -278,7 +285,7 @@ impl Root {
         }
         self.change(path, |at, name| match fs::unlinkat(at, name, AtFlags::REMOVEDIR) {
             Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(()),
-            // Someone has mounted on it or protected it, and so wants it.
+            // Someone has mounted on it or protected it, so it stays.
             Err(Errno::BUSY | Errno::ACCESS | Errno::PERM | Errno::ROFS) => Ok(()),
             result => result,
         })
@@ -349,12 +356,14 @@ impl Root {
         result.map_err(|error| self.blame(path, error.into()))
     }
 
-    /// In one call from Linux 5.6 on. The slow way serves older kernels, and has the last word.
+    /// Opens a folder without following links. That takes one call from Linux 5.6 on. If the call
+    /// fails for any reason, the stepwise walk decides.
     fn walk(&self, folder: &str) -> Result<Arc<OwnedFd>, Errno> {
         if let Some((_, opened)) = self.near.as_ref().filter(|it| it.0 == folder) {
             return Ok(opened.clone());
         }
-        // The kernel would take a `..` that stays beneath the top, and so a second name for a file.
+        // The kernel accepts a `..` that stays beneath the top, which would give a file a second
+        // name.
         folder.split('/').try_for_each(|name| downward(name).map(drop))?;
         let confined = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
         fs::openat2(&self.top, format!(".{folder}"), PASSAGE, Mode::empty(), confined)

@@ -1,4 +1,5 @@
-//! The two folders that every change works on, and what is fixed about the node.
+//! What every change works with: the host's root, the state folder, and the fixed facts about the
+//! node.
 
 use std::{
     fs, io,
@@ -32,10 +33,10 @@ pub(crate) struct Site {
     pub(crate) redactor: Redactor,
     /// True from just before the host is told to reboot.
     pub(crate) rebooting: watch::Sender<bool>,
-    /// Whether the rescue's program is this very one.
+    /// Whether this sidecar has already copied its own binary for the rescue.
     pub(crate) has_copied_itself: AtomicBool,
-    /// By unit, how many jobs this sidecar has given it.
-    pub(crate) orders: parking_lot::Mutex<std::collections::BTreeMap<String, u64>>,
+    /// How many systemd jobs, such as restarts, this sidecar has started for each unit.
+    pub(crate) jobs: parking_lot::Mutex<std::collections::BTreeMap<String, u64>>,
 }
 
 impl Site {
@@ -46,7 +47,8 @@ impl Site {
             let made = fs::create_dir_all(&root).and_then(|()| fs::canonicalize(&root));
             *root = made.map_err(OpenError::at(root))?;
         } else {
-            // Only a confining root, which may lie within, has to be reached by other users.
+            // Only root needs access. A confined executor's root may lie in the state folder, so
+            // that one stays open to other users.
             let private = fs::Permissions::from_mode(0o700);
             fs::set_permissions(&state_dir, private).map_err(OpenError::at(&state_dir))?;
         }
@@ -66,7 +68,7 @@ impl Site {
             redactor: Redactor::default(),
             rebooting: watch::Sender::default(),
             has_copied_itself: AtomicBool::default(),
-            orders: Default::default(),
+            jobs: Default::default(),
         })
     }
 
@@ -107,7 +109,7 @@ impl Site {
     }
 }
 
-/// Runs work on a disk where it holds up no other task.
+/// Runs blocking work on a thread of its own, so that it holds up no async task.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     joined(tokio::task::spawn_blocking(work)).await
 }

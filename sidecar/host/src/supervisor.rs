@@ -20,11 +20,11 @@ pub(crate) struct Supervisor {
     pub(crate) statuses: Arc<Statuses>,
     pub(crate) monitors: Mutex<BTreeMap<PluginName, Monitor>>,
     pub(crate) schedules: Mutex<BTreeMap<PluginName, Schedule>>,
-    /// Held by whoever changes or verifies the host.
+    /// The lock that is held by whoever changes or verifies the host. Comments call it "the turn".
     pub(crate) turn: Arc<tokio::sync::Mutex<()>>,
     pub(crate) kept_off: watch::Sender<Vec<PluginName>>,
     pub(crate) closing: CancellationToken,
-    /// Calls off the change that is resumed at the start.
+    /// Cancels the change that is resumed at the start.
     pub(crate) revoked: CancellationToken,
 }
 
@@ -91,7 +91,7 @@ impl Supervisor {
         }
     }
 
-    pub(crate) async fn unless_called_off<T>(
+    pub(crate) async fn unless_cancelled<T>(
         &self,
         cancel: Option<&CancellationToken>,
         work: impl Future<Output = T>,

@@ -1,4 +1,4 @@
-//! The way back from a change that has failed, or that an earlier sidecar left unfinished.
+//! Undoes a change that has failed, or that an earlier sidecar left unfinished.
 
 use std::io;
 
@@ -24,7 +24,7 @@ impl Supervisor {
             if self.closing.is_cancelled() && failure.reason == Reason::Interrupted {
                 return Err(failure);
             }
-            // The undo's restarts can end this sidecar too.
+            // Saved first, since the undo's restarts can kill this sidecar.
             change.save_outcome(Err(failure.clone()));
         }
         match self.undo(plugin).await {
@@ -74,7 +74,7 @@ impl Supervisor {
         })
     }
 
-    /// Gets past damage to the plugin's journals, and reports it.
+    /// Repairs the plugin's damaged journals, and reports that.
     pub(crate) async fn recover_journals(&self, plugin: &PluginName) -> io::Result<()> {
         let name = plugin.clone();
         let recover = move |site: &Site| match transaction::recover_journals(site, &name)? {

@@ -1,5 +1,5 @@
-//! What a boot does with a change that is not committed. One that asked for the reboot gets one
-//! boot as its trial. Any other, and that one from its second boot on, is undone.
+//! What a boot does with a change that is not committed. A change that asked for a reboot gets one
+//! trial boot, and is undone at the next. Any other change is undone at once.
 
 use std::io::{self, Write};
 
@@ -12,13 +12,13 @@ use super::{
 use crate::{Failure, resource::BootStage, site::blocking, transaction};
 
 const PANIC_DELAY: &str = "/proc/sys/kernel/panic";
-/// What the kubelet sets later, and with `protectKernelDefaults` insists on.
+/// The value that the kubelet sets later, and that it requires with `protectKernelDefaults`.
 const SECONDS_AFTER_PANIC: &[u8] = b"10";
 
 impl Activation {
-    /// It runs at each stage before the services, and starts nothing, since they all wait for it:
-    /// [`Self::settle_undo`] is left to the sidecar or the timer.
-    pub(crate) async fn meet_boot(&self, stage: BootStage) -> io::Result<()> {
+    /// Runs at each stage of a boot before the services. It must start none, since they all wait
+    /// for it, so [`Self::settle_undo`] is left to the sidecar or the timer.
+    pub(crate) async fn on_boot(&self, stage: BootStage) -> io::Result<()> {
         let now = Before { boot: self.site.boot_id()?, ..Before::default() };
         let mut tried = self.read(Mark::Tried)?.map(|it| it.boot);
         let message = match self.read(Mark::Started)? {
@@ -46,7 +46,8 @@ impl Activation {
         let this = self.clone();
         blocking(move || this.journal.undo_at(stage, &this.site, &this.plugin)).await?;
 
-        // systemd has made this boot's plan from the files that were there when it began.
+        // systemd planned this boot from the files of the change, so it takes one more boot to be
+        // rid of them.
         let is_tainted = tried.is_some() && self.journal.has_step_undone_from(BootStage::Early);
         if is_tainted && self.read(Mark::Rebooted)?.is_none() {
             self.mark(Mark::Rebooted, now)?;
@@ -92,7 +93,7 @@ impl Activation {
         .await
     }
 
-    /// By default, a kernel that panics waits for a person.
+    /// Notes the trial boot, and makes a kernel panic reboot the node. By default it would hang.
     fn begin_trial(&self, now: Before) -> io::Result<()> {
         self.mark(Mark::Tried, now)?;
         if self.site.root.read_text(PANIC_DELAY)?.is_some_and(|it| it.trim() == "0") {
@@ -101,7 +102,8 @@ impl Activation {
         Ok(())
     }
 
-    /// This boot is the undo's own, unless a hook or a package manager has yet to run for it.
+    /// Lets this boot count as the undo's reboot, unless a hook or a package manager has yet to run
+    /// for the undo.
     fn spare_another_reboot(&self) -> io::Result<()> {
         let mut records = self.old.as_deref().into_iter().chain(self.record());
         let has_more = records.any(|it| it.content.hooks.after_apply.is_some())

@@ -42,7 +42,8 @@ impl HookKind {
             .map_err(|cause| Failure::new(Reason::HookFailed, format!("hook {name} {cause}")))
     }
 
-    /// On the way back, where a hook's program may be gone and its failure must stop nothing.
+    /// Only logs a failure. In an undo or a removal the hook's program may be gone, which must stop
+    /// nothing.
     pub(crate) async fn run_regardless(self, site: &Site, plugin: &PluginName, record: &Record) {
         if let Err(failure) = self.run(site, plugin, record).await {
             tracing::warn!(%plugin, %failure, "going on despite a hook");

@@ -1,4 +1,4 @@
-//! Gives new files the SELinux labels of their paths. By itself, a file gets its folder's.
+//! Gives new files the SELinux labels of their paths. Otherwise they would inherit their folder's.
 
 use std::time::Duration;
 
@@ -12,9 +12,9 @@ use crate::{
 };
 
 const PROGRAM: &str = "restorecon";
-/// Even the longest paths then fit on a command line.
+/// This many paths fit on a command line, even at their longest.
 const PATHS_AT_ONCE: usize = 400;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The host's own tool knows its policy, and does nothing where SELinux is off.
 pub(super) async fn label_new_paths(site: &Site, journal: &Journal) -> Result<(), Failure> {
@@ -25,7 +25,7 @@ pub(super) async fn label_new_paths(site: &Site, journal: &Journal) -> Result<()
     for paths in paths.chunks(PATHS_AT_ONCE) {
         let command = Command::system(site, &[&[PROGRAM, "-F", "-i", "--"], paths].concat());
         let failed = |cause| Failure::new(Reason::WriteFailed, format!("{PROGRAM} {cause}"));
-        command.capture(1 << 20, PATIENCE).await.map_err(failed)?;
+        command.capture(1 << 20, TIMEOUT).await.map_err(failed)?;
     }
     Ok(())
 }

@@ -10,24 +10,26 @@ use crate::{
     state::{State, paths},
 };
 
-/// Each is a file beside the pending journal, and goes with it.
+/// Each mark is a file beside the pending journal, and is deleted with it.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Mark {
     /// `afterApply` may have run.
     Hooked,
     /// All is in place, and the restarts or the reboot are due. The change can be resumed.
     Started,
-    /// A boot has begun with the change in place. It gets no second one.
+    /// The change has had its one trial boot.
     Tried,
-    /// The node has booted once more, since the boot that undid the change had read its files.
+    /// The undo has asked for one more boot, because the boot that undid the change had already
+    /// read its files.
     Rebooted,
-    /// `Started` under another name, which takes no space: it must be undone.
+    /// The change must be undone. This is the `Started` file renamed, which works on a full disk.
     Condemned,
     /// All is back, and the restarts or the reboot are due again.
     Undone,
 }
 
-/// What ran before the restarts and the reboot. Whatever differs now has had its turn.
+/// The boot and the unit runs from before the restarts. If an id differs now, that reboot or
+/// restart has happened.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Before {
     pub(super) boot: String,
@@ -50,7 +52,7 @@ pub(crate) struct Outcome {
 }
 
 impl Outcome {
-    /// The first one stands, since it has the cause.
+    /// Never overwrites an earlier outcome, since the first one has the root cause.
     pub(super) fn keep(&self, state: &State, plugin: &PluginName) -> io::Result<()> {
         let path = Self::path(plugin);
         state.root.stat(&path)?.map_or_else(|| state.write(&path, self), |_| Ok(()))

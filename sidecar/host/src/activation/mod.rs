@@ -28,7 +28,7 @@ impl Activation {
     pub(crate) async fn apply(&self) -> Result<(), Failure> {
         self.arm().await?;
         self.retire(self.old.as_deref(), self.record()).await?;
-        self.on_disk(|it| it.journal.take(Phase::Apply, &it.site, &it.plugin)).await?;
+        self.on_disk(|it| it.journal.run_phase(Phase::Apply, &it.site, &it.plugin)).await?;
         label::label_new_paths(&self.site, &self.journal).await
     }
 
@@ -43,16 +43,16 @@ impl Activation {
         self.mark(Mark::Hooked, Before::default())?;
         match (self.record().filter(|new| new.content.hooks.after_apply.is_some()), &self.old) {
             (Some(new), _) => HookKind::AfterApply.run(site, plugin, new).await?,
-            // It has to catch up with the loss of its revision's files.
+            // The old revision's hook runs, so that it can react to the removal of its files.
             (None, Some(old)) => HookKind::AfterApply.run_regardless(site, plugin, old).await,
             (None, None) => {}
         }
         Ok(())
     }
 
-    /// It must not be dropped before its end either.
+    /// Applies the steps that follow the hooks. The future must not be dropped before its end.
     pub(crate) async fn apply_after_hooks(&self) -> Result<(), Failure> {
-        Ok(self.on_disk(|it| it.journal.take(Phase::AfterHooks, &it.site, &it.plugin)).await?)
+        Ok(self.on_disk(|it| it.journal.run_phase(Phase::AfterHooks, &it.site, &it.plugin)).await?)
     }
 
     /// Makes the restarts due. From here on the change outlives the sidecar.
@@ -63,7 +63,8 @@ impl Activation {
         }
         self.reload().await?;
         if self.journal.effects.runs_hooks {
-            // Their time must not come out of what a killed sidecar has to return in.
+            // Restart the rescue's timer, so that the hooks' time does not count against the
+            // deadline.
             self.arm().await?;
         }
         let restarts_own = self.journal.effects.restarts_own || is_unhealthy;
@@ -93,10 +94,11 @@ impl Activation {
         tracing::info!(plugin = %self.plugin, "undoing a change");
         self.condemn()?;
         self.warn(self.retire(self.record(), self.old.as_deref()).await);
-        self.on_disk(|it| it.journal.take(Phase::Undo, &it.site, &it.plugin)).await
+        self.on_disk(|it| it.journal.run_phase(Phase::Undo, &it.site, &it.plugin)).await
     }
 
-    /// Gets the old state running, and forgets the change. After a reboot, that takes another.
+    /// Gets the old state running, and forgets the change. If the change has rebooted the node,
+    /// this reboots it again.
     pub(crate) async fn settle_undo(&self) -> io::Result<()> {
         self.warn(self.catch_up().await);
         self.on_disk(|it| transaction::discard(&it.site, &it.plugin)).await?;
@@ -113,7 +115,7 @@ impl Activation {
         }
     }
 
-    /// Nobody resumes the change after this.
+    /// Marks the change as failed, so that no sidecar resumes it.
     fn condemn(&self) -> io::Result<()> {
         let root = &self.site.state.root;
         if self.can_resume() {
@@ -145,7 +147,7 @@ impl Activation {
             others.retain(|unit| started.units.contains_key(unit));
             let before = self.observe([own, others].concat()).await?;
             if let Err(error) = self.mark(Mark::Undone, before.clone()) {
-                // With no note of it, a reboot would be repeated for ever.
+                // Without the mark, every start would reboot again, so skip the reboot.
                 return self.bring_up(old, &before, false).await.and(Err(error.into()));
             }
             undone = Some(before);

@@ -18,7 +18,7 @@ pub(crate) struct Activation {
     pub(super) site: Arc<Site>,
     pub(super) plugin: PluginName,
     pub(crate) journal: Arc<Journal>,
-    /// What the plugin is until the commit.
+    /// The plugin's record from before the change.
     pub(crate) old: Option<Arc<Record>>,
 }
 
@@ -32,7 +32,7 @@ impl Activation {
         Ok(Self { site: site.clone(), plugin: plugin.clone(), journal, old })
     }
 
-    /// That of the plugin's uncommitted change, if it has one.
+    /// Loads the plugin's uncommitted change, if it has one.
     pub(crate) async fn pending(site: &Arc<Site>, plugin: &PluginName) -> io::Result<Option<Self>> {
         let (site, plugin) = (site.clone(), plugin.clone());
         let new = move || {
@@ -43,7 +43,7 @@ impl Activation {
         blocking(new).await
     }
 
-    /// What the plugin is after the commit. `None` for a removal.
+    /// The plugin's record after the commit. `None` for a removal.
     pub(crate) fn record(&self) -> Option<&Record> {
         self.journal.record.as_ref()
     }
@@ -52,7 +52,7 @@ impl Activation {
         self.on_disk(|it| it.journal.changes(&it.site)).await
     }
 
-    /// What the host would not take back in the undo.
+    /// What the undo could not restore.
     pub(crate) async fn leftovers(&self) -> Vec<String> {
         self.on_disk(|it| it.journal.leftovers(&it.site, true)).await
     }
@@ -82,7 +82,8 @@ impl Activation {
         Systemd(self.site.clone())
     }
 
-    /// In place, so that no write is still under way when a dropped activation is undone.
+    /// Writes on this thread, so that no write is still under way when a cancelled activation is
+    /// undone.
     pub(super) fn mark(&self, mark: Mark, before: Before) -> io::Result<()> {
         self.site.state.write(&self.path(mark), &before)
     }

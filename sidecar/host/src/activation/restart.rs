@@ -15,7 +15,7 @@ use crate::{
 
 /// Time for the sidecar to tell its peers.
 const REBOOT_NOTICE: Duration = Duration::from_secs(2);
-const REBOOT_PATIENCE: Duration = Duration::from_mins(10);
+const REBOOT_TIMEOUT: Duration = Duration::from_mins(10);
 
 fn start_failed(cause: String) -> Failure {
     Failure::new(Reason::StartFailed, cause)
@@ -79,7 +79,8 @@ impl Activation {
         Ok(before)
     }
 
-    /// Gets `record`, which is in place, running. With a reboot to come, it returns only an error.
+    /// Starts and restarts the units for `record`, whose files are in place. If a reboot is still
+    /// due, it returns only if that fails.
     pub(super) async fn bring_up(
         &self,
         record: Option<&Record>,
@@ -105,19 +106,19 @@ impl Activation {
         systemd.stop(&gone).await.map_err(start_failed)?;
         self.forget_output(&own_due);
         for unit in own_due.iter().filter(|_| !self.site.has_journal()) {
-            // systemd would make it readable by all.
+            // Create the log file here, since systemd would make it readable by all.
             let root = &self.site.root;
             let _left_to_systemd =
                 root.resolve(&unit::log_path(unit)).and_then(|it| root.create(&it));
         }
         let own_rest: Vec<_> = own.iter().filter(|unit| !own_due.contains(unit)).cloned().collect();
         for (verb, units) in [("restart", &own_due), ("start", &own_rest)] {
-            // The health monitor finds out why, and says it better.
+            // The health monitor reports this failure, with more detail.
             if let Err(cause) = systemd.order(verb, units).await {
                 tracing::warn!(plugin = %self.plugin, cause, "a service did not start");
             }
         }
-        // One that fails keeps none after it from its turn, as an undo needs.
+        // Go on after a failure, since an undo must restart every unit.
         let mut result = Ok(());
         for unit in self.journal.effects.restart.iter().filter(|unit| others_due.contains(unit)) {
             result = result.and(self.restart_other(unit).await);
@@ -127,11 +128,11 @@ impl Activation {
 
     async fn restart_other(&self, unit: &str) -> Result<(), Failure> {
         let systemd = self.systemd();
-        // A unit that a bad revision kept crashing has used up its starts.
+        // A unit that kept crashing under a bad revision has hit its start limit.
         let _nothing_to_reset = systemd.order("reset-failed", &[unit]).await;
         let Err(mut cause) = systemd.order("restart", &[unit]).await else { return Ok(()) };
         if let Some(status) = systemd.status(unit).await.ok().filter(|it| !it.is_active()) {
-            let message = format!("unit {unit} did not restart: it {}", status.account());
+            let message = format!("unit {unit} did not restart: it {}", status.describe());
             cause = systemd.with_output(unit, &message).await;
         }
         Err(start_failed(cause))
@@ -142,15 +143,18 @@ impl Activation {
         tracing::info!(plugin = %self.plugin, "rebooting the host");
         let _announced = Announcement::make(self);
         sleep(REBOOT_NOTICE).await;
-        // What has kept a boot from ending may keep a shutdown from it too.
+        // An undo forces the reboot if this boot is stuck, since a clean shutdown may get stuck
+        // too.
         let by_force = !self.can_resume() && self.systemd().boot().await != Boot::Finished;
-        // The shutdown may kill systemctl itself, so an error is not yet the answer.
+        // The shutdown may kill systemctl itself, so an error does not prove that the reboot
+        // failed.
         let refusal = self.systemd().reboot(by_force).await.err();
-        sleep(if refusal.is_some() { REBOOT_PATIENCE / 10 } else { REBOOT_PATIENCE }).await;
+        sleep(if refusal.is_some() { REBOOT_TIMEOUT / 10 } else { REBOOT_TIMEOUT }).await;
         start_failed(refusal.unwrap_or_else(|| "the host was told to reboot, and did not".into()))
     }
 
-    /// So that a message quotes no earlier run, and a removal leaves nothing.
+    /// Deletes the units' log files, so that no message quotes an earlier run and a removal leaves
+    /// nothing.
     fn forget_output(&self, units: &[String]) {
         let root = &self.site.root;
         for unit in units {
@@ -160,7 +164,7 @@ impl Activation {
     }
 }
 
-/// Says that a reboot is coming, for as long as it lives.
+/// Keeps `Site::rebooting` true until it is dropped.
 struct Announcement<'a>(&'a Activation);
 
 impl<'a> Announcement<'a> {

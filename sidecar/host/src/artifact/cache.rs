@@ -1,6 +1,6 @@
 //! Downloads in the state folder, whole or in part, named by their digests and bounded in size.
 //!
-//! Nothing here is synced or trusted: a file is hashed whenever it is taken up.
+//! Nothing here is synced or trusted: a file is hashed again whenever a download opens it.
 
 use std::{
     fs::{self, File},
@@ -22,23 +22,24 @@ const SIGNATURE: &str = ".sig";
 const SOURCE: &str = ".source";
 /// Small files that stay and go with a download.
 const COMPANIONS: [&str; 2] = [SIGNATURE, SOURCE];
-/// The cache takes at most one part in this many of the space that is open to it.
+/// The cache takes at most 1/`SHARE` of the disk space that is free or already its own.
 const SHARE: u64 = 10;
 
-/// One digest's file, while it is this download's turn.
-pub(super) struct Slot {
+/// The cache's file for one digest. Holds the cache's lock while it is open.
+pub(super) struct CacheFile {
     site: Arc<Site>,
-    /// Where it is once it is whole.
+    /// The file's path once it is whole.
     path: String,
-    /// Whether it is there already.
+    /// Whether the file is already at `path`, and not under its partial name.
     has_name: bool,
     pub(super) content: Partial,
-    /// A node downloads one thing at a time, and a cancelled writer ends before the next begins.
-    _turn: File,
+    /// The lock. A node downloads one thing at a time, and a cancelled writer ends before the next
+    /// begins.
+    _lock: File,
 }
 
-impl Slot {
-    /// Waits for its turn, and takes up whatever the cache has of the digest. With `only_from`, a
+impl CacheFile {
+    /// Waits for the lock, and opens whatever the cache has of the digest. With `only_from`, a
     /// whole file that came from none of those URLs is dropped first.
     pub(super) fn open(
         site: Arc<Site>,
@@ -47,8 +48,8 @@ impl Slot {
     ) -> io::Result<Self> {
         let path = path_of(&digest);
         let partial = format!("{path}{PARTIAL}");
-        let turn = site.state.own_file("cache.lock")?;
-        turn.lock()?;
+        let lock = site.state.own_file("cache.lock")?;
+        lock.lock()?;
         site.state.ensure_folder(FOLDER)?;
         if let Some(urls) = only_from
             && site.state.root.stat(&path)?.is_some()
@@ -63,13 +64,13 @@ impl Slot {
         let place = site.state.path(if was_whole { &path } else { &partial });
         let file =
             File::options().read(true).write(true).create(true).truncate(false).open(place)?;
-        let content = Partial::take_up(digest, file)?;
+        let content = Partial::resume(digest, file)?;
         let has_name = was_whole && content.is_whole();
-        // A damaged one is mended, or else fetched again.
+        // A damaged file becomes a partial one, which is resumed or else fetched again.
         if was_whole && !has_name {
             site.state.root.rename(&path, &partial)?;
         }
-        Ok(Self { site, path, has_name, content, _turn: turn })
+        Ok(Self { site, path, has_name, content, _lock: lock })
     }
 
     pub(super) fn note_source(&self, url: &Url) -> io::Result<()> {
@@ -78,14 +79,14 @@ impl Slot {
 
     /// Makes room for `more` bytes, if need be by dropping everything else.
     pub(super) fn reserve(&self, more: u64) -> Result<(), Failure> {
-        // What cancelled downloads left has been through no `close`.
+        // A cancelled download never calls `close`, so the cache may be over its bound.
         self.trim_others(self.bound()?)?;
         let root = &self.site.state.root;
         let room = || check_room("the state folder", &root.filesystem("")?, &[more]);
         room().or_else(|_| self.trim_others(0).map_err(Failure::from).and_then(|()| room()))
     }
 
-    /// Ends the turn, with the file if it is whole, and leaves the cache within its bound.
+    /// Trims the cache to its bound, releases the lock, and returns the file if it is whole.
     ///
     /// Only a partial file may exceed the bound, or a large download could never be resumed. A
     /// whole one stays readable if the cache drops it.
@@ -95,24 +96,24 @@ impl Slot {
         let is_whole = self.content.is_whole();
         let stays = size > 0 && (size <= bound || !is_whole);
         if !stays {
-            remove(&self.site, &self.place())?;
+            remove(&self.site, &self.current_path())?;
         }
         self.trim_others(bound.saturating_sub(if stays { size } else { 0 }))?;
         if stays && is_whole {
             file.set_modified(SystemTime::now())?;
-            root.rename(&self.place(), &self.path)?;
+            root.rename(&self.current_path(), &self.path)?;
         }
         is_whole.then(|| file.try_clone()).transpose()
     }
 
-    fn place(&self) -> String {
+    fn current_path(&self) -> String {
         format!("{}{}", self.path, if self.has_name { "" } else { PARTIAL })
     }
 
     fn bound(&self) -> io::Result<u64> {
-        let filesystem = self.site.state.root.filesystem("")?;
+        let free = self.site.state.free()?;
         let used: u64 = self.others()?.iter().map(|entry| entry.len).sum();
-        let open = filesystem.f_bavail.saturating_mul(filesystem.f_frsize).saturating_add(used);
+        let open = free.saturating_add(used);
         Ok(self.site.downloads.cache_bytes.min(open.saturating_add(self.content.size) / SHARE))
     }
 
@@ -124,7 +125,8 @@ impl Slot {
         surplus.iter().try_for_each(|entry| remove(&self.site, &entry.path))
     }
 
-    /// The files of the installed revisions, which the operator sends other nodes here for.
+    /// The files of the installed revisions. The operator tells other nodes to fetch those from
+    /// here.
     fn installed(&self) -> Vec<String> {
         let records = self.site.state.records(None).unwrap_or_default();
         let artifacts = records.values().flat_map(|record| &record.content.artifacts);
@@ -135,7 +137,7 @@ impl Slot {
         let (state, mut entries) = (&self.site.state, Vec::new());
         let paths = state.root.list(FOLDER)?.into_iter().map(|name| format!("{FOLDER}/{name}"));
         let is_companion = |path: &str| COMPANIONS.iter().any(|it| path.ends_with(it));
-        for path in paths.filter(|path| *path != self.place() && !is_companion(path)) {
+        for path in paths.filter(|path| *path != self.current_path() && !is_companion(path)) {
             if let Some(metadata) = if_present(state.path(&path).metadata())? {
                 entries.push(Entry { used: metadata.modified()?, len: metadata.len(), path });
             }
@@ -153,7 +155,7 @@ fn path_of(digest: &Digest) -> String {
     format!("{FOLDER}/{}-{}", digest.algorithm().name(), digest.hex())
 }
 
-/// It waits for no turn. A power cut can leave a file empty, which is as good as none.
+/// Takes no lock. A power cut can leave a file empty, which counts as missing.
 pub(super) fn open_whole(site: &Site, digest: &Digest) -> io::Result<Option<File>> {
     let file = if_present(File::open(site.state.path(&path_of(digest))))?;
     Ok(file.filter(|file| file.metadata().is_ok_and(|it| it.len() > 0)))
@@ -163,7 +165,7 @@ pub(crate) fn signature(site: &Site, digest: &Digest) -> io::Result<Option<Vec<u
     if_present(fs::read(site.state.path(&(path_of(digest) + SIGNATURE))))
 }
 
-/// Keeps it for as long as the cache keeps the file.
+/// Stores the signature for as long as the cache keeps the file.
 pub(super) fn keep_signature(site: &Site, digest: &Digest, verified: &[u8]) -> io::Result<()> {
     if open_whole(site, digest)?.is_none() || signature(site, digest)?.as_deref() == Some(verified)
     {
@@ -186,7 +188,8 @@ struct Entry {
     path: String,
 }
 
-/// What does not fit in `room`, which goes to what is installed and then to the latest used.
+/// The entries that do not fit in `room`. Installed files get room first, and then the most
+/// recently used.
 fn surplus(mut entries: Vec<Entry>, installed: &[String], mut room: u64) -> Vec<Entry> {
     entries.sort_by_key(|entry| std::cmp::Reverse((installed.contains(&entry.path), entry.used)));
     entries.retain(|entry| {

@@ -91,7 +91,7 @@ impl Throttle {
         Self(cap.map(|cap| Arc::new(Pace::new(cap, Instant::now()).into())))
     }
 
-    /// Takes from the front of `chunk` as much as the cap allows at a time, once it does.
+    /// Splits one piece off the front of `chunk`, and returns it once the cap allows.
     pub async fn take(&self, chunk: &mut Bytes) -> Bytes {
         let Some(pace) = &self.0 else { return std::mem::take(chunk) };
         let piece = pace.lock().piece().min(chunk.len());

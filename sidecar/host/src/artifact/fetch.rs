@@ -13,12 +13,12 @@ use tokio::sync::OnceCell;
 
 use super::{
     Holders, News, Progress,
-    cache::{self, Slot},
+    cache::{self, CacheFile},
     hashes::Hashes,
-    holders::Contact,
+    holders::HolderClient,
     location::{self, Logins},
     signature::Signer,
-    transfer::{SharedSlot, Source, Transfer, on_disk},
+    transfer::{SharedCacheFile, Source, Transfer, on_disk},
     trust,
 };
 use crate::{
@@ -26,15 +26,15 @@ use crate::{
     site::{Site, blocking},
 };
 
-/// A URL that may be requested, or why what was typed is none.
-type Place = Result<Url, Failure>;
+/// A release's URL with its variables expanded, or why it is not valid.
+type ExpandedUrl = Result<Url, Failure>;
 
 /// One file on its way into the cache.
 #[derive(Clone, Copy)]
 struct Wanted<'a> {
     digest: &'a Digest,
     role: Role,
-    slot: &'a SharedSlot,
+    cache_file: &'a SharedCacheFile,
     progress: &'a Progress,
 }
 
@@ -44,8 +44,9 @@ pub(super) enum Role {
     File,
     /// The index or manifest that a release names.
     Image,
-    /// The last two are parts of one.
+    /// A manifest that an image's index names.
     Manifest,
+    /// An image's layer or configuration.
     Blob,
 }
 
@@ -57,8 +58,8 @@ pub(super) struct Fetcher<'a> {
     access: Access,
     web: OnceCell<Web>,
     logins: Logins,
-    mirrors: Vec<Place>,
-    signatures: Vec<Place>,
+    mirrors: Vec<ExpandedUrl>,
+    signatures: Vec<ExpandedUrl>,
 }
 
 impl<'a> Fetcher<'a> {
@@ -70,8 +71,8 @@ impl<'a> Fetcher<'a> {
         holders: &'a Holders,
     ) -> Result<Self, Failure> {
         let (variables, signature) = (site.variables(version), signature.as_ref());
-        let signatures = places(site, signature.map_or(&[], |it| &it.urls), &variables)?;
-        let mirrors = places(site, urls, &variables)?;
+        let signatures = expand_urls(site, signature.map_or(&[], |it| &it.urls), &variables)?;
+        let mirrors = expand_urls(site, urls, &variables)?;
         let urls: Vec<_> = mirrors.iter().flatten().cloned().collect();
         let (access, web) = (access.cloned().unwrap_or_default(), OnceCell::new());
         let logins = Logins::bind(&access, &urls, &variables);
@@ -126,44 +127,47 @@ impl<'a> Fetcher<'a> {
         let only_from =
             (part == self.digest && self.holders.are_unseen() && !self.mirrors.is_empty())
                 .then(urls);
-        let open = move || Slot::open(site, digest, only_from.as_deref());
-        let slot = blocking(open).await.map_err(Failure::unwritable)?;
-        let is_cached = slot.content.is_whole();
-        let (slot, mut search) = (SharedSlot::new(slot.into()), Search::default());
-        let wanted = Wanted { digest: part, role, slot: &slot, progress };
+        let open = move || CacheFile::open(site, digest, only_from.as_deref());
+        let cache_file = blocking(open).await.map_err(Failure::unwritable)?;
+        let is_cached = cache_file.content.is_whole();
+        let (cache_file, mut attempts) =
+            (SharedCacheFile::new(cache_file.into()), Attempts::default());
+        let wanted = Wanted { digest: part, role, cache_file: &cache_file, progress };
         let _is_over = is_cached
-            || self.ask_holders(self.holders.promising(), wanted, &mut search).await
-            || self.ask_mirrors(wanted, &mut search).await
-            || self.ask_holders(self.holders.last_resorts(), wanted, &mut search).await;
-        let slot = Arc::into_inner(slot).expect("every borrower has been awaited").into_inner();
-        let whole = blocking(move || slot.close()).await.map_err(Failure::unwritable)?;
-        whole.ok_or_else(|| search.gravest())
+            || self.ask_holders(self.holders.promising(), wanted, &mut attempts).await
+            || self.ask_mirrors(wanted, &mut attempts).await
+            || self.ask_holders(self.holders.last_resorts(), wanted, &mut attempts).await;
+        let cache_file =
+            Arc::into_inner(cache_file).expect("every borrower has been awaited").into_inner();
+        let whole = blocking(move || cache_file.close()).await.map_err(Failure::unwritable)?;
+        whole.ok_or_else(|| attempts.into_failure())
     }
 
     /// Says whether one delivered.
     async fn ask_holders(
         &self,
-        holders: impl Iterator<Item = &Contact>,
-        Wanted { digest, slot, progress, .. }: Wanted<'_>,
-        search: &mut Search,
+        holders: impl Iterator<Item = &HolderClient>,
+        Wanted { digest, cache_file, progress, .. }: Wanted<'_>,
+        attempts: &mut Attempts,
     ) -> bool {
         for holder in holders {
-            let transfer = Transfer { source: Source::Holder(holder), slot, digest, progress };
+            let transfer =
+                Transfer { source: Source::Holder(holder), cache_file, digest, progress };
             let Err(failure) = transfer.run().await else { return true };
             if failure.reason == Reason::DigestMismatch {
                 holder.distrust();
                 progress.tell(News::Lie { holder: holder.name().clone(), digest: digest.clone() });
             }
-            search.skip(holder, failure);
+            attempts.skip(holder, failure);
         }
         false
     }
 
     /// Says whether the search is over.
-    async fn ask_mirrors(&self, wanted: Wanted<'_>, search: &mut Search) -> bool {
-        for place in &self.mirrors {
-            let outcome = async { self.transfer(&place.clone()?, wanted).await };
-            if search.ends_with(place, outcome.await) {
+    async fn ask_mirrors(&self, wanted: Wanted<'_>, attempts: &mut Attempts) -> bool {
+        for expanded in &self.mirrors {
+            let outcome = async { self.transfer(&expanded.clone()?, wanted).await };
+            if attempts.ends_with(expanded, outcome.await) {
                 return true;
             }
         }
@@ -173,7 +177,7 @@ impl<'a> Fetcher<'a> {
     async fn transfer(
         &self,
         url: &Url,
-        Wanted { digest, role, slot, progress }: Wanted<'_>,
+        Wanted { digest, role, cache_file, progress }: Wanted<'_>,
     ) -> Result<(), Failure> {
         let (login, is_registry) = (self.logins.of(url), url.scheme() == "oci");
         let source = match is_registry {
@@ -186,12 +190,14 @@ impl<'a> Fetcher<'a> {
             true => Source::Registry(self.repository(url).await?),
             false => Source::Web(self.web().await?, Get::new(url, login)),
         };
-        Transfer { source, slot, digest, progress }.run().await?;
+        Transfer { source, cache_file, digest, progress }.run().await?;
         if is_registry && role == Role::File {
-            on_disk(slot, drop_manifest).await?;
+            on_disk(cache_file, drop_manifest).await?;
         }
         let url = url.clone();
-        on_disk(slot, move |slot| slot.note_source(&url)).await.map_err(Failure::unwritable)
+        on_disk(cache_file, move |cache_file| cache_file.note_source(&url))
+            .await
+            .map_err(Failure::unwritable)
     }
 
     /// Gives the signature that verified.
@@ -207,14 +213,14 @@ impl<'a> Fetcher<'a> {
         if let Some(signature) = self.nearby_signature(|it| signer.verify(it, hashes).ok()).await {
             return Ok(signature);
         }
-        let mut search = Search::default();
-        for place in &self.signatures {
-            match async { signer.verify(&self.read(&place.clone()?).await?, hashes) }.await {
+        let mut attempts = Attempts::default();
+        for expanded in &self.signatures {
+            match async { signer.verify(&self.read(&expanded.clone()?).await?, hashes) }.await {
                 Ok(signature) => return Ok(signature),
-                Err(failure) => search.ends_with(place, Err(failure)),
+                Err(failure) => attempts.ends_with(expanded, Err(failure)),
             };
         }
-        Err(search.gravest())
+        Err(attempts.into_failure())
     }
 
     async fn verify_image(&self, signer: &Signer) -> Result<Vec<u8>, Failure> {
@@ -228,7 +234,8 @@ impl<'a> Fetcher<'a> {
         {
             return Ok(signature);
         }
-        let url = self.mirrors.first().cloned().ok_or_else(|| Search::default().gravest())??;
+        let url =
+            self.mirrors.first().cloned().ok_or_else(|| Attempts::default().into_failure())??;
         let all = self.repository(&url).await?.signatures(self.digest).await?;
         if all.is_empty() {
             return Err(Failure::unavailable(format!(
@@ -247,7 +254,8 @@ impl<'a> Fetcher<'a> {
         Ok(Repository::open(self.web().await?, url, self.logins.of(url)).await?)
     }
 
-    /// The cache's or a holder's. One that does not verify is no lie: it may be by another key.
+    /// A signature from the cache or from a holder. One that does not verify may be by another key,
+    /// so it does not count against the holder.
     async fn nearby_signature(&self, verify: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
         let verified = |document: Option<Vec<u8>>| verify(&document?);
         let (site, digest) = (self.site.clone(), self.digest.clone());
@@ -266,46 +274,51 @@ impl<'a> Fetcher<'a> {
     }
 }
 
-/// Fails if the guardrails forbid any of them, so that it does not depend on which mirror is up.
-fn places(site: &Site, typed: &[String], variables: &Variables) -> Result<Vec<Place>, Failure> {
-    let place = |(index, typed): (usize, &String)| match location::expand(typed, variables) {
+/// Fails if the guardrails forbid any of the URLs, so that the result does not depend on which
+/// mirror is up.
+fn expand_urls(
+    site: &Site,
+    typed: &[String],
+    variables: &Variables,
+) -> Result<Vec<ExpandedUrl>, Failure> {
+    let expanded = |(index, typed): (usize, &String)| match location::expand(typed, variables) {
         Ok(url) => location::check_origin(&url, &site.guardrails, variables).map(|()| Ok(url)),
         Err(cause) => {
             Ok(Err(Failure::unavailable(format!("URL {} is not valid: {cause}", index + 1))))
         }
     };
-    typed.iter().enumerate().map(place).collect::<Result<_, _>>().map_err(Failure::from)
+    typed.iter().enumerate().map(expanded).collect::<Result<_, _>>().map_err(Failure::from)
 }
 
 /// Some registries serve a manifest as a blob, and it would be installed as the file.
-fn drop_manifest(slot: &mut Slot) -> Result<(), Failure> {
-    if slot.content.size > web::DOCUMENT {
+fn drop_manifest(cache_file: &mut CacheFile) -> Result<(), Failure> {
+    if cache_file.content.size > web::DOCUMENT {
         return Ok(());
     }
-    (&slot.content.file).rewind()?;
-    let text = io::read_to_string(&slot.content.file).unwrap_or_default();
+    (&cache_file.content.file).rewind()?;
+    let text = io::read_to_string(&cache_file.content.file).unwrap_or_default();
     web::refuse_manifest(text.as_bytes()).or_else(|failure| {
-        slot.content.clear()?;
+        cache_file.content.clear()?;
         Err(failure.into())
     })
 }
 
 /// The failures of the sources that were tried.
 #[derive(Default)]
-struct Search {
+struct Attempts {
     mirrors: Vec<Failure>,
     holders: Vec<Failure>,
 }
 
-impl Search {
+impl Attempts {
     /// Whether to try no other mirror: this one delivered, or the fault is the node's own.
-    fn ends_with(&mut self, place: &Place, outcome: Result<(), Failure>) -> bool {
+    fn ends_with(&mut self, expanded: &ExpandedUrl, outcome: Result<(), Failure>) -> bool {
         let Err(failure) = outcome else { return true };
         if failure.reason == Reason::WriteFailed {
             self.mirrors = vec![failure];
             return true;
         }
-        let failure = match place {
+        let failure = match expanded {
             Ok(url) => failure.about(&redacted(url)),
             Err(_) => failure,
         };
@@ -314,14 +327,16 @@ impl Search {
         false
     }
 
-    /// A holder is never the release's fault, so whatever it did counts as no more than absence.
-    fn skip(&mut self, holder: &Contact, failure: Failure) {
+    /// Records a holder's failure as `FetchFailed` whatever it was, since the release is not to
+    /// blame.
+    fn skip(&mut self, holder: &HolderClient, failure: Failure) {
         tracing::warn!(holder = %holder.name(), error = %failure, "a holder failed");
         self.holders.push(Failure::unavailable(format!("node {}: {failure}", holder.name())));
     }
 
-    /// Wrong bytes are graver than none, so they decide the reason and are named first.
-    fn gravest(mut self) -> Failure {
+    /// Joins all the failures. A digest mismatch is the most serious, so it decides the reason and
+    /// comes first.
+    fn into_failure(mut self) -> Failure {
         self.mirrors.append(&mut self.holders);
         self.mirrors
             .sort_by_key(|f| (f.reason != Reason::DigestMismatch, f.reason == Reason::FetchFailed));

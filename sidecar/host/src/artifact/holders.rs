@@ -13,13 +13,13 @@ use super::patience::Patience;
 use crate::{Failure, failure::root_cause};
 
 /// The longest that a task waits for all of its holders together.
-const PATIENCE: Duration = Duration::from_millis(4500);
+const TOTAL_WAIT: Duration = Duration::from_millis(4500);
 
 /// A node that is said to have the artifacts.
 #[derive(Debug)]
 pub struct Holder {
     pub name: NodeName,
-    /// It must reach that node and no other, and show it the right to ask.
+    /// It must connect only to that node, and present this node's right to download.
     pub client: Client,
     /// Where it serves `DIGEST` and `DIGEST/signature`. It ends with a slash.
     pub artifacts: Url,
@@ -28,7 +28,7 @@ pub struct Holder {
 /// The holders of one task, in the order to ask them.
 #[derive(Debug, Default)]
 pub struct Holders {
-    contacts: Vec<Contact>,
+    clients: Vec<HolderClient>,
     /// The operator knows of no node that got the artifacts from the task's URLs.
     are_unseen: bool,
 }
@@ -36,19 +36,19 @@ pub struct Holders {
 impl Holders {
     /// `cap` is that of this node's own downloads, in bytes a second.
     pub fn new(holders: Vec<Holder>, cap: Option<u64>) -> Self {
-        let share = PATIENCE / holders.len().max(1) as u32;
-        let contact = |holder| Contact {
+        let share = TOTAL_WAIT / holders.len().max(1) as u32;
+        let client = |holder| HolderClient {
             holder,
             patience: Patience::new(share, cap).into(),
-            status: Status::Unheard.into(),
+            state: HolderState::Unheard.into(),
         };
-        Self { contacts: holders.into_iter().map(contact).collect(), are_unseen: false }
+        Self { clients: holders.into_iter().map(client).collect(), are_unseen: false }
     }
 
     /// For URLs that no node is known to have downloaded. The cache then serves only what this
     /// node got from one of them, since a digest may have been left over from another version.
     pub fn unseen() -> Self {
-        Self { contacts: Vec::new(), are_unseen: true }
+        Self { clients: Vec::new(), are_unseen: true }
     }
 
     pub(super) fn are_unseen(&self) -> bool {
@@ -56,40 +56,40 @@ impl Holders {
     }
 
     /// Those that have neither lied nor used up their share of patience.
-    pub(super) fn promising(&self) -> impl Iterator<Item = &Contact> {
-        self.contacts.iter().filter(|it| *it.status.lock() != Status::Lied && !it.is_too_slow())
+    pub(super) fn promising(&self) -> impl Iterator<Item = &HolderClient> {
+        self.clients.iter().filter(|it| *it.state.lock() != HolderState::Lied && !it.is_too_slow())
     }
 
-    /// For when the origin has failed too: those that were only slow, each with no more haste than
-    /// a mirror would be shown.
-    pub(super) fn last_resorts(&self) -> impl Iterator<Item = &Contact> {
-        let slow = |it: &&Contact| *it.status.lock() == Status::Sent && it.is_too_slow();
-        self.contacts.iter().filter(slow).inspect(|it| *it.status.lock() = Status::LastResort)
+    /// The holders that were only too slow, for when the mirrors have failed too. They now get the
+    /// same stall timeout as a mirror.
+    pub(super) fn last_resorts(&self) -> impl Iterator<Item = &HolderClient> {
+        let slow = |it: &&HolderClient| *it.state.lock() == HolderState::Sent && it.is_too_slow();
+        self.clients.iter().filter(slow).inspect(|it| *it.state.lock() = HolderState::LastResort)
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Contact {
+pub(super) struct HolderClient {
     holder: Holder,
     patience: Mutex<Patience>,
-    status: Mutex<Status>,
+    state: Mutex<HolderState>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Status {
+enum HolderState {
     Unheard,
     Sent,
     LastResort,
     Lied,
 }
 
-impl Contact {
+impl HolderClient {
     pub(super) fn name(&self) -> &NodeName {
         &self.holder.name
     }
 
     pub(super) fn distrust(&self) {
-        *self.status.lock() = Status::Lied;
+        *self.state.lock() = HolderState::Lied;
     }
 
     pub(super) async fn ask(&self, digest: &Digest, from: u64) -> Result<Response, Failure> {
@@ -100,9 +100,9 @@ impl Contact {
     pub(super) async fn chunk(&self, response: &mut Response) -> Result<Option<Bytes>, Failure> {
         let Some(chunk) = self.wait_for(response.chunk()).await? else { return Ok(None) };
         self.patience.lock().earn(chunk.len());
-        let mut status = self.status.lock();
-        if *status == Status::Unheard {
-            *status = Status::Sent;
+        let mut state = self.state.lock();
+        if *state == HolderState::Unheard {
+            *state = HolderState::Sent;
         }
         Ok(Some(chunk))
     }
@@ -114,20 +114,21 @@ impl Contact {
     }
 
     fn is_too_slow(&self) -> bool {
-        self.patience.lock().left().is_zero() && *self.status.lock() != Status::LastResort
+        self.patience.lock().left().is_zero() && *self.state.lock() != HolderState::LastResort
     }
 
-    /// Only this counts against a holder, and not the time that the cap or the disk takes.
+    /// Waits for the holder. Only this time counts against it, and not the time that the cap or the
+    /// disk takes.
     async fn wait_for<T>(
         &self,
         answer: impl Future<Output = reqwest::Result<T>>,
     ) -> Result<T, Failure> {
-        let (began, status) = (Instant::now(), *self.status.lock());
-        let limit = match status {
-            Status::LastResort => web::STALL_TIMEOUT,
+        let (began, state) = (Instant::now(), *self.state.lock());
+        let limit = match state {
+            HolderState::LastResort => web::STALL_TIMEOUT,
             _ => self.patience.lock().left(),
         };
-        // Even a timeout of zero would give it a moment.
+        // A timeout of zero would still poll the future once.
         let answer = if limit.is_zero() { None } else { timeout(limit, answer).await.ok() };
         self.patience.lock().spend(began.elapsed());
         let answer = answer.ok_or_else(|| Failure::unavailable("it is silent or too slow"))?;

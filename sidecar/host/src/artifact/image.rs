@@ -1,4 +1,4 @@
-//! Takes from a container image as many layers as it needs to answer for some paths.
+//! Downloads a container image's layers from the top down, until the wanted paths are settled.
 
 use std::{
     fs::File,
@@ -25,7 +25,7 @@ pub(super) struct Image {
     pub(super) layers: Vec<File>,
 }
 
-/// Each part is named by its digest in one that is verified already.
+/// Each part is verified by its digest, which a part that is already verified names.
 pub(super) async fn pull(
     fetcher: &Fetcher<'_>,
     arch: Arch,

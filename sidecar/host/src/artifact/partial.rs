@@ -19,7 +19,7 @@ pub(super) struct Partial {
 }
 
 impl Partial {
-    pub(super) fn take_up(wanted: Digest, file: File) -> io::Result<Self> {
+    pub(super) fn resume(wanted: Digest, file: File) -> io::Result<Self> {
         let (size, hash) =
             (file.metadata()?.len(), hash(&file, wanted.algorithm().implementation())?);
         Ok(Self { wanted, file, size, hash })
@@ -29,7 +29,7 @@ impl Partial {
         Digest::new(self.wanted.algorithm(), self.hash.clone().finish())
     }
 
-    /// Nothing is never a download, also where a release pins the digest of nothing.
+    /// An empty file is never whole, even if the release pins the digest of zero bytes.
     pub(super) fn is_whole(&self) -> bool {
         self.size > 0 && self.digest() == self.wanted
     }

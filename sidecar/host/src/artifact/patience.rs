@@ -4,10 +4,11 @@ use std::time::Duration;
 
 /// A holder that sends this many bytes a second never runs out of patience.
 const FLOOR: u64 = 1 << 20;
-/// A node with a cap expects less: its holders have the same, and each serves four nodes at once.
+/// A node with a bandwidth cap expects only this fraction of it from a holder, since the holder has
+/// the same cap and serves four nodes at once.
 const SHARES_OF_A_CAP: u64 = 5;
 
-/// Waiting uses it up, and bytes earn it back, up to what it began with.
+/// A budget of waiting time. Waiting spends it, and received bytes refill it up to the allowance.
 #[derive(Debug)]
 pub(super) struct Patience {
     allowance: Duration,

@@ -1,4 +1,4 @@
-//! What a host does with its cache for the sake of others, or of a later task.
+//! Serves the cache to other nodes, and stages artifacts into it for a later task.
 
 use std::{
     fs::File,
@@ -44,7 +44,8 @@ pub(crate) fn is_part_of(site: &Site, part: &Digest, image: &Digest, depth: usiz
     })
 }
 
-/// With no mirror, no signer is known either. The task's own are checked when it takes the file.
+/// A staging with no mirror names no signer. The task checks its own signers when it takes the
+/// file.
 pub(crate) async fn stage(
     site: &Arc<Site>,
     staging: &Staging,
@@ -69,7 +70,7 @@ fn resolve(range: &str, size: u64) -> Option<Range<u64>> {
     })
 }
 
-/// There may be none, since the cache and the holders need no URL.
+/// The list of URLs may be empty, since the cache and the holders need none.
 pub(super) fn mirrors_of(all: &[Mirrors], digest: &Digest) -> Mirrors {
     let none = || Mirrors { digest: digest.clone(), urls: Vec::new(), signature: None };
     all.iter().find(|it| it.digest == *digest).cloned().unwrap_or_else(none)

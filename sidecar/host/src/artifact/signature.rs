@@ -26,7 +26,7 @@ const SCHEMES: [(&dyn VerificationAlgorithm, &Algorithm); 6] = [
 /// Where the Sigstore bundle, and the older one of cosign 2, keep the signature.
 const IN_BUNDLES: [&str; 2] = ["/messageSignature/signature", "/base64Signature"];
 
-/// A public key, in each way that it may have signed.
+/// A public key, parsed for each signature scheme that fits it.
 pub(super) struct Signer(Vec<(ParsedPublicKey, &'static Algorithm)>);
 
 impl Signer {
@@ -51,8 +51,8 @@ impl Signer {
         self.0.iter().any(|(key, _)| key.verify_sig(message.as_bytes(), &signature).is_ok())
     }
 
-    /// Of a bundle only the signature counts: its digest and key would vouch for themselves.
-    /// Gives it back detached, in base64.
+    /// Returns the signature in base64. Of a bundle only the signature is used, since the digest
+    /// and key in it come from the same untrusted source.
     pub(super) fn verify(&self, document: &[u8], hashes: &Hashes) -> Result<Vec<u8>, Failure> {
         let signature = extract(document)?;
         let is_signed = self.0.iter().any(|(key, hash)| {

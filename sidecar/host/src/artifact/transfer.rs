@@ -1,4 +1,4 @@
-//! Fills a slot of the cache from one source, and picks up where an earlier attempt ended.
+//! Downloads a file into the cache from one source, and resumes where an earlier attempt ended.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -9,7 +9,7 @@ use refit_web::{self as web, Get, Repository, Web};
 use reqwest::{Response, StatusCode, header};
 use tokio::sync::mpsc;
 
-use super::{News, Progress, cache::Slot, holders::Contact};
+use super::{News, Progress, cache::CacheFile, holders::HolderClient};
 use crate::{
     Failure,
     failure::size,
@@ -17,25 +17,25 @@ use crate::{
 };
 
 const MAX_BYTES: u64 = 8 << 30;
-/// Requests to one source. The task's next attempt carries on from there.
+/// The most requests to one source. The task's next attempt resumes from there.
 const REQUESTS: usize = 32;
 const PAUSE: Duration = Duration::from_millis(100);
 /// Chunks between the socket and the disk, of up to about 400 KiB each.
 const BACKLOG: usize = 8;
 
-/// A slot that the threads which hash and write can borrow.
-pub(super) type SharedSlot = Arc<Mutex<Slot>>;
+/// Shared with the threads that hash and write.
+pub(super) type SharedCacheFile = Arc<Mutex<CacheFile>>;
 
 pub(super) async fn on_disk<T: Send + 'static>(
-    slot: &SharedSlot,
-    work: impl FnOnce(&mut Slot) -> T + Send + 'static,
+    cache_file: &SharedCacheFile,
+    work: impl FnOnce(&mut CacheFile) -> T + Send + 'static,
 ) -> T {
-    let slot = slot.clone();
-    blocking(move || work(&mut slot.lock())).await
+    let cache_file = cache_file.clone();
+    blocking(move || work(&mut cache_file.lock())).await
 }
 
 pub(super) enum Source<'a> {
-    Holder(&'a Contact),
+    Holder(&'a HolderClient),
     Web(&'a Web, Get<'a>),
     Registry(Repository<'a>),
     /// With the tag or the digest to ask for.
@@ -63,7 +63,7 @@ impl Source<'_> {
 
 pub(super) struct Transfer<'a> {
     pub(super) source: Source<'a>,
-    pub(super) slot: &'a SharedSlot,
+    pub(super) cache_file: &'a SharedCacheFile,
     pub(super) digest: &'a Digest,
     pub(super) progress: &'a Progress,
 }
@@ -72,21 +72,21 @@ pub(super) struct Transfer<'a> {
 enum End {
     /// There is more to come.
     Cut(Failure),
-    /// The source cannot go on from what the slot has.
+    /// The source cannot resume from the bytes that the file has.
     OutOfRange,
-    /// The source has no more. `resumed` says whether the slot has bytes from before this answer.
+    /// The source has no more. `resumed` says whether the file has bytes from before this answer.
     Last { resumed: bool },
 }
 
 impl Transfer<'_> {
-    /// Succeeds once the slot has the digest. Goes on for as long as each answer gets further.
+    /// Succeeds once the file has the digest. Asks again for as long as each answer gets further.
     pub(super) async fn run(&self) -> Result<(), Failure> {
         let (mut furthest, mut has_started_over) = (self.len(), false);
         for _ in 0..REQUESTS {
             let end = self.request().await?;
             let len = self.len();
             match end {
-                _ if self.slot.lock().content.is_whole() => return Ok(()),
+                _ if self.cache_file.lock().content.is_whole() => return Ok(()),
                 End::Cut(failure) if len <= furthest => return Err(failure),
                 End::Cut(_) => {
                     furthest = len;
@@ -119,11 +119,11 @@ impl Transfer<'_> {
     }
 
     fn len(&self) -> u64 {
-        self.slot.lock().content.size
+        self.cache_file.lock().content.size
     }
 
     fn mismatch(&self) -> Failure {
-        let content = &self.slot.lock().content;
+        let content = &self.cache_file.lock().content;
         let (size, actual, wanted) = (size(content.size), content.digest(), self.digest);
         let message = format!("its {size} have the digest {actual}, not {wanted}");
         Failure::new(Reason::DigestMismatch, message)
@@ -143,11 +143,11 @@ impl Transfer<'_> {
             (status, _) => return Err(web::refusal(status).into()),
         };
         check_size(total.unwrap_or_default())?;
-        on_disk(self.slot, move |slot| {
+        on_disk(self.cache_file, move |cache_file| {
             if start < from {
-                slot.content.clear().map_err(Failure::unwritable)?;
+                cache_file.content.clear().map_err(Failure::unwritable)?;
             }
-            slot.reserve(total.unwrap_or_default().saturating_sub(start))
+            cache_file.reserve(total.unwrap_or_default().saturating_sub(start))
         })
         .await?;
 
@@ -163,11 +163,11 @@ impl Transfer<'_> {
     /// Reads the socket here while another thread hashes and writes. Gives what cut it short.
     async fn receive(&self, response: Response, start: u64) -> Result<Option<Failure>, Failure> {
         let (chunks, mut backlog) = mpsc::channel::<Bytes>(BACKLOG);
-        let slot = self.slot.clone();
+        let cache_file = self.cache_file.clone();
         let writer = tokio::task::spawn_blocking(move || -> io::Result<()> {
-            let content = &mut slot.lock().content;
+            let content = &mut cache_file.lock().content;
             let mut chunks = std::iter::from_fn(|| backlog.blocking_recv());
-            // On a full disk, the partial file is part of the trouble.
+            // Empty the file after an error, to give the space back on a full disk.
             chunks
                 .try_for_each(|chunk| content.append(&chunk))
                 .or_else(|error| content.clear().and(Err(error)))
@@ -181,7 +181,9 @@ impl Transfer<'_> {
     }
 
     async fn clear(&self) -> Result<(), Failure> {
-        on_disk(self.slot, |slot| slot.content.clear()).await.map_err(Failure::unwritable)
+        on_disk(self.cache_file, |cache_file| cache_file.content.clear())
+            .await
+            .map_err(Failure::unwritable)
     }
 
     async fn forward(

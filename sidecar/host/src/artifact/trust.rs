@@ -1,4 +1,4 @@
-//! The certificate authorities that downloads trust. The image has none of its own.
+//! The certificate authorities that downloads trust. The sidecar's image has none of its own.
 
 use std::{env, fs};
 

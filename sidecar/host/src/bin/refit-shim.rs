@@ -1,4 +1,4 @@
-//! The shim alone, for programs that cannot be their own because they have no `main`: tests.
+//! The shim as a program of its own. Tests need it, since they have no `main` that could run it.
 
 fn main() -> std::process::ExitCode {
     refit_host::run_shim_if_asked();

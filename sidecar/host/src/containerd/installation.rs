@@ -7,14 +7,15 @@ use crate::root::Root;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Installation {
     pub(super) manager: Manager,
-    /// The one that starts it, be that as its child.
+    /// The unit that starts containerd, directly or as a child of its manager.
     pub(super) unit: String,
     /// The file that it reads, which its manager may write anew at each start.
     pub(super) config: String,
     pub(crate) socket: String,
 }
 
-/// Where a host has several, the kubelet's is the last of these.
+/// Who manages a containerd. If a host runs several, the kubelet uses the one whose manager is
+/// listed last here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Manager {
     Nobody,
@@ -29,7 +30,7 @@ impl Installation {
         let read = |pid: &str, name| root.read_text(&format!("/proc/{pid}/{name}")).ok().flatten();
         let of_process = |pid: String| {
             read(&pid, "comm").filter(|it| it.trim() == "containerd")?;
-            // One in a container has a second id there.
+            // Skip a containerd that runs in a container. It has a second pid, in that namespace.
             let status = read(&pid, "status")?;
             let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
             ids.is_none_or(|it| it.split_whitespace().count() == 1).then_some(())?;
@@ -39,7 +40,7 @@ impl Installation {
         pids.filter_map(of_process).max_by_key(|it| (it.manager, it.unit == "containerd.service"))
     }
 
-    /// From the process's files of these names.
+    /// From the contents of `/proc/PID/cgroup` and `/proc/PID/cmdline`.
     fn of(cgroup: &str, cmdline: &str) -> Option<Self> {
         let unit = cgroup.split(['/', '\n']).rfind(|it| it.ends_with(".service"))?;
         let (manager, config, socket) = match unit {

@@ -26,7 +26,7 @@ pub(super) fn is_of_cri(set: &ContainerdKey) -> bool {
     set.plugin.as_deref().is_some_and(|it| [CRI, RUNTIME, IMAGES].contains(&it))
 }
 
-/// From the top of a file of that version.
+/// The key's full path in a configuration file of that version.
 pub(super) fn path(set: &ContainerdKey, version: u64) -> Vec<String> {
     let key = Vec::from_iter(set.key.iter().map(String::as_str));
     let path = match (set.plugin.as_deref(), &key[..]) {

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// So many repairs in a row are made at once.
+/// This many repairs in a row are made without a pause.
 const PROMPT: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_mins(1);
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
-/// This long with no drift ends the row. It outlasts any configuration manager's period.
+/// After this long with no drift, the count starts over. It outlasts any configuration manager's
+/// period.
 const QUIET: Duration = Duration::from_hours(25);
 
 /// Its times are on the node's clock, since it outlives the sidecar.
@@ -21,15 +22,15 @@ pub(super) struct Backoff {
 }
 
 impl Backoff {
-    /// Counts a repair, or says when to ask again. One that `disturbs` the node, as a restart does,
-    /// is outside every rollout's budget, and so is never made beyond the prompt ones.
+    /// Counts a repair, or says how long to wait. A repair that `disturbs` the node, as a restart
+    /// does, is outside every rollout's budget, so it is made only `PROMPT` times in a row.
     pub(super) fn admit(
         &mut self,
         now: Duration,
         boot: &str,
         disturbs: bool,
     ) -> Result<(), Duration> {
-        // Some hosts lose files at every boot, which is nobody's rewriting.
+        // Some hosts lose files at every boot, so the first repair after a boot is not counted.
         if self.boot.replace(boot.into()).is_some_and(|last| last != boot) {
             return Ok(());
         }

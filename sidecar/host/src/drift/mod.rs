@@ -24,7 +24,7 @@ use crate::{
     transaction::{self, Differences, Goal},
 };
 
-/// Looking takes at most one part in this many of the time.
+/// Looking for drift takes at most 1/`TIME_SHARE` of the time.
 const TIME_SHARE: u32 = 100;
 /// How long to leave a comparison or a repair that failed, if nothing changes meanwhile.
 const RETRY: Duration = Duration::from_mins(1);
@@ -34,7 +34,7 @@ pub(crate) enum Depth {
     /// Reads contents only if the metadata has changed.
     Metadata,
     EveryByte,
-    /// The same, for the first time since the host has booted.
+    /// Like `EveryByte`, for the first look since the host has booted.
     AfterBoot,
 }
 
@@ -72,7 +72,7 @@ impl Supervisor {
         if record.is_err() && self.recover_journals(plugin).await.is_ok() {
             record = read().await;
         }
-        // The error may pass, as a lack of descriptors does, and so the watch goes on.
+        // The error may be temporary, such as a lack of file descriptors, so look again later.
         let record = record.inspect_err(|error| {
             tracing::warn!(%plugin, %error, "cannot look for drift");
             let later = last
@@ -90,21 +90,26 @@ impl Supervisor {
             // First, so that a write during the comparison is noticed at the next look.
             let mut hasher = DefaultHasher::new();
             record.holdings.fingerprint(&site.root, &mut hasher);
-            let print = hasher.finish();
-            (print, began.elapsed(), (seen != Some(print)).then(|| compare(site, &name, &record)))
+            let fingerprint = hasher.finish();
+            (
+                fingerprint,
+                began.elapsed(),
+                (seen != Some(fingerprint)).then(|| compare(site, &name, &record)),
+            )
         };
-        let (print, glance, comparison) = self.on_disk(look).await;
-        // One comparison, as after an install, says nothing of what the next look will cost.
+        let (fingerprint, fingerprint_cost, comparison) = self.on_disk(look).await;
+        // A single comparison, as after an install, is a one-off. Only repeated ones lengthen the
+        // pause.
         let is_repeated = std::mem::replace(&mut schedule.has_compared, comparison.is_some());
-        let cost = if is_repeated { began.elapsed() } else { glance };
+        let cost = if is_repeated { began.elapsed() } else { fingerprint_cost };
         let pause = schedule.interval.max(cost * TIME_SHARE);
-        schedule.seen = Some(print);
+        schedule.seen = Some(fingerprint);
 
         let result = match comparison {
             None => Ok(Changes::new()),
             Some(comparison) => {
                 schedule.retry = None;
-                let result = self.answer(plugin, comparison, depth, &mut schedule).await;
+                let result = self.repair(plugin, comparison, depth, &mut schedule).await;
                 result.inspect_err(|failure| {
                     tracing::warn!(%plugin, %failure, "drift is not repaired");
                     schedule.retry.get_or_insert(Instant::now() + RETRY);
@@ -117,7 +122,7 @@ impl Supervisor {
         result
     }
 
-    async fn answer(
+    async fn repair(
         &self,
         plugin: &PluginName,
         comparison: Result<(Revision, Differences), Failure>,
@@ -157,7 +162,8 @@ impl Supervisor {
     }
 }
 
-/// Remembers it for the rest of the boot.
+/// Whether this boot has lost the plugin's files. `is_news` records that it has, for the rest of
+/// the boot.
 fn is_lost_at_boot(site: &Site, plugin: &PluginName, is_news: bool) -> bool {
     let (path, boot) =
         (paths::file(plugin, paths::LOST_AT_BOOT), site.boot_id().unwrap_or_default());
@@ -167,14 +173,14 @@ fn is_lost_at_boot(site: &Site, plugin: &PluginName, is_news: bool) -> bool {
     is_news || site.state.read::<String>(&path).is_ok_and(|it| it == Some(boot))
 }
 
-/// Whether the repair is a contested one, or else how long it has to wait.
+/// Counts a repair, and returns whether it is contested. The error is how long it has to wait.
 fn admit(site: &Site, plugin: &PluginName, disturbs: bool) -> Result<bool, Duration> {
     let path = paths::file(plugin, paths::BACKOFF);
     let mut backoff: Backoff = site.state.read(&path).ok().flatten().unwrap_or_default();
     let (now, boot) =
         (UNIX_EPOCH.elapsed().unwrap_or_default(), site.boot_id().unwrap_or_default());
     let verdict = backoff.admit(now, &boot, disturbs);
-    // A repair would fail on the same disk.
+    // Going on is safe: if this write fails, the repair's own writes fail too.
     site.state
         .write(&path, &backoff)
         .unwrap_or_else(|error| tracing::warn!(%error, "cannot count a repair"));

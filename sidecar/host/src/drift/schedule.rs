@@ -12,7 +12,7 @@ pub(crate) struct Schedule {
     pub(super) seen: Option<u64>,
     /// Whether the last look had to read the contents.
     pub(super) has_compared: bool,
-    /// When to compare again even if it is the same.
+    /// When to compare again even if the fingerprint is unchanged.
     pub(super) retry: Option<Instant>,
 }
 

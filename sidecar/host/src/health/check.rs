@@ -33,7 +33,7 @@ pub(super) enum Check {
     /// A container runtime, and its socket.
     Runtime(Unit, PathBuf),
     Kubelet(Unit),
-    /// What containerd must have taken in, and its socket.
+    /// The configuration that containerd must report, and its socket.
     Containerd(Box<Containerd>, PathBuf),
 }
 
@@ -79,7 +79,7 @@ impl Check {
         checks
     }
 
-    /// A restarted unit must stay active. Those that a node lives by must also answer.
+    /// A restarted unit must stay active. The container runtime and the kubelet must also answer.
     pub(super) fn of_restarted(
         site: &Arc<Site>,
         units: &[String],
@@ -101,14 +101,15 @@ impl Check {
     }
 
     /// The error names the check and says what it saw.
-    pub(super) async fn run(&self, patience: Duration) -> Result<(), Failure> {
-        let result = tokio::time::timeout(patience, self.attempt()).await;
-        let result = result.unwrap_or_else(|_| Err(miss(format!("no answer within {patience:?}"))));
+    pub(super) async fn run(&self, time_limit: Duration) -> Result<(), Failure> {
+        let result = tokio::time::timeout(time_limit, self.attempt()).await;
+        let result =
+            result.unwrap_or_else(|_| Err(miss(format!("no answer within {time_limit:?}"))));
         let Err(failure) = result.map_err(|failure| failure.about(&self.name())) else {
             return Ok(());
         };
         match self {
-            // Only its own output says why.
+            // Only the unit's own output says why it does not answer.
             Self::Runtime(unit, _) | Self::Kubelet(unit) => {
                 Err(miss(unit.with_output(&failure.message).await))
             }

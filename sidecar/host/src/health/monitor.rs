@@ -15,14 +15,14 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{
     Installed, Lapse, MonitorSpec, Statuses,
     check::{Check, miss},
-    service::News,
+    service::ServiceEvent,
     unit::Unit,
-    verdict::{Judge, Observation},
+    verdict::{HealthTracker, Observation},
 };
 use crate::{Failure, process::Tail, site::joined};
 
 /// How long one check may take.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Gets a verdict on fresh evidence, or is dropped if the monitor stops first.
 type Asker = oneshot::Sender<Result<(), Failure>>;
@@ -30,20 +30,20 @@ pub(crate) type Verdict = oneshot::Receiver<Result<(), Failure>>;
 
 /// Dropping it stops the children, without waiting for them.
 pub(crate) struct Monitor {
-    status: Arc<Mutex<Status>>,
+    status: Arc<Mutex<MonitorStatus>>,
     askers: mpsc::UnboundedSender<Asker>,
     stop: DropGuard,
     task: JoinHandle<()>,
 }
 
-struct Status {
+struct MonitorStatus {
     plugin: PluginName,
     installed: Installed,
     /// `None` while the revision is on trial, which nobody else is to see.
     shown_in: Option<Arc<Statuses>>,
 }
 
-impl Status {
+impl MonitorStatus {
     fn announce(&self) {
         if let Some(shown_in) = &self.shown_in {
             shown_in.show(&self.plugin, Some(self.installed.clone()));
@@ -56,24 +56,24 @@ impl Monitor {
     pub(crate) fn start(spec: MonitorSpec, installed: Installed) -> (Self, Verdict) {
         let MonitorSpec { plugin, services, checks, rules } = spec;
         let (first_asker, first_verdict) = oneshot::channel();
-        let judge = Judge::new(&rules, installed.health);
-        let status = Arc::new(Mutex::new(Status { plugin, installed, shown_in: None }));
+        let tracker = HealthTracker::new(&rules, installed.health);
+        let status = Arc::new(Mutex::new(MonitorStatus { plugin, installed, shown_in: None }));
         let observer = Observer {
             outputs: services.iter().map(|service| (service.name.clone(), None)).collect(),
             units: services.iter().filter_map(|service| service.unit.clone()).collect(),
             checks,
             rules,
-            judge,
+            tracker,
             status: status.clone(),
             askers: vec![first_asker],
             last_failure: None,
         };
         let stop = CancellationToken::new();
         let (askers, questions) = mpsc::unbounded_channel();
-        let (tell, news) = mpsc::unbounded_channel();
+        let (tell, events) = mpsc::unbounded_channel();
         let services =
             join_all(services.into_iter().map(|s| s.supervise(tell.clone(), stop.clone())));
-        let observing = stop.clone().run_until_cancelled_owned(observer.run(news, questions));
+        let observing = stop.clone().run_until_cancelled_owned(observer.run(events, questions));
         let task = tokio::spawn(async { drop(tokio::join!(observing, services)) });
         (Self { status, askers, stop: stop.drop_guard(), task }, first_verdict)
     }
@@ -85,7 +85,7 @@ impl Monitor {
         status.announce();
     }
 
-    /// Drops the last lapse, if it is over.
+    /// Forgets the last loss of health, if the plugin is healthy again.
     pub(crate) fn forget_lapse(&self) {
         let mut status = self.status.lock();
         if status.installed.health == Health::Healthy {
@@ -112,12 +112,12 @@ impl Monitor {
 struct Observer {
     /// Each service, with its output while it runs.
     outputs: BTreeMap<String, Option<Tail>>,
-    /// Those of the services that systemd runs, which has their output.
+    /// The services that systemd runs. Their output has to be fetched from it.
     units: Vec<Unit>,
     checks: Vec<Check>,
     rules: HealthRules,
-    judge: Judge,
-    status: Arc<Mutex<Status>>,
+    tracker: HealthTracker,
+    status: Arc<Mutex<MonitorStatus>>,
     askers: Vec<Asker>,
     last_failure: Option<Failure>,
 }
@@ -125,16 +125,17 @@ struct Observer {
 impl Observer {
     async fn run(
         mut self,
-        mut news: mpsc::UnboundedReceiver<News>,
+        mut events: mpsc::UnboundedReceiver<ServiceEvent>,
         mut questions: mpsc::UnboundedReceiver<Asker>,
     ) {
         let start = Instant::now();
         let mut due = Duration::ZERO;
         loop {
-            // News and questions restart a round of checks, so that its evidence is newer than they.
+            // An event or a question restarts the round of checks, so that the verdict is newer
+            // than it.
             let (observation, mut failure) = tokio::select! {
                 biased;
-                Some((service, state)) = news.recv() => {
+                Some((service, state)) = events.recv() => {
                     self.outputs.insert(service, state.as_ref().ok().cloned());
                     let Err(failure) = state else {
                         due = Duration::ZERO;
@@ -149,15 +150,15 @@ impl Observer {
                 }
                 result = self.round(start + due) => match result {
                     Ok(()) => (Observation::Passed, None),
-                    // Waiting will not change the host's mind.
+                    // A denial is permanent, so fail at once.
                     Err(denial) if denial.reason == Reason::Denied => (Observation::ServiceEnded, Some(denial)),
                     Err(cause) => (Observation::Missed, Some(self.explain(cause))),
                 },
             };
-            let was_unhealthy = self.judge.health() == Health::Unhealthy;
-            self.judge.observe(start.elapsed(), observation);
+            let was_unhealthy = self.tracker.health() == Health::Unhealthy;
+            self.tracker.observe(start.elapsed(), observation);
             // Fetching a unit's output takes processes, so only the miss that counts gets it.
-            let counts = !was_unhealthy && self.judge.health() == Health::Unhealthy;
+            let counts = !was_unhealthy && self.tracker.health() == Health::Unhealthy;
             if let Some(failure) =
                 failure.as_mut().filter(|_| counts && observation == Observation::Missed)
             {
@@ -168,7 +169,7 @@ impl Observer {
             }
             self.last_failure = failure.or(self.last_failure.take());
             self.report();
-            due = self.judge.next_check(start.elapsed(), !self.askers.is_empty());
+            due = self.tracker.next_check(start.elapsed(), !self.askers.is_empty());
         }
     }
 
@@ -179,13 +180,13 @@ impl Observer {
         if let Some((name, _)) = self.outputs.iter().find(|(_, output)| output.is_none()) {
             return Err(miss(format!("service {name} is not running")));
         }
-        let patience = PATIENCE.min(self.rules.timeout.duration());
-        try_join_all(self.checks.iter().map(|check| check.run(patience))).await.map(drop)
+        let time_limit = TIMEOUT.min(self.rules.timeout.duration());
+        try_join_all(self.checks.iter().map(|check| check.run(time_limit))).await.map(drop)
     }
 
-    /// A check rarely knows why it failed. The services have often said it.
+    /// Adds the services' output, which often says why a check failed.
     fn explain(&self, cause: Failure) -> Failure {
-        let mut message = match self.judge.health() {
+        let mut message = match self.tracker.health() {
             Health::Unknown => format!("not healthy within {}: {cause}", self.rules.timeout),
             _ => cause.to_string(),
         };
@@ -198,7 +199,7 @@ impl Observer {
     }
 
     fn report(&mut self) {
-        let health = self.judge.health();
+        let health = self.tracker.health();
         let failure = self.last_failure.clone().unwrap_or_else(|| {
             Failure::new(Reason::Unhealthy, "it has not stayed healthy for long enough yet")
         });
@@ -211,7 +212,7 @@ impl Observer {
             }
             status.announce();
         }
-        if self.judge.is_sure() {
+        if self.tracker.is_sure() {
             let verdict = if health == Health::Healthy { Ok(()) } else { Err(failure) };
             self.askers.drain(..).for_each(|asker| drop(asker.send(verdict.clone())));
         }

@@ -1,7 +1,7 @@
 //! Asks a container runtime whether it serves the kubelet, and with what configuration.
 //!
-//! containerd runs on, and is active, when a bad configuration has cost it its CRI plugin. Only a
-//! CRI call tells. One call with a tiny request needs little enough of HTTP/2 to write it out.
+//! containerd stays active when a bad configuration has disabled its CRI plugin, and only a CRI
+//! call shows that. One small call needs so little of HTTP/2 that it is written by hand here.
 
 use std::{io, path::Path};
 
@@ -35,7 +35,8 @@ pub(super) async fn ask_config(socket: &Path) -> io::Result<serde_json::Value> {
     let entry = status.windows(CONFIG_ENTRY.len()).position(|it| it == CONFIG_ENTRY);
     let rest =
         &status[entry.ok_or(io::Error::other("it tells no configuration"))? + CONFIG_ENTRY.len()..];
-    // A length comes first, whose last byte alone has its top bit clear. JSON shows its own end.
+    // Skip the varint length, which ends at the first byte whose top bit is clear. The JSON parser
+    // finds the end by itself.
     let json = rest.splitn(2, |byte| byte & 0x80 == 0).nth(1).unwrap_or_default();
     Ok(serde::Deserialize::deserialize(&mut serde_json::Deserializer::from_slice(json))?)
 }

@@ -19,7 +19,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// A service's name, and its output if it has started or the cause if it is down.
-pub(super) type News = (String, Result<Tail, Failure>);
+pub(super) type ServiceEvent = (String, Result<Tail, Failure>);
 
 pub(super) struct Service {
     pub(super) name: String,
@@ -34,10 +34,10 @@ impl Service {
     /// Returns once `stop` has fired and a child is gone. A unit runs on.
     pub(super) async fn supervise(
         self,
-        news: mpsc::UnboundedSender<News>,
+        events: mpsc::UnboundedSender<ServiceEvent>,
         stop: CancellationToken,
     ) {
-        let tell = |what| drop(news.send((self.name.clone(), what)));
+        let tell = |what| drop(events.send((self.name.clone(), what)));
         if let Some(unit) = &self.unit {
             stop.run_until_cancelled(unit.watch(&self.name, &self.command, tell)).await;
             return;

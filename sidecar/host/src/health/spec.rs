@@ -52,7 +52,7 @@ impl MonitorSpec {
         }
     }
 
-    /// A restart clears no suspicion: what was unhealthy stays so until it proves otherwise.
+    /// An unhealthy plugin stays unhealthy across a restart, until its checks pass.
     pub(crate) fn first_health(&self, before: Option<Health>) -> Health {
         let is_passive = self.services.is_empty()
             && self.checks.is_empty()

@@ -56,7 +56,7 @@ pub(crate) struct Statuses {
 struct Entry {
     monitored: Option<Installed>,
     drift: Option<Lapse>,
-    /// The last drift that was not repaired, and whether it lasts.
+    /// The last drift that was not repaired, and whether it is still there.
     problem: Option<(Lapse, bool)>,
 }
 

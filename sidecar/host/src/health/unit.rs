@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Well within a unit's `RestartSec`, so that its exit status can still be read.
-const GLANCE: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A log file is emptied when it passes this size.
 const LOG_BYTES: i64 = 8 << 20;
@@ -47,24 +47,25 @@ impl Unit {
                 }
                 if let Some(pid) = status.main_process().filter(|_| status.is_active()) {
                     tell(Ok(Tail::default()));
-                    self.outlive(pid).await;
+                    self.wait_for_exit(pid).await;
                     (was_up, pause) = (true, Duration::ZERO);
                 }
             }
-            pause = (pause * 2).clamp(GLANCE / 5, LONGEST_PAUSE);
+            pause = (pause * 2).clamp(POLL / 5, LONGEST_PAUSE);
             sleep(pause).await;
         }
     }
 
-    /// A signal of 0 costs next to nothing, where asking systemd costs two processes.
-    async fn outlive(&self, pid: i32) {
+    /// Polls with signal 0, which is cheap, whereas asking systemd starts two processes. Also keeps
+    /// the log file within its limit.
+    async fn wait_for_exit(&self, pid: i32) {
         let root = &self.systemd.0.root;
         let log = root.resolve(&unit::log_path(&self.name)).unwrap_or_default();
         while Pid::from_raw(pid).is_some_and(|pid| test_kill_process(pid).is_ok()) {
             if matches!(root.stat(&log), Ok(Some(stat)) if stat.st_size > LOG_BYTES) {
                 let _tried_again_soon = root.overwrite(&log);
             }
-            sleep(GLANCE).await;
+            sleep(POLL).await;
         }
     }
 
@@ -72,8 +73,9 @@ impl Unit {
         if status.could_not_execute() {
             return command.explain_refusal().about(&format!("service {service}"));
         }
-        let account = if status.is_active() { "was restarted".into() } else { status.account() };
-        let message = format!("service {service} {account}");
+        let description =
+            if status.is_active() { "was restarted".into() } else { status.describe() };
+        let message = format!("service {service} {description}");
         Failure::new(Reason::Unhealthy, self.with_output(&message).await)
     }
 
@@ -82,19 +84,21 @@ impl Unit {
     }
 }
 
-/// Passes while a unit is active, and in the run that it was in at the last check. A unit that
-/// keeps crashing is active much of the time. One that another plugin has restarted has not crashed.
+/// Passes while a unit is active and has not restarted since the last check, because a unit that
+/// keeps crashing is active much of the time. A restart by this sidecar, for another plugin, is no
+/// crash.
 pub(super) struct UnitCheck {
     pub(super) unit: Unit,
     expectation: Expectation,
-    /// The run that it was last seen active in, and how many orders it had been given by then.
+    /// The invocation in which it was last seen active, and how many jobs the sidecar had given it
+    /// by then.
     invocation: Mutex<Option<(String, u64)>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Expectation {
     Active,
-    /// A restart passes over a stopped unit, so it may be that until it has been seen active.
+    /// A restart skips a stopped unit, so it may be stopped until it has been seen active once.
     StaysActive,
     /// The same after a removal, which may have taken the unit's file along.
     StaysActiveOrGoes,
@@ -109,10 +113,10 @@ impl UnitCheck {
 
     pub(super) async fn run(&self) -> Result<(), String> {
         let status = self.unit.systemd.status(&self.unit.name).await?;
-        let orders = self.unit.systemd.orders_to(&self.unit.name);
+        let jobs = self.unit.systemd.job_count(&self.unit.name);
         let last = self.invocation.lock().clone();
         if status.is_active() {
-            *self.invocation.lock() = Some((status.invocation().into(), orders));
+            *self.invocation.lock() = Some((status.invocation().into(), jobs));
         }
         let cause = match last {
             None if self.expectation != Expectation::Active && status.is_idle() => return Ok(()),
@@ -120,8 +124,8 @@ impl UnitCheck {
             _ if self.expectation == Expectation::StaysActiveOrGoes && !status.exists() => {
                 return Ok(());
             }
-            _ if !status.is_active() => format!("it {}", status.account()),
-            Some(last) if last.0 != status.invocation() && last.1 == orders => {
+            _ if !status.is_active() => format!("it {}", status.describe()),
+            Some(last) if last.0 != status.invocation() && last.1 == jobs => {
                 "it has started anew".into()
             }
             _ => return Ok(()),

@@ -20,7 +20,7 @@ pub(super) enum Observation {
 
 /// Its times count from the start of the plugin's services.
 #[derive(Debug)]
-pub(super) struct Judge {
+pub(super) struct HealthTracker {
     timeout: Duration,
     stable_for: Duration,
     interval: Duration,
@@ -29,7 +29,7 @@ pub(super) struct Judge {
     misses: u32,
 }
 
-impl Judge {
+impl HealthTracker {
     pub(super) fn new(rules: &HealthRules, health: Health) -> Self {
         Self {
             timeout: rules.timeout.duration(),
@@ -45,7 +45,8 @@ impl Judge {
         self.health
     }
 
-    /// Whether the last observation settles the question, for one who asked just before it.
+    /// Whether the health is certain enough to answer someone who asked just before the last
+    /// observation.
     pub(super) fn is_sure(&self) -> bool {
         self.health == Health::Unhealthy || (self.health == Health::Healthy && self.misses == 0)
     }
@@ -95,15 +96,15 @@ mod tests {
 
     use super::{Health::*, Observation::*, *};
 
-    fn judge(health: Health) -> Judge {
+    fn tracker_at(health: Health) -> HealthTracker {
         let [timeout, stable_for, interval] = [60, 5, 10].map(Span::seconds);
-        Judge::new(&HealthRules { checks: vec![], timeout, stable_for, interval }, health)
+        HealthTracker::new(&HealthRules { checks: vec![], timeout, stable_for, interval }, health)
     }
 
-    fn assert_verdicts(mut judge: Judge, story: &[(u64, Observation, Health)]) {
+    fn assert_verdicts(mut tracker: HealthTracker, story: &[(u64, Observation, Health)]) {
         for &(second, observation, health) in story {
-            judge.observe(Duration::from_secs(second), observation);
-            assert_eq!(judge.health(), health, "at {second} s");
+            tracker.observe(Duration::from_secs(second), observation);
+            assert_eq!(tracker.health(), health, "at {second} s");
         }
     }
 
@@ -116,13 +117,13 @@ mod tests {
             (9, Passed, Unknown),
             (10, Passed, Healthy),
         ];
-        assert_verdicts(judge(Unknown), &story);
+        assert_verdicts(tracker_at(Unknown), &story);
     }
 
     #[test]
     fn the_timeout_bounds_the_first_pass_and_not_the_stable_time() {
-        assert_verdicts(judge(Unknown), &[(59, Missed, Unknown), (60, Missed, Unhealthy)]);
-        assert_verdicts(judge(Unknown), &[(59, Passed, Unknown), (64, Passed, Healthy)]);
+        assert_verdicts(tracker_at(Unknown), &[(59, Missed, Unknown), (60, Missed, Unhealthy)]);
+        assert_verdicts(tracker_at(Unknown), &[(59, Passed, Unknown), (64, Passed, Healthy)]);
     }
 
     #[test]
@@ -134,7 +135,7 @@ mod tests {
             (50, Missed, Healthy),
             (60, Missed, Unhealthy),
         ];
-        assert_verdicts(judge(Healthy), &[&misses[..], &then].concat());
+        assert_verdicts(tracker_at(Healthy), &[&misses[..], &then].concat());
     }
 
     #[test]
@@ -142,21 +143,21 @@ mod tests {
         for health in [Unknown, Healthy] {
             let story =
                 [(1, ServiceEnded, Unhealthy), (2, Passed, Unhealthy), (7, Passed, Healthy)];
-            assert_verdicts(judge(health), &story);
+            assert_verdicts(tracker_at(health), &story);
         }
     }
 
     #[test]
     fn a_verdict_comes_the_moment_that_it_is_due() {
         for (observation, due) in [(Passed, 5), (Missed, 60)] {
-            let (mut judge, mut now) = (judge(Unknown), Duration::ZERO);
-            judge.observe(now, observation);
-            while !judge.is_sure() {
-                now = judge.next_check(now, true);
-                judge.observe(now, observation);
+            let (mut tracker, mut now) = (tracker_at(Unknown), Duration::ZERO);
+            tracker.observe(now, observation);
+            while !tracker.is_sure() {
+                now = tracker.next_check(now, true);
+                tracker.observe(now, observation);
             }
             assert_eq!(now, Duration::from_secs(due));
-            assert_eq!(judge.next_check(now, false), now + Duration::from_secs(10));
+            assert_eq!(tracker.next_check(now, false), now + Duration::from_secs(10));
         }
     }
 }

@@ -11,9 +11,9 @@ use crate::process::Command;
 pub(super) async fn capture(
     command: &Command,
     limit: usize,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Result<Vec<u8>, String> {
-    command.capture(limit, patience).await.map_err(|failure| {
+    command.capture(limit, time_limit).await.map_err(|failure| {
         warn!(program = command.program(), failure, "an inventory command failed");
         failure.split(';').next().unwrap_or_default().into()
     })

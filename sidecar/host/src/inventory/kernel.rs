@@ -43,7 +43,8 @@ pub(super) fn interfaces(root: &Path) -> io::Result<BTreeMap<String, Interface>>
     })
 }
 
-/// Only those with hardware behind them. Veths, bridges, loop and mapper devices follow the pods.
+/// Only devices with hardware behind them. Veths, bridges, loop and mapper devices come and go with
+/// pods.
 fn devices<T>(
     class: PathBuf,
     describe: impl Fn(&Path) -> Option<T>,

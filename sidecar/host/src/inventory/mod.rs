@@ -22,7 +22,7 @@ use crate::{
 /// In the state folder: what the node last answered with, which the next diff starts from.
 const REMEMBERED: &str = "/inventory.json";
 const COLLECTOR_BYTES: usize = 64 * 1024;
-const COLLECTOR_PATIENCE: Duration = Duration::from_secs(10);
+const COLLECTOR_TIMEOUT: Duration = Duration::from_secs(10);
 const COLLECTORS_AT_ONCE: usize = 4;
 
 impl Host {
@@ -43,7 +43,8 @@ impl Host {
     }
 }
 
-/// To lose what is remembered costs one full sync, so no error about it fails the answer.
+/// Losing the remembered inventory costs only one full sync, so an error in reading or writing it
+/// does not fail the answer.
 fn answer_and_remember(
     site: &Site,
     current: &Inventory,
@@ -80,7 +81,8 @@ async fn collect(site: &Arc<Site>) -> Inventory {
     inventory
 }
 
-/// Also says which commands have the rest: rpm, and these plugins' collectors.
+/// Reads the part of the inventory that is in files. Also returns whether rpm has to be run, and
+/// the plugins that have a collector.
 fn read_files(site: &Site) -> (Inventory, bool, Vec<(String, Record)>) {
     let mut inventory = Inventory::default();
     let system = site.executor.system_root();
@@ -106,7 +108,7 @@ fn read_files(site: &Site) -> (Inventory, bool, Vec<(String, Record)>) {
 async fn run_collector(site: &Site, record: &Record) -> Result<Value, String> {
     let argv = record.content.collector.as_ref().map_or(&[][..], |it| &it.command);
     let command = record.command(site, argv, &[]);
-    let output = capture(&command, COLLECTOR_BYTES, COLLECTOR_PATIENCE).await?;
+    let output = capture(&command, COLLECTOR_BYTES, COLLECTOR_TIMEOUT).await?;
     parse_collector_output(&output).map(|value| site.redactor.redact_json(value))
 }
 

@@ -21,7 +21,7 @@ const RPM_DATABASES: [&str; 2] = ["/usr/lib/sysimage/rpm", "/var/lib/rpm"];
 const RPM_FORMAT: &str =
     r"%{NAME}\t%{ARCH}\t%|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE}\t%{SOURCERPM}\n";
 const RPM_BYTES: usize = 4 * 1024 * 1024;
-const RPM_PATIENCE: Duration = Duration::from_secs(30);
+const RPM_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_DATABASE_BYTES: u64 = 256 * 1024 * 1024;
 
 pub(super) fn dpkg(root: &Root, inventory: &mut Inventory) -> io::Result<()> {
@@ -51,7 +51,7 @@ pub(super) fn has_rpm(root: &Root) -> bool {
 pub(super) async fn rpm(site: &Site, inventory: &mut Inventory) -> Result<(), String> {
     let root = format!("--root={}/", site.variables("").root);
     let argv = ["rpm", &root, "--query", "--all", "--queryformat", RPM_FORMAT];
-    let output = capture(&Command::system(site, &argv), RPM_BYTES, RPM_PATIENCE).await?;
+    let output = capture(&Command::system(site, &argv), RPM_BYTES, RPM_TIMEOUT).await?;
     add_rpms(&String::from_utf8_lossy(&output), inventory);
     Ok(())
 }

@@ -48,7 +48,8 @@ fn rpm_format(files: &str) -> String {
 }
 
 impl Flavor {
-    /// By the distribution, since each has the others' package managers among its packages.
+    /// Decides by the distribution, since a host may also have another one's package manager
+    /// installed.
     pub(super) fn of(system: &System) -> Option<Self> {
         [&system.os].into_iter().chain(&system.os_like).find_map(|os| match &**os {
             "debian" | "ubuntu" => Some(Self::Apt),
@@ -98,8 +99,8 @@ impl Flavor {
         })
     }
 
-    /// Names and files follow. `again` is for a version that is installed. The package manager
-    /// checks what it downloads against the host's own keys.
+    /// The caller appends names and files. `again` is for a version that is installed. The package
+    /// manager checks what it downloads against the host's own keys.
     pub(super) fn download(self, folder: &str, again: bool) -> Vec<String> {
         let (verb, force) = if again { ("reinstall", "--force") } else { ("install", "") };
         words(&match self {
@@ -111,12 +112,13 @@ impl Flavor {
         })
     }
 
-    /// zypper alone has to be told that Refit has checked a file, by its digest.
+    /// The options for local files. zypper must be told to accept unsigned ones, which Refit has
+    /// verified by digest.
     pub(super) fn for_files(self) -> Vec<String> {
         words(if self == Self::Zypper { "--allow-unsigned-rpm" } else { "" })
     }
 
-    /// Files follow. Nothing is downloaded, and changed configuration is kept.
+    /// The caller appends files. Nothing is downloaded, and changed configuration is kept.
     pub(super) fn install(self) -> Vec<String> {
         words(&match self {
             Self::Apt => format!(
@@ -130,7 +132,7 @@ impl Flavor {
         })
     }
 
-    /// Unlike the package managers above them, these take no other package along.
+    /// Uses dpkg or rpm directly, since apt, dnf and zypper would remove other packages too.
     pub(super) fn remove(self) -> Vec<String> {
         words(if self == Self::Apt {
             "dpkg --remove --force-remove-reinstreq"
@@ -206,14 +208,14 @@ pub(super) fn files(name: &str) -> Vec<String> {
     and("dpkg-query --listfiles", &[name])
 }
 
-/// Paths follow.
+/// Asks which packages own the paths that the caller appends.
 pub(super) fn owners() -> Vec<String> {
     words("dpkg-query --search")
 }
 
-/// Some packages delete their users' data and settings when they are purged. So this sees empty
-/// folders in place of the host's, but for the records of dpkg, systemd and their helpers. It
-/// cannot change `read_only`, among those.
+/// Some packages delete their users' data and settings when they are purged. So the purge runs in a
+/// sandbox that shows empty folders in place of the host's, except for the records of dpkg, systemd
+/// and their helpers. Among those, it cannot change the paths in `read_only`.
 pub(super) fn purge(name: &str, read_only: &[String]) -> Vec<String> {
     let runlevels = String::from_iter("0123456S".chars().map(|it| format!(" -/etc/rc{it}.d")));
     let properties = [

@@ -9,7 +9,7 @@ use std::{
 use refit_api::{Content, Reason, System};
 use tokio_util::sync::CancellationToken;
 
-use super::{manager::Manager, workbench::Workbench};
+use super::{manager::Manager, work_dir::WorkDir};
 use crate::{
     Failure,
     package::{Before, Database, Package, Wish},
@@ -69,25 +69,25 @@ struct Gatherer<'a, 'b> {
     site: &'a Site,
     manager: Manager<'a>,
     installed: Database,
-    /// Those of the installed plugins.
+    /// The package files in the installed plugins' packs.
     held: Archives,
     pack: &'a mut PackWriter<'b>,
     archives: Vec<Archive>,
-    /// The ids of those that are new to this node.
+    /// The ids of the packages that are new to this node.
     downloaded: Vec<String>,
 }
 
 impl Gatherer<'_, '_> {
     /// The artifacts, and whatever the host lacks.
     fn add_new(&mut self, content: &Content, downloads: &[(&str, &File)]) -> Result<(), Failure> {
-        let (flavor, bench) = (self.manager.flavor, Workbench::unique(&self.site.root)?);
+        let (flavor, work_dir) = (self.manager.flavor, WorkDir::unique(&self.site.root)?);
         let mut files = Vec::new();
         for &(name, mut download) in downloads {
             if content.packages.iter().any(|it| it.artifact.as_deref() == Some(name)) {
                 let copy = |mut file: &File| {
                     download.rewind().and(io::copy(&mut download, &mut file)).map(drop)
                 };
-                let file = bench.add(&format!("{name}.{}", flavor.ending()), copy)?;
+                let file = work_dir.add(&format!("{name}.{}", flavor.ending()), copy)?;
                 let package = self.manager.describe(&file);
                 let package = package.map_err(|it| it.about(&format!("artifact {name}")))?;
                 files.extend(
@@ -103,11 +103,11 @@ impl Gatherer<'_, '_> {
         if names.is_empty() && files.is_empty() {
             return Ok(());
         }
-        // A repository that is down may not be the one that is needed.
+        // A failed refresh is not fatal, since the repository that is down may not be needed.
         let stale = self.manager.run(flavor.refresh())?.complaint;
         let options = if files.is_empty() { Vec::new() } else { flavor.for_files() };
-        let argv = [flavor.download(&bench.folder, false), options, names, files].concat();
-        let (download, files) = self.manager.download(argv, &bench)?;
+        let argv = [flavor.download(&work_dir.folder, false), options, names, files].concat();
+        let (download, files) = self.manager.download(argv, &work_dir)?;
         let summary = download.or_fail(Reason::FetchFailed).map_err(|failure| match stale {
             Some(stale) => Failure::unavailable(format!("{failure}\n{stale}")),
             None => failure,
@@ -127,7 +127,7 @@ impl Gatherer<'_, '_> {
         }
     }
 
-    /// What the content needs of those that a plugin has installed already.
+    /// Adds the packages that the content needs and that a plugin has already installed.
     fn add_held(&mut self, content: &Content) -> Result<(), Failure> {
         let (mut pool, mut held) = (Database::default(), BTreeMap::new());
         for archive in self.held.all().filter(|it| it.before.is_some()) {
@@ -154,12 +154,12 @@ impl Gatherer<'_, '_> {
         Ok(())
     }
 
-    /// The versions that the others replace, as far as they can still be had.
+    /// Adds the versions that the new packages replace, if they are still available.
     fn add_originals(&mut self) -> Result<(), Failure> {
         let mut lacking = Vec::new();
         for Archive { package, before, .. } in self.archives.clone() {
             let id = package.id();
-            // What others have upgraded since a plugin installed it is not going to be replaced.
+            // Only a newly downloaded package replaces the installed version.
             let now = self.installed.get(&id).filter(|_| self.downloaded.contains(&id)).cloned();
             let first =
                 if let Some(Before::Version(version)) = before { Some(version) } else { None };
@@ -170,16 +170,16 @@ impl Gatherer<'_, '_> {
             }
             lacking.extend(now.filter(|now| !self.has(&id, &now.version)));
         }
-        let (flavor, bench) = (self.manager.flavor, Workbench::unique(&self.site.root)?);
+        let (flavor, work_dir) = (self.manager.flavor, WorkDir::unique(&self.site.root)?);
         let mut files = BTreeSet::new();
         for package in &lacking {
             match flavor.cached(package).filter(|path| self.site.root.leads_to(path).is_some()) {
                 Some(path) => files.extend([path]),
-                // The plan refuses an upgrade for which this has brought nothing.
+                // If this download finds nothing, the plan refuses the upgrade.
                 None => {
                     let name = vec![flavor.versioned_name(package)];
-                    let argv = [flavor.download(&bench.folder, true), name].concat();
-                    files.extend(self.manager.download(argv, &bench)?.1);
+                    let argv = [flavor.download(&work_dir.folder, true), name].concat();
+                    files.extend(self.manager.download(argv, &work_dir)?.1);
                 }
             }
         }

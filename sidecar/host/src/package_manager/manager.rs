@@ -7,13 +7,12 @@ use std::{
 };
 
 use refit_api::{PACKAGE_ALLOWANCE, Reason};
-use refit_archive::path;
 use rustix::fs::FileType;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     commands::{self, Flavor},
-    workbench::Workbench,
+    work_dir::WorkDir,
 };
 use crate::{
     Failure,
@@ -23,7 +22,7 @@ use crate::{
     systemd::unit::FOLDER,
 };
 
-/// Whatever changes when a package does.
+/// The package databases. One of these files changes whenever a package does.
 pub(crate) const DATABASES: [&str; 6] = [
     "/var/lib/dpkg/status",
     "/var/lib/rpm/Packages",
@@ -32,7 +31,7 @@ pub(crate) const DATABASES: [&str; 6] = [
     "/usr/lib/sysimage/rpm/Packages.db",
     "/usr/lib/sysimage/rpm/rpmdb.sqlite",
 ];
-const LOCK_PATIENCE: Duration = Duration::from_mins(5);
+const LOCK_TIMEOUT: Duration = Duration::from_mins(5);
 const LOCK_POLL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
@@ -49,7 +48,7 @@ impl<'a> Manager<'a> {
         let tools = Tools {
             site,
             env: &commands::ENV,
-            patience: PACKAGE_ALLOWANCE - LOCK_PATIENCE,
+            time_limit: PACKAGE_ALLOWANCE - LOCK_TIMEOUT,
             cancel,
         };
         let system = &site.probe.system;
@@ -62,7 +61,7 @@ impl<'a> Manager<'a> {
         Ok(Self { flavor, tools })
     }
 
-    /// That of its files.
+    /// The extension of its package files.
     pub(crate) fn ending(self) -> &'static str {
         self.flavor.ending()
     }
@@ -81,7 +80,7 @@ impl<'a> Manager<'a> {
         Ok(self.run([self.flavor.remove(), names].concat())?.complaint)
     }
 
-    /// dpkg does nothing else until it has ended the work in which it was killed.
+    /// Finishes an interrupted run of dpkg, which refuses all other work until then.
     pub(crate) fn recover(self) -> io::Result<()> {
         self.flavor.recover().map_or(Ok(()), |command| self.run(command).map(drop))
     }
@@ -95,7 +94,7 @@ impl<'a> Manager<'a> {
             }
             let files = self.run(commands::files(&name))?.text;
             paths.extend(files.lines().filter(|it| it.starts_with("/etc/")).map(String::from));
-            // dpkg forgets the files also if the script then fails.
+            // dpkg forgets the files even if the package's script fails.
             if let Some(complaint) = self.run(commands::purge(&name, &self.own_units()))?.complaint
             {
                 tracing::info!(complaint, "dpkg goes on listing {name} as removed");
@@ -118,7 +117,8 @@ impl<'a> Manager<'a> {
         paths.filter(is_theirs).collect()
     }
 
-    /// The configuration files that a purge could not see, and their folders if those are empty.
+    /// Deletes the configuration files that the sandbox hid from a purge, and their folders if
+    /// those are empty.
     fn remove_unowned(self, paths: BTreeSet<String>) -> io::Result<()> {
         if paths.is_empty() {
             return Ok(());
@@ -126,7 +126,7 @@ impl<'a> Manager<'a> {
         let root = &self.tools.site.root;
         let owners = self.run([commands::owners(), paths.iter().cloned().collect()].concat())?.text;
         for path in paths.iter().rev().filter(|path| !owners.contains(&format!(": {path}\n"))) {
-            let path = format!("{}/{}", root.resolve(path::parent(path))?, path::split(path).1);
+            let path = root.resolve_parent(path)?;
             match root.kind(&path)? {
                 Some(FileType::Directory) => root.remove_folder_if_empty(&path)?,
                 Some(FileType::RegularFile) => root.remove_file(&path)?,
@@ -140,7 +140,7 @@ impl<'a> Manager<'a> {
     pub(super) fn download(
         self,
         argv: Vec<String>,
-        bench: &Workbench,
+        work_dir: &WorkDir,
     ) -> io::Result<(Output, Vec<String>)> {
         let mut files = Vec::new();
         let output = self.run(argv.clone())?;
@@ -148,7 +148,7 @@ impl<'a> Manager<'a> {
             let rest = self.run([argv, vec!["--print-uris".into()]].concat())?.text;
             files.extend(commands::local_files(&rest));
         }
-        Ok((output, [files, bench.find(self.ending())?].concat()))
+        Ok((output, [files, work_dir.find(self.ending())?].concat()))
     }
 
     pub(super) fn describe(self, file: &str) -> Result<Package, Failure> {
@@ -166,9 +166,9 @@ impl<'a> Manager<'a> {
             else {
                 return Ok(output);
             };
-            if began.elapsed() > LOCK_PATIENCE {
+            if began.elapsed() > LOCK_TIMEOUT {
                 return Err(io::Error::other(format!(
-                    "waited {LOCK_PATIENCE:?} for a lock: {lock}"
+                    "waited {LOCK_TIMEOUT:?} for a lock: {lock}"
                 )));
             }
             std::thread::sleep(LOCK_POLL);

@@ -3,8 +3,8 @@
 mod commands;
 mod gather;
 mod manager;
-mod workbench;
+mod work_dir;
 
 pub(crate) use gather::{gather, wishes};
 pub(crate) use manager::{DATABASES, Manager};
-pub(crate) use workbench::Workbench;
+pub(crate) use work_dir::WorkDir;

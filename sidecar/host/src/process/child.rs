@@ -57,7 +57,7 @@ impl Process {
         })
     }
 
-    /// Asks the command to stop, and makes it.
+    /// Sends SIGTERM, and kills the command if it has not ended within `GRACE`.
     pub(crate) async fn stop(mut self) {
         self.signal(Signal::TERM);
         let _ = timeout(GRACE, self.ended()).await;

@@ -8,7 +8,6 @@ use std::{
 };
 
 use refit_api::{EnvVar, Reason, Variables};
-use refit_archive::path;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixStream, unix::pipe},
@@ -50,7 +49,8 @@ impl Command {
         }
     }
 
-    /// One of a plugin's commands, with its variables expanded. `is_its_own` knows its files.
+    /// One of a plugin's commands, with its variables expanded. `is_its_own` says whether a path is
+    /// one of the plugin's files.
     pub(crate) fn of_plugin(
         site: &Site,
         variables: &Variables,
@@ -99,9 +99,9 @@ impl Command {
     pub(crate) async fn capture(
         &self,
         limit: usize,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Vec<u8>, String> {
-        let output = self.output(limit, patience).await;
+        let output = self.output(limit, time_limit).await;
         let (bytes, ending) = output.map_err(|error| format!("cannot run: {error}"))?;
         ending.map(|()| bytes)
     }
@@ -110,7 +110,7 @@ impl Command {
     pub(super) async fn output(
         &self,
         limit: usize,
-        patience: Duration,
+        time_limit: Duration,
     ) -> io::Result<(Vec<u8>, Result<(), String>)> {
         let mut bytes = Vec::new();
         let run = async {
@@ -122,11 +122,11 @@ impl Command {
                 _ => process.succeeded().await,
             })
         };
-        let ending = timeout(patience, run).await;
-        Ok((bytes, ending.unwrap_or_else(|_| Ok(Err(format!("took over {patience:?}"))))?))
+        let ending = timeout(time_limit, run).await;
+        Ok((bytes, ending.unwrap_or_else(|_| Ok(Err(format!("took over {time_limit:?}"))))?))
     }
 
-    /// Why systemd, which tells no cause, could not execute it.
+    /// Works out why systemd could not execute the program, since systemd gives no cause.
     pub(crate) fn explain_refusal(&self) -> Failure {
         self.obstacle().explain(format!("cannot run {}", self.program()), false)
     }
@@ -177,9 +177,5 @@ fn candidates(program: &str) -> Vec<String> {
 
 /// Where beneath a confining root `program` could be.
 fn places(site: &Site, program: &str) -> Vec<String> {
-    let place = |candidate: &String| {
-        let (folder, name) = path::split(candidate);
-        Some(format!("{}/{name}", site.root.resolve(folder).ok()?))
-    };
-    candidates(program).iter().filter_map(place).collect()
+    candidates(program).iter().filter_map(|it| site.root.resolve_parent(it).ok()).collect()
 }

@@ -64,7 +64,7 @@ pub(crate) fn run() -> io::Result<()> {
     let order = serde_json::from_str(&line)?;
     process::set_child_subreaper(Some(process::getpid()))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let outcome = runtime.block_on(attend(&order, &sidecar));
+    let outcome = runtime.block_on(supervise(&order, &sidecar));
     kill_descendants();
     match outcome {
         Ok(Some(status)) => send(&sidecar, &Report::Ended(status.as_raw())),
@@ -74,7 +74,7 @@ pub(crate) fn run() -> io::Result<()> {
 }
 
 /// Runs the command until it ends. `None` if the sidecar lets go of it first.
-async fn attend(order: &Order, sidecar: &UnixStream) -> io::Result<Option<WaitStatus>> {
+async fn supervise(order: &Order, sidecar: &UnixStream) -> io::Result<Option<WaitStatus>> {
     // Signals to the process group are meant for the command. The shim must outlast it.
     let _ignored =
         [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2]

@@ -10,19 +10,19 @@ use super::{Command, PATH, Tail};
 use crate::{Failure, fault, site::Site};
 
 const OUTPUT_BYTES: usize = 32 << 20;
-const PATIENCE: Duration = Duration::from_mins(3);
+const TIMEOUT: Duration = Duration::from_mins(3);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Tools<'a> {
     pub(crate) site: &'a Site,
     pub(crate) env: &'a [(&'a str, &'a str)],
-    pub(crate) patience: Duration,
+    pub(crate) time_limit: Duration,
     pub(crate) cancel: Option<&'a CancellationToken>,
 }
 
 pub(crate) struct Output {
     pub(crate) text: String,
-    /// How it ended, unless that was well.
+    /// How it failed. `None` if it succeeded.
     pub(crate) complaint: Option<String>,
 }
 
@@ -34,7 +34,7 @@ impl Output {
 
 impl<'a> Tools<'a> {
     pub(crate) fn of(site: &'a Site) -> Self {
-        Self { site, env: &[], patience: PATIENCE, cancel: None }
+        Self { site, env: &[], time_limit: TIMEOUT, cancel: None }
     }
 
     pub(crate) fn has(self, program: &str) -> bool {
@@ -63,7 +63,7 @@ impl<'a> Tools<'a> {
         }
         let (command, never) =
             (Command::system(self.site, argv).with_env(self.env), Default::default());
-        let run = command.output(OUTPUT_BYTES, self.patience);
+        let run = command.output(OUTPUT_BYTES, self.time_limit);
         let output =
             Handle::current().block_on(self.cancel.unwrap_or(&never).run_until_cancelled(run));
         output.unwrap_or_else(|| Err(io::Error::other("it was cancelled")))

@@ -47,7 +47,7 @@ pub(crate) fn run(mut arguments: Vec<String>) -> io::Result<()> {
     let shim = PathBuf::from("/proc/self/exe");
     if let Some(stage) = stage {
         let meet =
-            async |_: &Arc<Site>, _: &PluginName, change: Activation| change.meet_boot(stage).await;
+            async |_: &Arc<Site>, _: &PluginName, change: Activation| change.on_boot(stage).await;
         return runtime.block_on(for_each_change(config, shim, meet)).map(drop);
     }
     while is_armed(&Root::open("/".as_ref(), "")?)? {
@@ -76,7 +76,7 @@ async fn for_each_change(
     };
     let mut result = Ok(true);
     for plugin in site.state.plugins()? {
-        // One plugin that is stuck must not keep the node from the undoing of another.
+        // An error for one plugin must not stop the undo of the others.
         let ended = match Activation::pending(&site, &plugin).await {
             Ok(Some(change)) => end(&site, &plugin, change).await,
             other => other.map(drop),
@@ -95,7 +95,7 @@ async fn undo(site: &Arc<Site>, plugin: &PluginName, change: Activation) -> io::
     let mut message =
         "the sidecar died in the change and stayed away, so the node undid it itself".into();
     if change.has_had_its_boot() || boot == Boot::Emergency {
-        let (starting, complaints) = systemd.troubles().await;
+        let (starting, complaints) = systemd.boot_problems().await;
         let cause = match boot {
             Boot::Emergency => "the boot ended in emergency mode".into(),
             Boot::Unfinished => {
@@ -109,7 +109,7 @@ async fn undo(site: &Arc<Site>, plugin: &PluginName, change: Activation) -> io::
     change.save_outcome(Err(Failure::new(Reason::Unhealthy, message.trim_end())));
     change.undo().await?;
     change.settle_undo().await?;
-    // A change that asked for no reboot gets none from its undo, and this boot will not go on.
+    // The node must reboot to leave emergency mode, even if the undo itself needed no reboot.
     if boot == Boot::Emergency {
         systemd.reboot(true).await.map_err(io::Error::other)?;
     }

@@ -24,7 +24,7 @@ use crate::{
     systemd::{Systemd, unit},
 };
 
-/// The name of the copy, which makes it the rescue.
+/// The copy's file name. A sidecar binary that is started under this name runs as the rescue.
 pub(crate) const NAME: &str = "refit-rescue";
 /// Where the copy goes, while it is armed, if the state folder is mounted noexec.
 const SPARE_PATH: &str = "/etc/refit-rescue";
@@ -34,7 +34,7 @@ const MADE_FOLDERS: &str = "/rescue-made-folder";
 const FIRST_FOLDER: &str = "/etc/systemd/system/basic.target.wants";
 const WATCHDOG: &str = "/sys/class/watchdog/watchdog0";
 const MARGIN: Duration = Duration::from_secs(5);
-/// What a sidecar gets on top, to be running again after a boot.
+/// The margin for a change that reboots, since the sidecar needs time to return after a boot.
 const BOOT_MARGIN: Duration = Duration::from_mins(5);
 
 /// Starts the timer, from zero. It starts again at each boot until it is disarmed. `fresh` are the
@@ -46,17 +46,18 @@ pub(crate) async fn arm(
     fresh: Vec<String>,
 ) -> Result<(), Failure> {
     let margin = if reboots { BOOT_MARGIN } else { MARGIN };
-    let patience = rules.timeout.duration() + rules.stable_for.duration() + margin;
+    let time_limit = rules.timeout.duration() + rules.stable_for.duration() + margin;
     let (systemd, site) = (Systemd(site.clone()), site.clone());
     let armed = async {
-        blocking(move || install(&site, patience, reboots, &fresh))
+        blocking(move || install(&site, time_limit, reboots, &fresh))
             .await
             .map_err(|error| error.to_string())?;
         systemd.reload().await?;
-        // It finds this sidecar alive, and ends. So it shows that the host's policy lets it run.
+        // A trial run. It finds this sidecar alive and exits, which proves that the host's policy
+        // lets it run.
         if let Err(cause) = systemd.order("start", &[AT_BOOT]).await {
-            let account = systemd.status(AT_BOOT).await.map_or(cause, |it| it.account());
-            return Err(systemd.with_output(AT_BOOT, &format!("{AT_BOOT} {account}")).await);
+            let description = systemd.status(AT_BOOT).await.map_or(cause, |it| it.describe());
+            return Err(systemd.with_output(AT_BOOT, &format!("{AT_BOOT} {description}")).await);
         }
         systemd.order("stop", &[SERVICE]).await?;
         systemd.order("restart", &[TIMER]).await
@@ -83,12 +84,12 @@ async fn try_to_disarm(site: &Arc<Site>) -> io::Result<()> {
     if !is_armed(root)? {
         return Ok(());
     }
-    // The service is left to end by itself, since this may be it.
+    // The service is not stopped, since this code may be running in it.
     let systemd = Systemd(site.clone());
     let stopped = systemd.order("stop", &[TIMER]).await;
     let had_watchdog = root.leads_to(units::WATCHDOG).is_some();
     for path in [SPARE_PATH.into()].into_iter().chain(Rescue::paths().into_iter().rev()) {
-        root.remove_file(&place(root, &path)?)?;
+        root.remove_file(&root.resolve_parent(&path)?)?;
     }
     let mut made = made_folders(site);
     made.iter().try_for_each(|folder| root.remove_folder_if_empty(&root.resolve(folder)?))?;
@@ -105,13 +106,7 @@ async fn try_to_disarm(site: &Arc<Site>) -> io::Result<()> {
 }
 
 pub(super) fn is_armed(root: &Root) -> io::Result<bool> {
-    Ok(root.stat(&place(root, &format!("{}/{TIMER}", unit::FOLDER))?)?.is_some())
-}
-
-/// With its folder resolved, since it may be a link itself.
-fn place(root: &Root, path: &str) -> io::Result<String> {
-    let (folder, name) = path::split(path);
-    Ok(format!("{}/{name}", root.resolve(folder)?))
+    Ok(root.stat(&root.resolve_parent(&format!("{}/{TIMER}", unit::FOLDER))?)?.is_some())
 }
 
 fn made_folders(site: &Site) -> Vec<String> {
@@ -119,7 +114,7 @@ fn made_folders(site: &Site) -> Vec<String> {
     noted.map_or(Vec::new(), |folders| folders.unwrap_or(vec![FIRST_FOLDER.into()]))
 }
 
-fn install(site: &Site, patience: Duration, reboots: bool, fresh: &[String]) -> io::Result<()> {
+fn install(site: &Site, time_limit: Duration, reboots: bool, fresh: &[String]) -> io::Result<()> {
     let (root, state_folder) = (&site.root, location::state_folder_on_host(site)?);
     let is_noexec = root.filesystem(&state_folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC);
     let program =
@@ -132,7 +127,7 @@ fn install(site: &Site, patience: Duration, reboots: bool, fresh: &[String]) -> 
         copy_program(site, root, &program)?;
     }
     let device = |path| Ok::<_, io::Error>(root.stat(path)?.map(|it| it.st_dev));
-    // One that is in use is someone else's, and one that cannot be stopped would outlast the trial.
+    // Use the watchdog only if nobody else does, and only if it can be stopped after the trial.
     let says = |name, text| {
         root.read_text(&format!("{WATCHDOG}/{name}"))
             .is_ok_and(|it| it.is_some_and(|it| it.trim() == text))
@@ -141,10 +136,10 @@ fn install(site: &Site, patience: Duration, reboots: bool, fresh: &[String]) -> 
         is_on_root: device(&state_folder)? == device("")?,
         uses_watchdog: reboots && says("state", "inactive") && says("nowayout", "0"),
         argv: vec![program, state_folder.clone(), site.node_name.clone(), site.node_ip.to_string()],
-        patience,
+        time_limit,
     };
     for (typed, entry) in rescue.entries() {
-        let path = place(root, &typed)?;
+        let path = root.resolve_parent(&typed)?;
         let folder = path::parent(&path);
         let is_missing = root.stat(folder)?.is_none();
         // The change's own undo cannot remove a folder while the rescue is in it.

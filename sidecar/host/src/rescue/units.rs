@@ -29,8 +29,9 @@ const INDEPENDENT: &str = "DefaultDependencies=no\nIgnoreOnIsolate=yes\nStartLim
 pub(super) struct Rescue {
     pub(super) argv: Vec<String>,
     /// The timer fires this long after it is started, be that by the sidecar or by a boot.
-    pub(super) patience: Duration,
-    /// Only then can it run before the other filesystems are mounted.
+    pub(super) time_limit: Duration,
+    /// Whether the state folder is on the root filesystem. Only then can the rescue run before the
+    /// others are mounted.
     pub(super) is_on_root: bool,
     pub(super) uses_watchdog: bool,
 }
@@ -41,7 +42,8 @@ pub(super) enum Entry {
 }
 
 impl Rescue {
-    /// By their paths. The timer comes first, since it stands for them all.
+    /// The files and links to write, by path. The timer comes first, since its presence means that
+    /// the rescue is armed.
     pub(super) fn entries(&self) -> Vec<(String, Entry)> {
         let start = |flag: &[&str]| {
             command_line(
@@ -65,7 +67,7 @@ impl Rescue {
                 TIMER,
                 "Deadline for Refit's unconfirmed change",
                 "",
-                format!("[Timer]\nOnActiveSec={}\nAccuracySec=1\n", self.patience.as_secs()),
+                format!("[Timer]\nOnActiveSec={}\nAccuracySec=1\n", self.time_limit.as_secs()),
             ),
             unit(
                 SERVICE,
@@ -107,7 +109,7 @@ impl Rescue {
     pub(super) fn paths() -> Vec<String> {
         let fullest = Self {
             argv: Vec::new(),
-            patience: Duration::ZERO,
+            time_limit: Duration::ZERO,
             is_on_root: true,
             uses_watchdog: true,
         };

@@ -1,4 +1,4 @@
-//! Pure: what other plugins hold, and whether one more may have a part of it.
+//! Pure: what other plugins hold, and whether a new claim conflicts with that.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,8 @@ use refit_api::{Assignment, PluginName, Reason};
 
 use crate::Failure;
 
-/// How much of a thing a plugin holds. The thing's name is its resolved path, if it has one.
+/// How much of a resource a plugin holds. A claim is named by the resource's resolved path, if it
+/// has one.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Claim {
     Whole,
@@ -19,24 +20,24 @@ pub(crate) enum Claim {
 pub(crate) struct Claims(BTreeMap<String, Vec<(PluginName, Claim)>>);
 
 impl Claims {
-    pub(crate) fn add(&mut self, owner: &PluginName, thing: &str, claim: Claim) {
-        let claims = self.0.entry(thing.into()).or_default();
+    pub(crate) fn add(&mut self, owner: &PluginName, name: &str, claim: Claim) {
+        let claims = self.0.entry(name.into()).or_default();
         claims.reserve_exact(1);
         claims.push((owner.clone(), claim));
     }
 
-    pub(super) fn has(&self, thing: &str, claim: &Claim) -> bool {
-        self.0.get(thing).is_some_and(|all| all.iter().any(|(_, theirs)| theirs == claim))
+    pub(super) fn has(&self, name: &str, claim: &Claim) -> bool {
+        self.0.get(name).is_some_and(|all| all.iter().any(|(_, theirs)| theirs == claim))
     }
 
     /// `shown` is what the refusal calls it.
-    pub(super) fn check(&self, thing: &str, claim: &Claim, shown: &str) -> Result<(), Failure> {
+    pub(super) fn check(&self, name: &str, claim: &Claim, shown: &str) -> Result<(), Failure> {
         let clashes = |theirs: &Claim| match (claim, theirs) {
             (Claim::Shared, Claim::Shared) => false,
             (Claim::Key(ours), Claim::Key(theirs)) => ours.overlaps(theirs),
             _ => true,
         };
-        let mut all = self.0.get(thing).into_iter().flatten();
+        let mut all = self.0.get(name).into_iter().flatten();
         let Some((owner, _)) = all.find(|(_, theirs)| clashes(theirs)) else { return Ok(()) };
         let message = format!(
             "{shown} belongs to the plugin {owner}; take it out of one of the releases, or, if the \

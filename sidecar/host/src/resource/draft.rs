@@ -29,7 +29,7 @@ pub(crate) enum Trigger {
     Repair,
 }
 
-/// What the steps come to. It decides what is run and restarted for them.
+/// The combined impact of the steps. It decides what is run and restarted for them.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Impact {
     /// A file changes that is not one of those that Refit derives.
@@ -63,8 +63,8 @@ pub(crate) struct Draft<'a> {
     /// The files that are edited, which need their folders.
     pub(super) edited: BTreeSet<String>,
     pub(super) installs_packages: bool,
-    /// For each path that becomes, or stops being, the plugin's own file: the text that it has
-    /// while it is not. `None` is no file.
+    /// For each path that changes between being edited and being the plugin's own file: its text as
+    /// an edited file. `None` is no file.
     pub(super) handovers: BTreeMap<String, Option<String>>,
     pub(crate) rehearsed: Rehearsed,
     pub(crate) impact: Impact,
@@ -83,7 +83,8 @@ impl<'a> Draft<'a> {
         (files, pack): (&'a Files, Option<String>),
         others: &'a Claims,
     ) -> io::Result<Self> {
-        // An allowed `/lib/udev` may be `/usr/lib/udev` here. No plugin's link can widen them.
+        // An allowed `/lib/udev` may be `/usr/lib/udev` here. Plugins' links are not followed, so
+        // that they cannot widen the allowed paths.
         let read_link = |path: &str| match files.holds(path) || others.has(path, &Claim::Whole) {
             true => Ok(None),
             false => site.root.read_link(path),

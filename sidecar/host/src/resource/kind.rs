@@ -1,4 +1,4 @@
-//! What every kind of host change answers, and what each of its steps does.
+//! The traits that each kind of host change, and each of its steps, implements.
 
 use std::{
     hash::{DefaultHasher, Hash},
@@ -16,7 +16,7 @@ pub(crate) trait Kind: Sized {
     /// An [`Action`].
     type Step;
 
-    /// Names each thing that it holds, so that no other plugin takes it.
+    /// Names each resource that it holds, so that no other plugin takes it.
     fn claims(&self, claim: &mut impl FnMut(&str, Claim));
 
     /// Looks at the host, and changes nothing. Gives what is held afterwards, and the steps there.
@@ -71,7 +71,8 @@ pub(crate) trait Action {
         }
     }
 
-    /// Whether the boot that was to try it has been and gone, with no trace but this one.
+    /// Whether the node is back on its default boot entry, because the trial boot failed or was
+    /// skipped before it could leave a mark.
     fn has_missed_its_trial(&self, _: &Site) -> bool {
         false
     }
@@ -81,7 +82,7 @@ pub(crate) trait Action {
         false
     }
 
-    /// What the host would not take back, once the step is applied or `is_undone`.
+    /// What could not be restored to its old state, once the step is applied or `is_undone`.
     fn leftovers(&self, _: &Site, _is_undone: bool) -> Vec<String> {
         Vec::new()
     }
@@ -102,7 +103,8 @@ pub(crate) enum Phase {
 /// A step's place among those of all kinds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Turn {
-    /// It lets go of something, while the files and packages that it needs for that are there.
+    /// The step releases something, and must run while the files and packages that it needs are
+    /// still there.
     First,
     Usual,
     Last,
@@ -142,7 +144,7 @@ pub(crate) struct Workspace<'a> {
     pub(crate) syncs_each: bool,
 }
 
-/// No write, `chmod` or `chown` can keep a file's `ctime`.
+/// Hashes a file's metadata. Every write, `chmod` and `chown` changes its `ctime`.
 pub(super) fn hash_file(root: &Root, path: &str, hasher: &mut DefaultHasher) {
     let stat = root.stat(path).ok().flatten();
     stat.map(|it| (it.st_dev, it.st_ino, it.st_size, it.st_ctime, it.st_ctime_nsec)).hash(hasher);

@@ -98,7 +98,8 @@ macro_rules! register {
     };
 }
 
-// They are planned from the top, so that any can ask for files, and take effect from the bottom.
+// Kinds are planned from the top down, so that each can ask for derived files. Their steps run from
+// the bottom up.
 register! {
     Service(services: service::Services),
     KernelArgs(kernel_args: kernel_args::KernelArgs),

@@ -25,7 +25,7 @@ pub(crate) struct Modules {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Held {
-    /// Or else it is blocked.
+    /// True if the plugin loads the module, and false if it blocks it.
     loads: bool,
     was_loaded: bool,
 }
@@ -33,19 +33,20 @@ struct Held {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Step {
     name: String,
-    /// Or else it unloads.
+    /// True to load the module, and false to unload it.
     loads: bool,
-    /// It returns to how the host was before the plugin, which the kernel is free to refuse.
+    /// The step restores the state from before the plugin, so a refusal by the kernel is no
+    /// failure.
     gives_back: bool,
 }
 
-/// What plugins claim. Any number may load a module, or block it.
-fn thing(name: &str, loads: bool) -> String {
+/// Any number of plugins may load a module, or any number may block it.
+fn claim_name(name: &str, loads: bool) -> String {
     format!("module {name}, {}", if loads { "loaded" } else { "blocked" })
 }
 
 /// Claimed by each plugin that shares a module whose state Refit has changed.
-fn changed_thing(name: &str) -> String {
+fn changed_claim_name(name: &str) -> String {
     format!("module {name}, changed")
 }
 
@@ -54,9 +55,9 @@ impl Kind for Modules {
 
     fn claims(&self, claim: &mut impl FnMut(&str, Claim)) {
         for (name, held) in &self.modules {
-            claim(&thing(name, held.loads), Claim::Shared);
+            claim(&claim_name(name, held.loads), Claim::Shared);
             if held.loads != held.was_loaded {
-                claim(&changed_thing(name), Claim::Shared);
+                claim(&changed_claim_name(name), Claim::Shared);
             }
         }
     }
@@ -67,7 +68,7 @@ impl Kind for Modules {
         let (mut to_load, mut to_block) = (String::new(), String::new());
         for typed in content.modules.all() {
             let (name, loads) = (module_name(typed), content.modules.load.contains(typed));
-            others.check(&thing(&name, !loads), &Claim::Whole, &format!("module {name}"))?;
+            others.check(&claim_name(&name, !loads), &Claim::Whole, &format!("module {name}"))?;
             let is_loaded =
                 if loads { is_available(draft, &name)? } else { is_loaded(&site.root, &name) };
             match loads {
@@ -75,7 +76,7 @@ impl Kind for Modules {
                 false => to_block += &format!("blacklist {name}\ninstall {name} /bin/false\n"),
             }
             let before = self.modules.get(&name);
-            let is_shared = others.has(&changed_thing(&name), &Claim::Shared);
+            let is_shared = others.has(&changed_claim_name(&name), &Claim::Shared);
             let was_loaded = if is_shared { !loads } else { is_loaded };
             let was_loaded = before.map_or(was_loaded, |it| it.was_loaded);
             held.modules.insert(name.clone(), Held { loads, was_loaded });
@@ -89,7 +90,7 @@ impl Kind for Modules {
             }
         }
         for (name, before) in self.modules.iter().filter(|it| !held.modules.contains_key(it.0)) {
-            let is_needed = others.has(&thing(name, before.loads), &Claim::Shared);
+            let is_needed = others.has(&claim_name(name, before.loads), &Claim::Shared);
             let loads = before.was_loaded;
             if !is_needed && loads != before.loads && loads != is_loaded(&site.root, name) {
                 steps.push(Step { name: name.clone(), loads, gives_back: true });
@@ -159,7 +160,7 @@ fn is_available(draft: &Draft, name: &str) -> Result<bool, Failure> {
         return Ok(true);
     }
     let ships_one = || draft.content.files.iter().any(|it| it.path.contains("/lib/modules"));
-    match rehearse(draft.site, name)?.or_fail(Reason::Unsupported) {
+    match dry_run(draft.site, name)?.or_fail(Reason::Unsupported) {
         Err(_) if draft.may_bring_more() || ships_one() => Ok(false),
         commands => Ok(commands?.trim().is_empty()),
     }
@@ -191,12 +192,12 @@ fn set(site: &Site, name: &str, loads: bool) -> io::Result<Option<String>> {
         return Ok(complaint);
     }
     // It may be another module's alias, or a rule such as `install NAME /bin/true` ran in its place.
-    let rule = rehearse(site, name)?.text;
+    let rule = dry_run(site, name)?.text;
     Ok((!rule.trim().is_empty()).then(|| format!("modprobe's own rules say: {}", rule.trim())))
 }
 
 /// What `modprobe` would do.
-fn rehearse(site: &Site, name: &str) -> io::Result<Output> {
+fn dry_run(site: &Site, name: &str) -> io::Result<Output> {
     Tools::of(site).run(&["modprobe", "--dry-run", "--verbose", name])
 }
 

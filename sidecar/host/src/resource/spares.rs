@@ -21,9 +21,10 @@ impl Spares {
     }
 }
 
-/// Gives a file a second name, so that the first can be replaced with no moment of absence.
-/// Where hard links are not allowed, `apply` moves the file instead.
-pub(super) fn hold(root: &Root, path: &str, spare: &str) -> io::Result<()> {
+/// Gives a file a second name, so that the first can be replaced with no moment of absence. Does
+/// nothing where hard links are not allowed: a file's step then renames it, and an edit undoes only
+/// its keys.
+pub(super) fn link_spare(root: &Root, path: &str, spare: &str) -> io::Result<()> {
     match root.hard_link(path, spare) {
         Err(e) if matches!(e.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported) => {
             Ok(())

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Claim, Draft, Kind,
-    tunable::{READBACKS, Step, Tunables, tidy},
+    tunable::{READBACKS, Step, Tunables, normalize},
 };
 use crate::{Failure, root::Root};
 
@@ -24,7 +24,7 @@ impl Kind for Sysctls {
 
     fn plan(&self, draft: &mut Draft) -> Result<(Self, Vec<Step>), Failure> {
         let wanted = draft.content.sysctls.iter();
-        let wanted = Vec::from_iter(wanted.map(|(name, value)| (name.clone(), tidy(value))));
+        let wanted = Vec::from_iter(wanted.map(|(name, value)| (name.clone(), normalize(value))));
         if !wanted.is_empty() {
             let lines = wanted.iter().map(|(name, value)| format!("{name} = {value}\n"));
             draft.derive_file(

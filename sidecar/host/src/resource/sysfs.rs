@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Claim, Draft, Kind,
-    tunable::{READBACKS, Step, Tunables, tidy},
+    tunable::{READBACKS, Step, Tunables, normalize},
 };
 use crate::{Failure, root::Root};
 
@@ -26,7 +26,8 @@ impl Kind for Sysfs {
 
     fn plan(&self, draft: &mut Draft) -> Result<(Self, Vec<Step>), Failure> {
         let wanted = draft.content.sysfs.iter();
-        let wanted = Vec::from_iter(wanted.map(|(name, value)| (sysfs_path(name), tidy(value))));
+        let wanted =
+            Vec::from_iter(wanted.map(|(name, value)| (sysfs_path(name), normalize(value))));
         if !wanted.is_empty() {
             let escaped = |value: &str| value.replace('\\', r"\\").replace('%', "%%");
             let lines =

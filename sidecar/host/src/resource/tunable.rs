@@ -1,4 +1,5 @@
-//! The kernel's settings in `/proc/sys` and `/sys`. One of the latter is named by its whole path.
+//! The kernel's settings in `/proc/sys` and `/sys`. A sysctl has its usual name, and a sysfs value
+//! is named by its whole path.
 
 use std::{
     collections::BTreeMap,
@@ -156,7 +157,7 @@ impl Step {
     }
 }
 
-/// To lose them costs one needless repair.
+/// A missing or damaged file counts as empty, which costs only one needless repair.
 fn readbacks(site: &Site, plugin: &PluginName) -> BTreeMap<String, String> {
     site.state.read(&paths::file(plugin, READBACKS)).ok().flatten().unwrap_or_default()
 }
@@ -173,7 +174,7 @@ fn apply(Workspace { site, plugin, .. }: &Workspace, settings: Vec<&Setting>) ->
     let mut all = known.clone();
     for Setting { name, to, can_wait, .. } in settings.into_iter().filter(|it| !it.gives_back) {
         match read(&site.root, name)?.filter(|printed| printed != to) {
-            // Here another number is no other spelling: the kernel has found too little memory.
+            // A different count of huge pages means that the kernel found too little memory.
             Some(printed) if name.ends_with("nr_hugepages") && !can_wait => {
                 let message =
                     format!("{} is {printed}, not {to}; use disruption: Reboot", shown(name));
@@ -217,7 +218,7 @@ fn read(root: &Root, name: &str) -> io::Result<Option<String>> {
         file.read_to_string(&mut value).map_err(|error| root.blame(&path, error))?;
         // A file of sysfs may list its choices, with the current one in brackets.
         let chosen = value.split_once('[').and_then(|it| it.1.split_once(']')).map(|it| it.0);
-        Ok(Some(tidy(chosen.filter(|_| is_sysfs(name)).unwrap_or(&value))))
+        Ok(Some(normalize(chosen.filter(|_| is_sysfs(name)).unwrap_or(&value))))
     })
 }
 
@@ -227,7 +228,7 @@ fn write(root: &Root, name: &str, value: &str) -> io::Result<()> {
 }
 
 /// The kernel separates several values with tabs, and people with spaces.
-pub(super) fn tidy(value: &str) -> String {
+pub(super) fn normalize(value: &str) -> String {
     value.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 

@@ -42,7 +42,7 @@ pub(crate) struct Step {
     name: String,
     from: State,
     to: State,
-    /// `to` is the state before the plugin, and a unit that refuses it stops nothing.
+    /// `to` is the state before the plugin, so a unit that refuses it is no failure.
     gives_back: bool,
 }
 
@@ -60,7 +60,7 @@ impl State {
     }
 }
 
-fn thing(name: &str) -> String {
+fn claim_name(name: &str) -> String {
     format!("unit {name}")
 }
 
@@ -68,7 +68,7 @@ impl Kind for Units {
     type Step = Step;
 
     fn claims(&self, claim: &mut impl FnMut(&str, Claim)) {
-        self.units.keys().for_each(|name| claim(&thing(name), Claim::Whole));
+        self.units.keys().for_each(|name| claim(&claim_name(name), Claim::Whole));
     }
 
     fn plan(&self, draft: &mut Draft) -> Result<(Self, Vec<Step>), Failure> {
@@ -76,7 +76,7 @@ impl Kind for Units {
         let (mut held, mut steps) = (Self::default(), Vec::new());
         for unit in &content.units {
             let (name, mut to) = (unit.full_name(), State::wanted(unit.state));
-            draft.others.check(&thing(&name), &Claim::Whole, &thing(&name))?;
+            draft.others.check(&claim_name(&name), &Claim::Whole, &claim_name(&name))?;
             let (mut from, status) = read(site, &name)?;
             let exists = status.exists();
             if let Some(real) = status.id().filter(|real| *real != name) {
@@ -102,7 +102,7 @@ impl Kind for Units {
             steps.extend(is_due.then_some(Step { name, from, to, gives_back: false }));
         }
         let is_free = |name: &String| {
-            !held.units.contains_key(name) && !draft.others.has(&thing(name), &Claim::Whole)
+            !held.units.contains_key(name) && !draft.others.has(&claim_name(name), &Claim::Whole)
         };
         for (name, to) in self.units.iter().filter(|it| !held.units.contains_key(it.0)) {
             let (from, mut to, name) = (read(site, name)?.0, to.clone(), name.clone());
@@ -132,12 +132,13 @@ impl Action for Step {
             Phase::AfterHooks if !self.gives_back => {
                 if let Some(complaint) = reach(site, name, &self.to)? {
                     return Err(Failure::new(Reason::StartFailed, complaint)
-                        .about(&thing(name))
+                        .about(&claim_name(name))
                         .into());
                 }
             }
             Phase::Undo => {
-                // A boot starts what is enabled by itself, and could not wait for this.
+                // During a boot, start and stop nothing. The boot waits for this undo, and then
+                // starts the enabled units itself.
                 let is_running = self.from.is_running.filter(|_| at.boot == BootStage::Running);
                 reach(site, name, &State { is_running, ..self.from.clone() })?;
             }
@@ -147,7 +148,7 @@ impl Action for Step {
     }
 
     fn describe(&self) -> Vec<String> {
-        vec![format!("~ {}", thing(&self.name))]
+        vec![format!("~ {}", claim_name(&self.name))]
     }
 
     fn turn(&self) -> Turn {
@@ -162,11 +163,11 @@ impl Action for Step {
         let old = if is_undone { Some(&self.from) } else { self.gives_back.then_some(&self.to) };
         let is_stuck =
             old.is_some_and(|old| read(site, &self.name).is_ok_and(|it| !it.0.fits(old)));
-        Vec::from_iter(is_stuck.then(|| format!("{} is not as it was", thing(&self.name))))
+        Vec::from_iter(is_stuck.then(|| format!("{} is not as it was", claim_name(&self.name))))
     }
 }
 
-/// Where a link would start the unit with another.
+/// The paths at which a link would make another unit start this one.
 fn links(root: &Root, name: &str) -> impl Iterator<Item = String> {
     let starts_units = |it: &String| it.ends_with(".wants") || it.ends_with(".requires");
     let folders = root.list(FOLDER).unwrap_or_default().into_iter().filter(starts_units);
@@ -195,7 +196,7 @@ fn is_alias(link: &str, target: &str, unit: &str) -> bool {
     }
 }
 
-/// Leaves the unit with just these.
+/// Makes `old` the unit's only enabling links.
 fn restore_links(root: &Root, name: &str, old: &BTreeMap<String, String>) -> io::Result<()> {
     let now = enabling_links(root, name)?;
     now.keys().filter(|it| !old.contains_key(*it)).try_for_each(|link| root.remove_file(link))?;
@@ -243,7 +244,7 @@ fn read(site: &Site, name: &str) -> io::Result<(State, Status)> {
     Ok((State { is_masked, is_enabled, is_running, links, dependents: Vec::new() }, status))
 }
 
-/// Goes as far as it can, and gives the first complaint.
+/// Brings the unit to the state `to`. Goes on after a failure, and returns the first complaint.
 fn reach(site: &Site, name: &str, to: &State) -> io::Result<Option<String>> {
     let (tools, mut first) = (Tools::of(site), None);
     let mut order = |verb: &str, is_due: bool| {

@@ -12,7 +12,8 @@ use crate::package::{Before, Package};
 pub(crate) struct Archive {
     pub(crate) package: Package,
     pub(crate) blob: Blob,
-    /// `None` unless the revision installs it: it is then a version to go back to.
+    /// What the host had before, if the revision installs this package. `None` for a version that
+    /// is kept only to go back to.
     pub(crate) before: Option<Before>,
     /// The name of the artifact that it is.
     pub(crate) artifact: Option<String>,
@@ -24,7 +25,7 @@ impl Archive {
     }
 }
 
-/// Those of several packs.
+/// The package files of several packs.
 pub(crate) struct Archives(Vec<(Pack, Vec<Archive>)>);
 
 impl Archives {

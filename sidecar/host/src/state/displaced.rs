@@ -6,7 +6,7 @@ use refit_archive::path;
 
 use super::State;
 
-/// For one path.
+/// How many changed copies are kept for one path.
 const MAX_CHANGED: usize = 3;
 
 impl State {
@@ -20,7 +20,7 @@ impl State {
         self.displace(&format!("/displaced{path}/original-{id:08x}"), write)
     }
 
-    /// What someone has made of a plugin's file. Only the latest few are kept.
+    /// A plugin's file that someone has changed. Only the latest few are kept.
     pub(crate) fn keep_changed(
         &self,
         path: &str,

@@ -46,8 +46,9 @@ pub(crate) struct State {
 }
 
 impl State {
-    /// Waits while a rescue is at work, and then holds off every other. A sidecar holds this only
-    /// while it takes the lock, so that a lock that is taken always means a live sidecar.
+    /// Takes the gate, which a rescue holds for as long as it works. A sidecar holds it only while
+    /// it takes the folder's lock. So whoever has the gate and finds the folder locked knows that a
+    /// sidecar is running.
     pub(crate) fn gate(dir: &Path) -> Result<File, OpenError> {
         let gate = fs::create_dir_all(dir).and_then(|()| own_file(dir, "gate"));
         gate.and_then(|gate| gate.lock().map(|()| gate)).map_err(OpenError::at(dir))
@@ -63,7 +64,7 @@ impl State {
         })?;
         let root = Root::open(dir, &dir.to_string_lossy()).map_err(&failed)?;
         let state = Self { root, dir: dir.into(), lock };
-        // What is no number is damage, and no newer format.
+        // A file that is not a number is damaged, and does not mean a newer format.
         let format = state.read("/format").unwrap_or_default();
         if let Some(found) = format.filter(|found| *found > FORMAT) {
             return Err(OpenError::Format { path: dir.into(), found });
@@ -97,7 +98,8 @@ impl State {
         set_aside(&self.dir, &self.path(path))
     }
 
-    /// A file at the top, whose content does not matter.
+    /// Opens or creates a file at the top of the folder, such as a lock, whose content does not
+    /// matter.
     pub(crate) fn own_file(&self, name: &str) -> io::Result<File> {
         own_file(&self.dir, name)
     }

@@ -60,7 +60,7 @@ impl From<CopyError> for io::Error {
 }
 
 pub(crate) struct PackWriter<'a> {
-    file: BufWriter<Eager<'a>>,
+    file: BufWriter<EagerWriter<'a>>,
     len: u64,
     chunk: Vec<u8>,
 }
@@ -68,7 +68,7 @@ pub(crate) struct PackWriter<'a> {
 impl<'a> PackWriter<'a> {
     pub(crate) fn new(file: &'a File) -> Self {
         Self {
-            file: BufWriter::with_capacity(CHUNK, Eager::new(file)),
+            file: BufWriter::with_capacity(CHUNK, EagerWriter::new(file)),
             len: 0,
             chunk: vec![0; CHUNK],
         }
@@ -133,7 +133,7 @@ impl Pack {
 
     /// Like [`Self::copy`], into a new file that is about to be synced.
     pub(crate) fn install(&self, blob: Blob, to: &File) -> io::Result<()> {
-        self.copy(blob, Eager::new(to))
+        self.copy(blob, EagerWriter::new(to))
     }
 
     /// Whether `file` can be read, and starts with the blob.
@@ -159,19 +159,19 @@ impl Pack {
 }
 
 /// Writes a new file, and keeps the disk busy meanwhile, so that its `fsync` has little left to do.
-struct Eager<'a> {
+struct EagerWriter<'a> {
     file: &'a File,
     written: u64,
     started: u64,
 }
 
-impl<'a> Eager<'a> {
+impl<'a> EagerWriter<'a> {
     fn new(file: &'a File) -> Self {
         Self { file, written: 0, started: 0 }
     }
 }
 
-impl Write for Eager<'_> {
+impl Write for EagerWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.file.write(bytes)?;
         self.written += written as u64;

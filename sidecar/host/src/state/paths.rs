@@ -10,12 +10,13 @@ pub(crate) const PENDING: &str = "pending.json";
 pub(crate) const COMMITTED: &str = "committed.json";
 /// Only the record in it still matters.
 pub(crate) const INSTALLED: &str = "installed.json";
-/// A copy of that, since nothing else knows what the host had before the plugin.
+/// A copy of `installed.json`, since nothing else records what the host had before the plugin.
 pub(crate) const BACKUP: &str = "backup.json";
 /// A copy of the journal, for as long as it is pending or committed.
 pub(crate) const JOURNAL_BACKUP: &str = "journal-backup.json";
 /// The ending of a pack of the host's own files.
 pub(crate) const ORIGINALS: &str = ".originals";
+/// How often the plugin's drift has been repaired lately.
 pub(crate) const BACKOFF: &str = "drift.json";
 /// Has the id of a boot in which the plugin's files were put back too late to take effect.
 pub(crate) const LOST_AT_BOOT: &str = "lost-at-boot.json";

@@ -1,4 +1,5 @@
-//! Room that is held back on the state folder's disk, so that a full disk stops no way back.
+//! Space that is reserved on the state folder's disk, so that a rollback or removal works when the
+//! disk is full.
 
 use std::{fs, io};
 
@@ -30,13 +31,14 @@ impl State {
         }
     }
 
-    /// Gives it up if the disk has less than that to spare.
+    /// Frees the reserve if the disk has less free space than the reserve holds.
     pub(crate) fn draw_on_reserve(&self) -> io::Result<()> {
         let file = self.own_file(FILE)?;
         if self.free()? < file.metadata()?.len() { file.set_len(0) } else { Ok(()) }
     }
 
-    fn free(&self) -> io::Result<u64> {
+    /// The bytes that are free on the folder's disk, without those reserved for root.
+    pub(crate) fn free(&self) -> io::Result<u64> {
         self.root.filesystem("").map(|it| it.f_bavail.saturating_mul(it.f_frsize))
     }
 }

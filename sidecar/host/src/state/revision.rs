@@ -23,7 +23,7 @@ pub(crate) struct Manifest {
     /// Whole, with its variants.
     pub(crate) content: Content,
     pub(crate) variant: Option<u32>,
-    /// In the pack, those of its first install. A later one brings its own.
+    /// The pack stores the labels of the first install. A later install replaces them in memory.
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub(crate) labels: Labels,
     pub(crate) layout: Layout,
@@ -35,7 +35,7 @@ pub(crate) struct Manifest {
 }
 
 impl Manifest {
-    /// What this node gets.
+    /// The content of the variant that this node gets.
     pub(crate) fn chosen(&self) -> &Content {
         self.content.variant(self.variant).unwrap_or(&self.content)
     }
@@ -51,7 +51,11 @@ impl Manifest {
 }
 
 impl Pack {
-    pub(crate) fn teach(&self, manifest: &Manifest, redactor: &Redactor) -> io::Result<()> {
+    pub(crate) fn register_secrets(
+        &self,
+        manifest: &Manifest,
+        redactor: &Redactor,
+    ) -> io::Result<()> {
         manifest.secrets().try_for_each(|blob| {
             let mut secret = Vec::new();
             self.copy(blob, &mut secret).map(|()| redactor.learn(&secret))
@@ -63,7 +67,8 @@ impl Pack {
 pub(crate) struct Revision {
     pub(crate) manifest: Manifest,
     pub(crate) pack: Pack,
-    /// A name of its own, so that the pack is there to install whatever is collected meanwhile.
+    /// A link in the scratch folder, so that the pack can be installed even if its kept copy is
+    /// deleted meanwhile.
     scratch: TempPath,
     /// Whether the host has had it before, so that to install it is to go back.
     pub(crate) is_kept: bool,
@@ -108,7 +113,7 @@ impl State {
         self.kept(plugin, name, preferred).or_else(other)
     }
 
-    /// That of any kept variant. The files' contents are not read.
+    /// The manifest of any kept variant. The files' contents are not read.
     pub(crate) fn kept_manifest(
         &self,
         plugin: &PluginName,
@@ -122,12 +127,13 @@ impl State {
     }
 
     /// Tells `redactor` the secrets of every kept revision that can be read.
-    pub(crate) fn teach(&self, redactor: &Redactor) -> io::Result<()> {
+    pub(crate) fn register_secrets(&self, redactor: &Redactor) -> io::Result<()> {
         for folder in self.plugins()?.iter().map(paths::folder) {
             let files = self.root.list(&folder).unwrap_or_default();
             for file in files.iter().filter(|it| it.ends_with(".revision")) {
                 let pack = self.root.open_file(&format!("{folder}/{file}")).map(Pack);
-                let _damaged = pack.and_then(|pack| pack.teach(&pack.index()?, redactor));
+                let _damaged =
+                    pack.and_then(|pack| pack.register_secrets(&pack.index()?, redactor));
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Gets a plugin's part of the state folder past a journal that cannot be read.
+//! Recovers a plugin's part of the state folder when a journal cannot be read.
 
 use std::io;
 
@@ -33,7 +33,7 @@ pub(crate) fn recover_journals(site: &Site, plugin: &PluginName) -> io::Result<O
     Ok((!names.is_empty()).then(|| format!("recovered from damage to {names} in the state folder")))
 }
 
-/// `None` if the journal is sound. Otherwise its name, and whether its backup was.
+/// `None` if the journal is sound. Otherwise its name, and whether its backup was sound.
 fn restore<T: DeserializeOwned>(
     state: &State,
     plugin: &PluginName,
@@ -43,7 +43,8 @@ fn restore<T: DeserializeOwned>(
     let (path, backup) = (paths::file(plugin, name), paths::file(plugin, backup));
     match state.read::<T>(&path) {
         Err(error) if is_damage(&error) => state.set_aside(&path)?,
-        // Only the record outlasts its change, so only its absence is damage.
+        // Only `installed.json` outlasts a change, so only that file counts as damaged when it is
+        // missing.
         Ok(None) if name == INSTALLED && state.root.stat(&backup)?.is_some() => {}
         _ => return Ok(None),
     }

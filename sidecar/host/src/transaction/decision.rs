@@ -31,7 +31,7 @@ pub(super) struct Decision {
 
 pub(crate) struct Differences {
     pub(crate) drifted: Changes,
-    /// Those of them that the running host shows.
+    /// The differences, without those that only the commit puts right.
     pub(crate) not_in_effect: Changes,
     /// Whether the repair would lack the drain or reboot that it takes to come into effect.
     pub(crate) needs_disruption: bool,
@@ -111,7 +111,7 @@ pub(super) fn decide(
 ) -> Result<Decision, Failure> {
     let mut others = Claims::default();
     for (owner, record) in site.state.records(Some(plugin))? {
-        record.followed(&site.root).holdings.claims(&mut |thing, it| others.add(&owner, thing, it));
+        record.followed(&site.root).holdings.claims(&mut |name, it| others.add(&owner, name, it));
     }
     let tailored =
         revision.map(|it| tailor(site, plugin, &it.manifest, before, trigger)).transpose()?;
@@ -138,7 +138,7 @@ pub(super) fn decide(
     }
     preflight(&site.root, &steps, goes_back).map_err(|failure| match revision {
         Some(_) => failure,
-        // A removal cannot be skipped as unsupported: the files are still there.
+        // `Unsupported` would make the operator skip this node, although the files are still there.
         None => Failure { reason: Reason::WriteFailed, ..failure },
     })?;
     let lines = notes.into_iter().chain(describe(old.unwrap_or(&no_content), content, &effects));

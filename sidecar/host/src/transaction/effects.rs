@@ -11,7 +11,7 @@ pub(super) struct Facts<'a> {
     pub(super) trigger: Trigger,
     pub(super) old: Option<&'a Content>,
     pub(super) new: Option<&'a Content>,
-    /// What the task allows for. To leave a revision can take as much as it took to install it.
+    /// What the task allows. Leaving a revision can need as much disruption as installing it did.
     pub(super) granted: Disruption,
     pub(super) has_systemd: bool,
     /// A file could not be edited, and a unit that reads it might not start again.

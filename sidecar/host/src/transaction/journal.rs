@@ -28,9 +28,9 @@ const FEW: usize = 32;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Journal {
-    /// Makes the names of the change's files its own.
+    /// Makes the names of the change's temporary files unique.
     pub(crate) id: u32,
-    /// What the plugin is after the commit. `None` for a removal.
+    /// The plugin's record after the commit. `None` for a removal.
     pub(crate) record: Option<Record>,
     pub(super) steps: Vec<Step>,
     #[serde(rename = "motive")]
@@ -68,7 +68,12 @@ impl Journal {
     }
 
     /// Takes every step through a phase after the staging, and makes that durable.
-    pub(crate) fn take(&self, phase: Phase, site: &Site, plugin: &PluginName) -> io::Result<()> {
+    pub(crate) fn run_phase(
+        &self,
+        phase: Phase,
+        site: &Site,
+        plugin: &PluginName,
+    ) -> io::Result<()> {
         sync(&site.root, &self.run((phase, BootStage::Running), site, plugin, None)?)
     }
 
@@ -96,7 +101,7 @@ impl Journal {
         bound_changes(leftovers.chain(self.changes.iter().cloned()))
     }
 
-    /// What the host would not take back, once the change is applied or `is_undone`.
+    /// What could not be restored to its old state, once the change is applied or `is_undone`.
     pub(crate) fn leftovers(&self, site: &Site, is_undone: bool) -> Vec<String> {
         self.steps.iter().flat_map(|step| step.leftovers(site, is_undone)).collect()
     }
@@ -107,7 +112,8 @@ impl Journal {
         let [pending, committed] = [PENDING, COMMITTED].map(|name| paths::file(plugin, name));
         state.rename(&pending, &committed)?;
         if let Err(error) = state.sync(&paths::folder(plugin)) {
-            // If it cannot be taken back either, recovery will find it committed, and so it is.
+            // If the rename cannot be reversed either, recovery will find the change committed, so
+            // report success.
             return state.rename(&committed, &pending).map_or(Ok(()), |()| Err(error));
         }
         self.finish(site, plugin).or_else(untidy)
@@ -115,13 +121,13 @@ impl Journal {
 
     /// Clears away what a committed change has set aside, and what the host no longer keeps.
     fn finish(&self, site: &Site, plugin: &PluginName) -> io::Result<()> {
-        self.take(Phase::Finish, site, plugin)?;
+        self.run_phase(Phase::Finish, site, plugin)?;
         // No sync: if this is lost, the finishing is only repeated.
         let [from, to, outdated] =
             [COMMITTED, INSTALLED, BACKUP].map(|name| paths::file(plugin, name));
         site.state.root.remove_tree(&outdated)?;
         site.state.root.rename(&from, &to)?;
-        site.state.collect(plugin, self.record.as_ref())
+        site.state.collect_garbage(plugin, self.record.as_ref())
     }
 
     /// Gives the folders that changed. In an undo, a step that fails stops no other.
@@ -197,7 +203,7 @@ pub(crate) fn discard(site: &Site, plugin: &PluginName) -> io::Result<()> {
 pub(super) fn tidy(site: &Site, plugin: &PluginName) -> io::Result<()> {
     match site.state.read::<Journal>(&paths::file(plugin, COMMITTED))? {
         Some(journal) => journal.finish(site, plugin),
-        None => site.state.collect(plugin, site.state.record(plugin)?.as_ref()),
+        None => site.state.collect_garbage(plugin, site.state.record(plugin)?.as_ref()),
     }
 }
 

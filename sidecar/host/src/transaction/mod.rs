@@ -1,8 +1,8 @@
 //! The transaction: a change to a host that ends wholly done or undone.
 //!
-//! [`Transaction::begin`] and [`stage`](Transaction::stage), then [`Journal::apply`] and
-//! [`commit`](Journal::commit). After an error or a crash anywhere, [`Journal::undo`] and
-//! [`discard`] end it.
+//! Call [`Transaction::begin`] and [`stage`](Transaction::stage), then [`Journal::run_phase`] for
+//! each later phase, and [`commit`](Journal::commit). After an error or a crash anywhere, the
+//! `Undo` phase and [`discard`] end it.
 
 mod damage;
 mod decision;
@@ -100,7 +100,7 @@ impl Transaction {
             let (manifest, before) = (&revision.manifest, before.as_ref());
             let (name, variant) = (&manifest.reference.name, manifest.variant);
             state.adopt(revision.scratch_path(), &paths::revision(plugin, name, variant))?;
-            // What a revert leaves is nothing to return to.
+            // The revision that a revert leaves is not kept as a fallback.
             let previous = before.filter(|_| trigger != Trigger::Revert).and_then(|before| {
                 let other = Some(&before.current.name).filter(|current| *current != name);
                 other.or(before.previous.as_ref()).cloned()

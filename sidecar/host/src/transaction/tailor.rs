@@ -27,7 +27,8 @@ pub(super) fn tailor(
     trigger: Trigger,
 ) -> Result<Tailored, Failure> {
     let (mut content, mut labels) = (manifest.chosen().clone(), manifest.labels.clone());
-    // With no task, the installed revision has the latest that the node knows.
+    // A repair or a revert brings no labels, so use those of the installed revision, which are the
+    // latest known.
     labels.extend(
         before.filter(|_| trigger != Trigger::Task).into_iter().flat_map(|it| it.labels.clone()),
     );
@@ -49,7 +50,7 @@ pub(super) fn tailor(
     let mut installation = None;
     if !content.containerd.is_empty() {
         expand(&mut content.containerd, &variables)?;
-        // The plugin's last change may be what has stopped it.
+        // Fall back on the record, since the plugin's last change may have stopped containerd.
         let found = Installation::find(&site.root).or_else(|| before?.containerd.clone());
         let found = found.ok_or_else(|| {
             Failure::unsupported("no containerd runs under systemd here; exclude this node")

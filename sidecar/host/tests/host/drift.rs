@@ -44,7 +44,7 @@ async fn a_change_of_mode_is_noticed_unasked() {
 async fn a_record_that_cannot_be_read_for_a_while_does_not_end_the_watch() {
     let node = Node::new().await;
     node.install(&checked_every("10ms")).await.unwrap();
-    // It opens with an error that says nothing about its content.
+    // A link to itself fails to open, with an error that does not count as damage.
     let unreadable = node.dir.path().join("state/plugins/tool/committed.json");
     symlink("committed.json", &unreadable).unwrap();
     node.host.verify(PLUGIN.into()).await.unwrap_err();

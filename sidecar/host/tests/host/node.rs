@@ -68,7 +68,7 @@ impl Node {
         Self::reopen(self.dir).await
     }
 
-    /// Another test's child holds a copy of the lock between its fork and its exec.
+    /// Retries, since another test's child can hold a copy of the lock between its fork and exec.
     pub(crate) async fn reopen(dir: TempDir) -> Self {
         let host = eventually("the lock", async || match open(config(dir.path())).await {
             Err(OpenError::Locked(_)) => None,

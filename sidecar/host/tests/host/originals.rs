@@ -25,7 +25,7 @@ fn editing() -> Value {
     json!({"version": "2", "edits": [{"path": PATH, "format": "env", "set": set}]})
 }
 
-/// The texts that the state folder keeps for a person.
+/// The texts in the state folder's `displaced/`.
 fn kept(node: &Node) -> Vec<String> {
     let entries = fs::read_dir(node.dir.path().join(format!("state/displaced{PATH}")));
     let texts = entries.into_iter().flatten().map(|it| fs::read_to_string(it.unwrap().path()));

@@ -29,18 +29,18 @@ const FOUND_BY_K3S: [&str; 11] = [
 ];
 
 /// Where keys go.
-enum Place {
-    /// Others own the file, and keep what is edited in it.
+enum Destination {
+    /// A file that others own, and in which they leave edits alone.
     File(String, EditFormat),
     /// containerd or its manager merges the files of this folder.
     DropIns(String),
 }
 
 struct Config {
-    place: Place,
+    destination: Destination,
     /// What containerd 1 makes of the file and its imports.
     meaning: Value,
-    /// Each of those, which containerd 2 merges key by key.
+    /// The file and each of its imports, which containerd 2 merges key by key.
     files: Vec<Value>,
     version: u64,
     /// In version 2, an import's table for a plugin replaces the whole of the main file's.
@@ -56,13 +56,14 @@ pub(crate) fn resolve(
 ) -> Result<(), Failure> {
     let (config, wanted) =
         (Config::read(root, installation, !own.is_empty())?, content.containerd.clone());
-    let is_template = matches!(config.place, Place::File(_, EditFormat::Template));
+    let is_template = matches!(config.destination, Destination::File(_, EditFormat::Template));
     let runtimes =
         wanted.runtimes.iter().filter(|it| !is_template || !FOUND_BY_K3S.contains(&&**it.0));
     let mut all = Vec::from_iter(
         runtimes.map(|(name, table)| keys::runtime(name, config.with_cgroup_driver(table))),
     );
-    // Every plugin needs these, and the first to come provides them.
+    // For a key that every plugin needs. Only the first plugin to find it missing or different sets
+    // it.
     let provide = |set: ContainerdKey| {
         let path = keys::path(&set, config.version);
         let is_own = own.iter().flat_map(|it| &it.set).any(|it| it.key == path);
@@ -70,7 +71,7 @@ pub(crate) fn resolve(
         (is_own || keys::get(&config.meaning, &path).is_none_or(differs)).then_some(set)
     };
     let mut provided = Vec::new();
-    if matches!(config.place, Place::File(_, EditFormat::Toml)) {
+    if matches!(config.destination, Destination::File(_, EditFormat::Toml)) {
         provided.extend(provide(ContainerdKey {
             plugin: None,
             key: vec!["version".into()],
@@ -111,7 +112,7 @@ pub(crate) fn resolve(
             for (host, registry) in &wanted.registries {
                 add_file(content, format!("{folder}/{host}/hosts.toml"), hosts_file(registry));
             }
-            provided.extend(if matches!(config.place, Place::DropIns(_)) {
+            provided.extend(if matches!(config.destination, Destination::DropIns(_)) {
                 Some(setting)
             } else {
                 provide(setting)
@@ -161,24 +162,24 @@ impl Config {
             files.push(imported);
         }
         let drop_ins = format!("{folder}/config-v3.toml.d");
-        let place = match manager {
+        let destination = match manager {
             Manager::K0s if text.lines().any(|it| it.trim() == "# k0s_managed=true") => {
-                Place::DropIns(format!("{folder}/containerd.d"))
+                Destination::DropIns(format!("{folder}/containerd.d"))
             }
             Manager::K3s | Manager::Rke2 if version == 2 => {
-                Place::File(format!("{folder}/config.toml.tmpl"), EditFormat::Template)
+                Destination::File(format!("{folder}/config.toml.tmpl"), EditFormat::Template)
             }
             Manager::K3s | Manager::Rke2
                 if patterns.iter().any(|it| path::parent(it) == drop_ins) =>
             {
-                Place::DropIns(drop_ins)
+                Destination::DropIns(drop_ins)
             }
             Manager::K3s | Manager::Rke2 => {
-                Place::File(format!("{folder}/config-v3.toml.tmpl"), EditFormat::Template)
+                Destination::File(format!("{folder}/config-v3.toml.tmpl"), EditFormat::Template)
             }
-            _ => Place::File(source, EditFormat::Toml),
+            _ => Destination::File(source, EditFormat::Toml),
         };
-        Ok(Self { place, meaning, files, version, import_with_cri })
+        Ok(Self { destination, meaning, files, version, import_with_cri })
     }
 
     /// From the last file that has the key.
@@ -242,9 +243,9 @@ impl Config {
             |set: &ContainerdKey| assign(keys::path(set, self.version), set.value.clone());
         let (cri, rest): (Vec<_>, Vec<_>) = all.iter().partition(|it| keys::is_of_cri(it));
         let [cri, rest] = [cri, rest].map(|all| Vec::from_iter(all.into_iter().map(assignment)));
-        match &self.place {
+        match &self.destination {
             // k0s takes nothing else from a file that has keys of the CRI.
-            Place::DropIns(folder) => {
+            Destination::DropIns(folder) => {
                 for (ending, mut set) in
                     [("", cri), (".other", rest)].into_iter().filter(|it| !it.1.is_empty())
                 {
@@ -255,7 +256,7 @@ impl Config {
                     add_file(content, format!("{folder}/refit-{plugin}{ending}.toml"), text);
                 }
             }
-            Place::File(path, EditFormat::Template) => {
+            Destination::File(path, EditFormat::Template) => {
                 if let Some(set) = rest.iter().find(|it| !it.value.iter().any(Value::is_object)) {
                     let key = set.key.join(".");
                     return Err(Failure::unsupported(format!(
@@ -266,8 +267,9 @@ impl Config {
                     add_edit(content, path, EditFormat::Template, [cri, rest].concat());
                 }
             }
-            // Also with no key, so that a change to the file has the plugin look at it again.
-            Place::File(path, format) => {
+            // The edit is added even with no keys, so that a change to the file makes the plugin
+            // plan again.
+            Destination::File(path, format) => {
                 add_edit(content, path, *format, rest);
                 add_edit(content, self.import_with_cri.as_ref().unwrap_or(path), *format, cri);
             }
@@ -326,7 +328,7 @@ fn add_edit(content: &mut Content, path: &str, format: EditFormat, set: Vec<Assi
     }
 }
 
-/// A string of JSON is one of TOML too.
+/// The text of a `hosts.toml`. It quotes strings as JSON, which is valid TOML too.
 fn hosts_file(Registry { mirrors, ca }: &Registry) -> String {
     let ca = ca.as_ref().map(|it| format!("ca = {}\n", json!(it))).unwrap_or_default();
     let mirror = |url: &String| {

@@ -21,7 +21,7 @@ fn outcome(
         ("/proc/7/status", "NSpid:\t7\n"),
         ("/proc/7/cgroup", &cgroup),
         ("/proc/7/cmdline", &cmdline),
-        // That of a cluster in a pod.
+        // The containerd of a cluster that runs in a pod, which must be ignored.
         ("/proc/8/comm", "containerd\n"),
         ("/proc/8/status", "NSpid:\t8\t1\n"),
         ("/proc/8/cgroup", "0::/rke2-agent.service"),

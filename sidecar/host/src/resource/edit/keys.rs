@@ -60,8 +60,8 @@ impl Keys {
     }
 }
 
-/// The edits that a rehearsal has worked out. To parse a large file takes longer than all the rest
-/// of a change, so the transaction takes these over wherever it starts from the same.
+/// The edits that a rehearsal has worked out. Parsing a large file takes longer than the rest of a
+/// change, so the transaction reuses a result if its inputs are the same.
 #[derive(Debug, Default)]
 pub(crate) struct Rehearsed(Vec<(Option<String>, Option<Keys>, Transformed)>);
 

@@ -19,7 +19,7 @@ use self::keys::{Keys, Rehearsed, Transformed, changed_keys, transform};
 use super::{
     Action, Claim, Draft, Footprint, Kind, Moves, Phase, Spares, Trigger, Workspace,
     kind::hash_file,
-    spares::{hold, put_back},
+    spares::{link_spare, put_back},
 };
 use crate::{
     Failure,
@@ -70,7 +70,8 @@ impl Kind for Edits {
                 true => draft.own.hosts_version(path, MAX_BYTES + 1),
                 false => draft.site.root.head(path, MAX_BYTES + 1),
             };
-            // The package would keep a file of nothing but these keys, in place of its own.
+            // If the edit created the file first, the package manager would keep it in place of the
+            // package's own.
             if draft.installs_packages && edit.is_some() && matches!(bytes, Ok(None)) {
                 let advice = "if a package brings it, install that in a release of its own, and name it in dependsOn";
                 return Err(Failure::new(
@@ -185,8 +186,8 @@ fn first_match(root: &Root, folder: &str, pattern: &str) -> Option<String> {
     names.filter(|name| path::matches(pattern, name)).filter(is_file).min()
 }
 
-/// A file of nothing but a plugin's keys would pass for its owner's whole configuration, so one
-/// that they deleted is not made again.
+/// Works out an edit. A file that its owner has deleted is not created again, since the plugin's
+/// keys alone would be taken for the whole configuration.
 fn rehearse(
     rehearsed: &mut Rehearsed,
     path: &str,
@@ -246,13 +247,13 @@ impl Step {
             }
         };
         if root.stat(&self.path)?.is_some() {
-            hold(root, &self.path, &spares.old)?;
+            link_spare(root, &self.path, &spares.old)?;
         }
         self.replace(root, spares, edited.as_deref())
     }
 
-    /// A file that nobody else has touched returns whole, which needs no space. So does one that
-    /// can no longer be parsed. In any other, only the keys do.
+    /// Restores the whole old file, which needs no space, if nobody else has changed it or it no
+    /// longer parses. Otherwise restores only the keys.
     fn undo(&self, root: &Root, spares: &Spares) -> io::Result<()> {
         root.remove_file(&spares.new)?;
         let text = match read(root, &self.path) {

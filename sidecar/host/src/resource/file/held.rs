@@ -13,7 +13,7 @@ pub(crate) struct Files {
     pub(super) files: BTreeMap<String, Option<Box<Original>>>,
     /// The folders that it needs and that Refit made, for it or for another plugin.
     pub(crate) folders: BTreeSet<String>,
-    /// Those of the folders that it has given to an owner.
+    /// The folders whose owner it has set.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) given_away: BTreeSet<String>,
     /// Those of its files that Refit derives from its services and sysctls.
@@ -45,7 +45,7 @@ pub(super) enum Endangered {
     Original(Option<String>),
     /// An original that a newer one has taken the place of.
     Outdated(Box<Original>),
-    /// What someone has made of the plugin's file.
+    /// The plugin's file, as someone else has changed it.
     Changed,
 }
 

@@ -19,10 +19,10 @@ use crate::{
 /// How much of each version of a file is compared.
 const COMPARED: usize = 1 << 20;
 
-/// Whose is what stands at one of a plugin's paths.
+/// Who wrote the file that is now at one of a plugin's paths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Author {
-    /// Also if it is empty or missing, and so has nothing to lose.
+    /// Also for an empty or missing file, which has nothing worth keeping.
     Plugin,
     /// It is shown to be a newer original, as from a package.
     Host,
@@ -125,7 +125,8 @@ impl Versions<'_> {
         if !ours.is_empty() && (found.starts_with(ours) || ours.starts_with(found)) {
             return false;
         }
-        // Nobody edits a program. Bytes that were overwritten in it would have left its length.
+        // Programs are replaced and not edited. One that was patched in place would have kept its
+        // length.
         if found.starts_with(b"\x7fELF") {
             return was_unpacked || !has_our_length && !original.is_empty();
         }
@@ -147,7 +148,7 @@ impl Original {
         state.root.open_file(&paths::file(plugin, &self.pack_name())).map(Pack)
     }
 
-    /// If the disk has destroyed it, nothing is left to keep.
+    /// Moves the original to `displaced/`. A damaged one is dropped.
     fn displace(&self, state: &State, plugin: &PluginName, path: &str) -> io::Result<()> {
         let write = |mut to: &File| match &self.item {
             Item::File { content, .. } => self.open_pack(state, plugin)?.copy(*content, to),
@@ -180,7 +181,8 @@ pub(super) fn back_up(
             (Endangered::Changed, link) => {
                 let id = format!("{}-{}", stat.st_mtime, stat.st_mtime_nsec);
                 match state.keep_changed(&path, &id, |to| copy(root, &path, link, to)) {
-                    // The way back matters more than what is not even known to be the host's.
+                    // On a full disk, the rollback matters more than a copy that may not even be
+                    // the host's.
                     Err(error) if error.kind() == ErrorKind::StorageFull => {
                         tracing::error!(path, %error, "cannot keep a changed copy");
                     }
@@ -214,7 +216,8 @@ fn copy(root: &Root, path: &str, link: Option<String>, mut to: &File) -> io::Res
     }
 }
 
-/// What a plugin with no record must hold: its revision's files, and the originals, oldest first.
+/// Rebuilds the files of a plugin that has lost its record, from its revision and its packs of
+/// `originals`, which come oldest first.
 pub(crate) fn salvage_files(
     root: &Root,
     manifest: &Manifest,
@@ -222,8 +225,7 @@ pub(crate) fn salvage_files(
 ) -> io::Result<Files> {
     let mut held = Files::default();
     for (typed, _) in manifest.layout.iter().filter(|it| *it.1 != Item::Folder) {
-        let (folder, name) = refit_archive::path::split(typed);
-        held.files.insert(format!("{}/{name}", root.resolve(folder)?), None);
+        held.files.insert(root.resolve_parent(typed)?, None);
     }
     for saved in originals.filter_map(|pack| pack.index::<BTreeMap<String, Box<Original>>>().ok()) {
         for (path, original) in saved {

@@ -50,7 +50,7 @@ pub(super) struct Situation<'a> {
     pub(super) handovers: BTreeMap<String, Option<String>>,
     /// What exists of the wanted paths, the plugin's present ones, and the folders above both.
     pub(super) found: BTreeMap<Path<'a>, Found>,
-    /// Whose each of the plugin's files is now, unless it is still the plugin's.
+    /// Who wrote each of the plugin's files that someone else has changed or replaced.
     pub(super) authors: BTreeMap<String, Author>,
     /// The present owners of the folders that it may give to another.
     pub(super) folder_owners: BTreeMap<String, Owner>,
@@ -100,7 +100,7 @@ impl<'a> Situation<'a> {
         for (path, author) in &self.authors {
             let endangered = match author {
                 Author::Host => self.own.files[path].clone().map(Endangered::Outdated),
-                // No variation of a Secret may outlive the plugin.
+                // A changed copy of a Secret's file is not kept, since it would outlive the plugin.
                 _ if self.own.secrets.contains(path) => None,
                 _ => Some(Endangered::Changed),
             };
@@ -150,7 +150,7 @@ impl<'a> Situation<'a> {
             (Found::File, Some(None)) if !self.is_the_hosts(path) => {
                 vec![Step::Clear { path: path.into() }, make]
             }
-            _ => return Err(misfit(path, "a file", "a folder")),
+            _ => return Err(wrong_type(path, "a file", "a folder")),
         };
         held.folders.insert(path.into());
         held.given_away.extend(owner.map(|_| path.into()));
@@ -169,8 +169,8 @@ impl<'a> Situation<'a> {
             Found::Nothing => Ok(vec![put(false)]),
             Found::File => Ok(vec![put(true)]),
             Found::OwnFolder => Ok(vec![Step::Clear { path: path.into() }, put(false)]),
-            Found::Folder => Err(misfit(path, "a folder", "a file")),
-            Found::Special => Err(misfit(path, "a device, pipe or socket", "a file")),
+            Found::Folder => Err(wrong_type(path, "a folder", "a file")),
+            Found::Special => Err(wrong_type(path, "a device, pipe or socket", "a file")),
         }
     }
 
@@ -202,14 +202,16 @@ impl<'a> Situation<'a> {
         held.files.insert(path.into(), original);
     }
 
-    /// Where someone has since put a folder or a newer original, or deleted the one above, their choice stands.
+    /// Restores the original, or removes the file. Does nothing if someone has since put a folder
+    /// or a newer original there, or has deleted the parent folder.
     fn give_back(&self, path: &str, original: Option<&Original>) -> Option<Step> {
         let replaces = match self.at(path) {
             Found::File if !self.is_the_hosts(path) => true,
             Found::Nothing if self.at(path::parent(path)) == Found::Folder => false,
             _ => return None,
         };
-        // The host may need the file, so the plugin's stands in for a lost one, unless it is a Secret's.
+        // If the original is lost, the plugin's file stays, since the host may need one. A Secret's
+        // file never stays.
         let is_lost = self.lost_originals.contains(path);
         if is_lost && self.own.replacements.contains_key(path) && !self.own.secrets.contains(path) {
             return None;
@@ -222,7 +224,7 @@ impl<'a> Situation<'a> {
     }
 }
 
-fn misfit(path: &str, found: &str, wanted: &str) -> Failure {
+fn wrong_type(path: &str, found: &str, wanted: &str) -> Failure {
     Failure::unsupported(format!(
         "{path} is {found} on this host, where the release needs {wanted}; choose another path"
     ))

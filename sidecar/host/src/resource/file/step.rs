@@ -14,7 +14,7 @@ use super::{
 use crate::{
     resource::{
         Action, Footprint, Phase, Workspace,
-        spares::{hold, put_back},
+        spares::{link_spare, put_back},
     },
     root::{Owner, Permissions},
     state::Item,
@@ -87,7 +87,7 @@ impl Action for Step {
                     .stage(replaces.then_some(path), at)
                     .map_err(|error| root.blame(path, error))?;
                 if *replaces {
-                    hold(root, path, old)?;
+                    link_spare(root, path, old)?;
                 }
             }
             (Self::Put { path, replaces, .. }, Phase::Apply) => {

@@ -65,7 +65,7 @@ pub(super) fn survey<'a>(draft: &mut Draft<'a>) -> Result<Situation<'a>, Failure
         let is_lost = original.as_ref().is_some_and(|it| draft.own.has_lost(it));
         situation.lost_originals.extend(is_lost.then(|| path.clone()));
     }
-    // A service may give its own folder away, which a repair must not fight over.
+    // A service may change the owner of its own folder, and a repair must not change it back.
     for path in own.folders.iter().filter(|_| draft.trigger != Trigger::Repair) {
         let stat = site.root.stat(path)?.filter(|_| !draft.others.has(path, &Claim::Shared));
         situation.folder_owners.extend(stat.map(|stat| (path.clone(), Owner::of(&stat))));
@@ -114,7 +114,8 @@ impl<'a> Situation<'a> {
         let state_folder = site.state.root.stat("")?;
         let look_at = |root: &Root, path: &Path<'a>| {
             let Some(stat) = root.stat(path)? else { return Ok(None) };
-            // Told by identity, since the host's name for a mounted folder is not known here.
+            // Compared by inode, since the sidecar does not know the host's path for a mounted
+            // folder.
             if state_folder.is_some_and(|it| is_same_file(&stat, &it)) {
                 let path = path::shown(path);
                 let message = format!("{path} is Refit's state folder; install somewhere else");

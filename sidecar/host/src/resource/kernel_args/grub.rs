@@ -135,7 +135,8 @@ impl Grub {
     }
 }
 
-/// Its name sorts last, since the files of cloud images set the variable anew.
+/// The drop-in's path and text. Its name sorts last, since the drop-ins of cloud images overwrite
+/// the variable.
 fn drop_in(plugin: &PluginName, args: &[String]) -> (String, String) {
     let line =
         format!("GRUB_CMDLINE_LINUX_DEFAULT=\"$GRUB_CMDLINE_LINUX_DEFAULT {}\"\n", args.join(" "));
@@ -145,7 +146,7 @@ fn drop_in(plugin: &PluginName, args: &[String]) -> (String, String) {
     )
 }
 
-/// With no text there is no file.
+/// Writes the file, or deletes it if `text` is empty.
 fn set_text(root: &Root, path: &str, text: &str) -> io::Result<()> {
     root.remove_file(&format!("{}/.refit.new", path::parent(path)))?;
     match text {

@@ -29,12 +29,12 @@ pub(crate) struct Step {
     /// What the default entry loses, and then gains.
     remove: Vec<String>,
     add: Vec<String>,
-    /// Or else the running kernel is as it should be, or nothing is going to reboot it.
+    /// False if the running kernel already has the right arguments, or if no reboot is coming.
     has_trial: bool,
 }
 
-/// The kernel takes a dash in a name for an underscore.
-fn thing(arg: &str) -> String {
+/// An argument is claimed by its name. The kernel takes a dash in a name for an underscore.
+fn claim_name(arg: &str) -> String {
     format!("kernel argument {}", arg.split('=').next().unwrap_or(arg).replace('-', "_"))
 }
 
@@ -42,7 +42,7 @@ impl Kind for KernelArgs {
     type Step = Step;
 
     fn claims(&self, claim: &mut impl FnMut(&str, Claim)) {
-        self.kernel_args.iter().for_each(|arg| claim(&thing(arg), Claim::Whole));
+        self.kernel_args.iter().for_each(|arg| claim(&claim_name(arg), Claim::Whole));
     }
 
     fn plan(&self, draft: &mut Draft) -> Result<(Self, Vec<Step>), Failure> {
@@ -50,16 +50,19 @@ impl Kind for KernelArgs {
         if old.is_empty() && new.is_empty() {
             return Ok(Default::default());
         }
-        new.iter().try_for_each(|it| draft.others.check(&thing(it), &Claim::Whole, &thing(it)))?;
+        new.iter().try_for_each(|it| {
+            draft.others.check(&claim_name(it), &Claim::Whole, &claim_name(it))
+        })?;
         let found = Grub::find(site).and_then(|grub| Ok((grub.default_entry(site)?, grub)));
         let (entry, grub) = found.map_err(|failure| match new.is_empty() {
-            // A removal cannot be skipped as unsupported: the arguments are still there.
+            // `Unsupported` would make the operator skip this node, although the arguments are
+            // still there.
             true => Failure { reason: Reason::WriteFailed, ..failure },
             false => failure,
         })?;
 
         let (is_taken, default) =
-            (|arg: &String| new.iter().any(|it| thing(it) == thing(arg)), entry.args());
+            (|arg: &String| new.iter().any(|it| claim_name(it) == claim_name(arg)), entry.args());
         let theirs = default.iter().map(|it| it.to_string()).filter(|it| !old.contains(it));
         let dropped = Vec::from_iter(theirs.filter(|it| grub.has_grubby && is_taken(it)));
         let (kept, returned): (Vec<_>, _) =
@@ -103,7 +106,7 @@ impl Action for Step {
     fn run(&self, phase: Phase, at: &Workspace) -> io::Result<bool> {
         let Self { grub, all, remove, add, has_trial } = self;
         match phase {
-            // Not before, since a package or a hook may install a kernel.
+            // After the hooks, since a package or a hook may install a kernel.
             Phase::AfterHooks if *has_trial => {
                 grub.set_trial(at.site, Some(&grub.default_entry(at.site)?.trial(remove, add)))?;
             }

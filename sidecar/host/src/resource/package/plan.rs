@@ -58,7 +58,7 @@ pub(super) struct Situation<'a> {
     pub(super) new: &'a [Archive],
     pub(super) archives: Vec<&'a Archive>,
     pub(super) is_repair: bool,
-    /// The revision has not been on this host before, so to install it is no way back.
+    /// The revision has not been on this host before, so this is not a rollback.
     pub(super) is_first_try: bool,
 }
 
@@ -93,7 +93,8 @@ impl Packages {
 impl Situation<'_> {
     pub(super) fn plan(&self) -> Result<Plan, Failure> {
         let (mut plan, mut after) = (Plan::default(), self.installed.clone());
-        // Only an archive says which of an rpm's files others can ask for.
+        // Only a package file lists the paths that an rpm provides, so prefer it to the database's
+        // entry.
         let known = self
             .archives
             .iter()
@@ -189,7 +190,8 @@ impl Situation<'_> {
                     .push(format!("~ package {id}: its old version {old} could not be kept")),
             }
         }
-        // What the old versions need decides, and not what the ones that are leaving do.
+        // Decide what is removable by the dependencies of the versions that will be installed
+        // afterwards.
         let mut after = after.clone();
         for Change { id, to, .. } in &plan.changes {
             let archive =

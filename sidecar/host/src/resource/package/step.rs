@@ -9,13 +9,13 @@ use super::plan::Change;
 use crate::{
     Failure,
     package::{Database, State},
-    package_manager::{Manager, Workbench},
+    package_manager::{Manager, WorkDir},
     resource::{Action, BootStage, Phase, Workspace},
     site::Site,
     state::Archives,
 };
 
-/// The name of the workbench. A host runs one step at a time.
+/// The name of the work folder. One name is enough, since a host runs one step at a time.
 const STEP: &str = "step";
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ impl Action for Step {
                 work.converge()?;
                 work.purge()?;
             }
-            // Until now an undo needed their configuration.
+            // Purge only after the commit, since an undo needs the removed packages' configuration.
             Phase::Finish => work()?.purge()?,
             Phase::Stage | Phase::AfterHooks => return Ok(false),
         }
@@ -114,7 +114,7 @@ impl<'a> Work<'a> {
     }
 
     fn recover(&mut self) -> io::Result<()> {
-        Workbench::clear(&self.site.root, STEP)?;
+        WorkDir::clear(&self.site.root, STEP)?;
         if self.due().next().is_some() {
             self.manager.recover()?;
             self.look()?;
@@ -122,7 +122,8 @@ impl<'a> Work<'a> {
         Ok(())
     }
 
-    /// What goes can need a version that is leaving, and the reverse, so it removes twice.
+    /// Removes both before and after the installs, since an added package and a replaced version
+    /// can each depend on the other.
     fn converge(&mut self) -> io::Result<()> {
         self.remove()?;
         self.install(false)?;
@@ -134,7 +135,8 @@ impl<'a> Work<'a> {
         self.changes.iter().filter(|it| !it.is_done(&self.installed, self.is_undo))
     }
 
-    /// What `gives_back` is installed apart, since another package may have ruled it out.
+    /// The changes with `gives_back` are installed separately and may fail, since another package
+    /// may now rule the old version out.
     fn install(&mut self, gives_back: bool) -> io::Result<()> {
         let due = self.due().filter(|it| (it.gives_back && !self.is_undo) == gives_back);
         let due =
@@ -144,15 +146,15 @@ impl<'a> Work<'a> {
         if due.is_empty() {
             return Ok(());
         }
-        let (bench, mut files) = (Workbench::new(&self.site.root, STEP)?, Vec::new());
+        let (work_dir, mut files) = (WorkDir::new(&self.site.root, STEP)?, Vec::new());
         for (i, (_, (pack, archive))) in due.iter().enumerate() {
             let name = format!("{i}.{}", self.manager.ending());
-            files.push(bench.add(&name, |file| pack.copy(archive.blob, file))?);
+            files.push(work_dir.add(&name, |file| pack.copy(archive.blob, file))?);
         }
         let due = Vec::from_iter(due.into_iter().map(|it| it.0));
         let complaint = self.manager.install(&files)?;
-        bench.close()?;
-        self.judge(&due, complaint, !gives_back)
+        work_dir.close()?;
+        self.check_done(&due, complaint, !gives_back)
     }
 
     fn remove(&mut self) -> io::Result<()> {
@@ -165,11 +167,17 @@ impl<'a> Work<'a> {
         let complaint = self
             .manager
             .remove(&Vec::from_iter(due.iter().filter_map(|it| self.installed.get(&it.id))))?;
-        self.judge(&due, complaint, true)
+        self.check_done(&due, complaint, true)
     }
 
-    /// An undo goes as far as it can, and what is left over is reported.
-    fn judge(&mut self, due: &[&Change], complaint: Option<String>, must: bool) -> io::Result<()> {
+    /// Fails if a `due` change was not made and `must` is set. An undo never fails here: what is
+    /// left over is reported later.
+    fn check_done(
+        &mut self,
+        due: &[&Change],
+        complaint: Option<String>,
+        must: bool,
+    ) -> io::Result<()> {
         self.look()?;
         let Some(stuck) = due.iter().find(|it| !it.is_done(&self.installed, self.is_undo)) else {
             return Ok(());

@@ -159,8 +159,8 @@ impl Bench {
         });
         let attempt = Transaction::begin(site, plugin, goal).and_then(|change| {
             change.stage(site, plugin)?;
-            change.journal.take(Phase::Apply, site, plugin)?;
-            change.journal.take(Phase::AfterHooks, site, plugin)?;
+            change.journal.run_phase(Phase::Apply, site, plugin)?;
+            change.journal.run_phase(Phase::AfterHooks, site, plugin)?;
             if !healthy {
                 return Err(Failure::new(Reason::Unhealthy, "on purpose"));
             }
@@ -176,7 +176,7 @@ impl Bench {
 
 fn recover(site: &Site, plugin: &PluginName) -> io::Result<()> {
     Journal::pending(site, plugin)?
-        .map_or(Ok(()), |journal| journal.take(Phase::Undo, site, plugin))?;
+        .map_or(Ok(()), |journal| journal.run_phase(Phase::Undo, site, plugin))?;
     discard(site, plugin)
 }
 
@@ -208,7 +208,7 @@ fn an_undo_keeps_what_a_service_wrote_in_a_new_folder() {
     let change = Transaction::begin(site, plugin, goal).unwrap();
     change
         .stage(site, plugin)
-        .and_then(|()| change.journal.take(Phase::Apply, site, plugin))
+        .and_then(|()| change.journal.run_phase(Phase::Apply, site, plugin))
         .unwrap();
     site.root.create("/a/data").unwrap();
 

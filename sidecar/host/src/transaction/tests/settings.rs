@@ -46,7 +46,7 @@ impl Bench {
         .unwrap();
         change
             .stage(site, plugin)
-            .and_then(|()| change.journal.take(Phase::Apply, site, plugin))
+            .and_then(|()| change.journal.run_phase(Phase::Apply, site, plugin))
             .unwrap();
     }
 

@@ -12,9 +12,10 @@ use std::{
 use refit_api::PluginName;
 use serde::{Deserialize, Serialize};
 
+use super::timer;
 use crate::{
-    Config, Executor, OpenError, kept_off, rescue::timer, root::if_present, site::Site,
-    state::State, supervisor::Supervisor,
+    Config, Executor, OpenError, kept_off, root::if_present, site::Site, state::State,
+    supervisor::Supervisor,
 };
 
 const USAGE: &str = "usage: refit-rescue list | undo PLUGIN | allow PLUGIN  [--state-dir FOLDER]
@@ -23,8 +24,8 @@ const USAGE: &str = "usage: refit-rescue list | undo PLUGIN | allow PLUGIN  [--s
   allow   lets Refit install it again";
 /// In the state folder: what the sidecar was started with.
 const NODE: &str = "node.json";
-/// A sidecar first ends the change that it is making.
-const PATIENCE: Duration = Duration::from_mins(3);
+/// How long to wait for a running sidecar, which first ends the change that it is making.
+const TIMEOUT: Duration = Duration::from_mins(3);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
@@ -34,8 +35,8 @@ struct Node {
     confined_to: Option<PathBuf>,
 }
 
-/// Leaves in the state folder all that the commands need, the program among it.
-pub(crate) fn provide(site: &Site) -> io::Result<()> {
+/// Writes to the state folder all that the commands need, including the program itself.
+pub(crate) fn install(site: &Site) -> io::Result<()> {
     let confined_to = site.executor.is_confined().then(|| site.executor.root().into());
     let node = Node { name: site.node_name.clone(), ip: site.node_ip, confined_to };
     site.state.write(&format!("/{NODE}"), &node)?;
@@ -91,7 +92,8 @@ pub(crate) fn run(arguments: &[String]) -> io::Result<()> {
     Ok(())
 }
 
-/// A sidecar that lives does the work itself, when it sees the mark.
+/// Marks the plugin as kept off, and removes it. If a sidecar is running, waits for it to see the
+/// mark and do the removal.
 fn undo(state_dir: &Path, plugin: &PluginName) -> io::Result<()> {
     let folder = kept_off::folder(state_dir);
     fs::create_dir_all(&folder)?;
@@ -105,9 +107,9 @@ fn undo(state_dir: &Path, plugin: &PluginName) -> io::Result<()> {
             break;
         }
         if !std::mem::replace(&mut has_told, true) {
-            eprintln!("Waiting up to {PATIENCE:?} for the sidecar, which is running, to do it.");
+            eprintln!("Waiting up to {TIMEOUT:?} for the sidecar, which is running, to do it.");
         }
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > TIMEOUT {
             let advice =
                 "the sidecar has not undone it; see its log, or kill it and run this again";
             return Err(io::Error::other(advice));
@@ -117,7 +119,7 @@ fn undo(state_dir: &Path, plugin: &PluginName) -> io::Result<()> {
     Ok(())
 }
 
-/// `false` if a sidecar lives.
+/// Removes the plugin in this process. Returns `false`, and does nothing, if a sidecar is running.
 async fn undo_alone(state_dir: &Path, plugin: &PluginName) -> io::Result<bool> {
     let Node { name, ip, confined_to } = serde_json::from_slice(&fs::read(state_dir.join(NODE))?)?;
     let executor =
@@ -136,7 +138,7 @@ async fn undo_alone(state_dir: &Path, plugin: &PluginName) -> io::Result<bool> {
         Err(OpenError::Locked(_)) => return Ok(false),
         site => Supervisor::new(site.map_err(io::Error::other)?),
     };
-    supervisor.site.state.teach(&supervisor.site.redactor)?;
+    supervisor.site.state.register_secrets(&supervisor.site.redactor)?;
     let result = supervisor.take_off(plugin).await;
     supervisor.close().await;
     result.map(|_| true).map_err(io::Error::other)

@@ -11,25 +11,25 @@ use crate::root::Root;
 const PARENT: &str = "/var/cache/refit-packages";
 
 /// It goes when it is dropped, or else at the sidecar's next start.
-pub(crate) struct Workbench<'a> {
+pub(crate) struct WorkDir<'a> {
     root: &'a Root,
     pub(super) folder: String,
 }
 
-impl<'a> Workbench<'a> {
+impl<'a> WorkDir<'a> {
     pub(crate) fn new(root: &'a Root, name: &str) -> io::Result<Self> {
         Self::clear(root, name)?;
         let parent = root.resolve(PARENT)?;
-        let bench = Self { root, folder: format!("{parent}/{name}") };
-        for folder in [&parent, &bench.folder] {
+        let work_dir = Self { root, folder: format!("{parent}/{name}") };
+        for folder in [&parent, &work_dir.folder] {
             if root.kind(folder)?.is_none() {
                 root.make_folder(folder, 0o755)?;
             }
         }
-        Ok(bench)
+        Ok(work_dir)
     }
 
-    /// For a download, which may still be ending when the next begins.
+    /// With a random name, since a cancelled download may still be ending when the next begins.
     pub(super) fn unique(root: &'a Root) -> io::Result<Self> {
         Self::new(root, &format!("{:08x}", fastrand::u32(..)))
     }
@@ -45,7 +45,7 @@ impl<'a> Workbench<'a> {
         root.remove_folder_if_empty(&parent)
     }
 
-    /// None may be in use.
+    /// Deletes every such folder. None may be in use.
     pub(crate) fn clear_all(root: &Root) -> io::Result<()> {
         root.remove_tree(&root.resolve(PARENT)?)
     }
@@ -78,7 +78,7 @@ impl<'a> Workbench<'a> {
     }
 }
 
-impl Drop for Workbench<'_> {
+impl Drop for WorkDir<'_> {
     fn drop(&mut self) {
         let _or_else_at_the_next_start = Self::clear(self.root, path::split(&self.folder).1);
     }
