@@ -143,7 +143,7 @@ spec:
                 description: The key that the operator has bound to that identity.
                 properties:
                   previousKey:
-                    description: The one that it had before it was re-imaged or replaced.
+                    description: The node's public key before it was re-imaged or replaced.
                     maxLength: 128
                     type: string
                   publicKey:
@@ -159,7 +159,7 @@ spec:
                 - since
                 type: object
               inbox:
-                description: "The task that the node should look at. That is no leave to run it: only a Pending task can be claimed."
+                description: The task that the node should look at. The node may run it only if it can claim it, while it is Pending.
                 items:
                   properties:
                     drained:
@@ -233,7 +233,7 @@ spec:
                           maxItems: 3
                           type: array
                         ticket:
-                          description: What to show them.
+                          description: The proof for those nodes that this node may fetch the artifacts.
                           properties:
                             digests:
                               description: What that node may ask for.
@@ -246,7 +246,7 @@ spec:
                               maxItems: 16
                               type: array
                             expiresAt:
-                              description: Until when, on the API server's clock.
+                              description: When it expires, on the API server's clock.
                               format: date-time
                               type: string
                             publicKey:
@@ -272,7 +272,7 @@ spec:
                       maxLength: 253
                       type: string
                     wakes:
-                      description: The task's wakes, so that a task that comes back from the queue rings again.
+                      description: How many times the task has come back from the queue. A change makes the node look at it again.
                       format: int32
                       minimum: 0.0
                       type: integer
@@ -333,7 +333,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               retiring:
-                description: Whether an autoscaler is removing it, so that its end is no evidence against a revision.
+                description: Whether an autoscaler is removing the node. Its silence then does not count against a revision.
                 type: boolean
               roles:
                 description: The Node's role labels.
@@ -361,7 +361,7 @@ spec:
                       format: date-time
                       type: string
                     mirrors:
-                      description: The origin, only for the first node of a zone when no node holds them.
+                      description: The origin's URLs. Only the first node of a zone gets them, and only if no node holds the artifacts.
                       items:
                         description: Where one digest can be downloaded from. Variables in the URLs are not yet expanded.
                         properties:
@@ -384,7 +384,7 @@ spec:
                                 maxLength: 2048
                                 type: string
                               urls:
-                                description: Else where to download it, in the order to try.
+                                description: Where to download the signature if it is not inline, in the order to try.
                                 items:
                                   maxLength: 2112
                                   type: string
@@ -444,7 +444,7 @@ spec:
                           maxItems: 3
                           type: array
                         ticket:
-                          description: What to show them.
+                          description: The proof for those nodes that this node may fetch the artifacts.
                           properties:
                             digests:
                               description: What that node may ask for.
@@ -457,7 +457,7 @@ spec:
                               maxItems: 16
                               type: array
                             expiresAt:
-                              description: Until when, on the API server's clock.
+                              description: When it expires, on the API server's clock.
                               format: date-time
                               type: string
                             publicKey:
@@ -517,7 +517,7 @@ spec:
                 maxLength: 64
                 type: string
               badHolders:
-                description: The latest holders that served this node other bytes than the digest's.
+                description: The latest nodes that served this node an artifact which did not match its digest.
                 items:
                   properties:
                     at:
@@ -589,7 +589,7 @@ spec:
                 maxItems: 12
                 type: array
               incarnation:
-                description: Rises at each start of the sidecar, and to refute. Suspicions of an earlier one are void.
+                description: Rises when the sidecar starts, and when it refutes a suspicion. Suspicions of an earlier incarnation are ignored.
                 format: int64
                 minimum: 0.0
                 type: integer
@@ -626,20 +626,20 @@ spec:
               outcomes:
                 description: How each plugin's last task ended. A removal that succeeds leaves no entry.
                 items:
-                  description: The gist of a finished task, which stays after the task is deleted.
+                  description: The summary of a finished task, which stays after the task is deleted.
                   properties:
                     attempt:
-                      description: What the operator noted on its task.
+                      description: The task's spec.attempt, repeated.
                       properties:
                         basis:
-                          description: A hash of the URLs, the credentials, and the node's key, capabilities and sidecar version. When it changes, a refusal is tried again.
+                          description: A hash of the URLs, the credentials, the variant, the labels, and the node's key, capabilities and sidecar version. When it changes, a task that failed before its claim is tried again.
                           maxLength: 64
                           type: string
                         excused:
                           description: A failure is not held against the revision, because the plugin was unhealthy there beforehand or because the task is a rollback.
                           type: boolean
                         knownFault:
-                          description: How the node's own disk or network failed its last task. The same again is not held against the revision.
+                          description: The reason, if the node's own disk or network failed its last task. Another failure for that reason does not count against the revision.
                           enum:
                           - NodeOffline
                           - NodeDeleted
@@ -923,7 +923,7 @@ spec:
                       minimum: 0.0
                       type: integer
                     level:
-                      description: "Quiet: silent under close watch. Isolated: it beats, but has lost the API server. Suspected, then Evicted: silent for longer. Left: it said goodbye."
+                      description: "Quiet: it has fallen silent while it was closely watched. Isolated: it sends heartbeats, but has lost the API server. Suspected, then Evicted: it has been silent for longer. Left: it announced its stop."
                       enum:
                       - Quiet
                       - Isolated
@@ -971,14 +971,14 @@ spec:
                     maxLength: 64
                     type: string
                   osLike:
-                    description: The ID_LIKE there.
+                    description: The ID_LIKE in the host's os-release.
                     items:
                       maxLength: 64
                       type: string
                     maxItems: 8
                     type: array
                   osVersion:
-                    description: The VERSION_ID there.
+                    description: The VERSION_ID in the host's os-release.
                     maxLength: 64
                     type: string
                 required:

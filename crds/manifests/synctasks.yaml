@@ -47,14 +47,14 @@ spec:
                 description: The operator's notes, which the node repeats in its outcome.
                 properties:
                   basis:
-                    description: A hash of the URLs, the credentials, and the node's key, capabilities and sidecar version. When it changes, a refusal is tried again.
+                    description: A hash of the URLs, the credentials, the variant, the labels, and the node's key, capabilities and sidecar version. When it changes, a task that failed before its claim is tried again.
                     maxLength: 64
                     type: string
                   excused:
                     description: A failure is not held against the revision, because the plugin was unhealthy there beforehand or because the task is a rollback.
                     type: boolean
                   knownFault:
-                    description: How the node's own disk or network failed its last task. The same again is not held against the revision.
+                    description: The reason, if the node's own disk or network failed its last task. Another failure for that reason does not count against the revision.
                     enum:
                     - NodeOffline
                     - NodeDeleted
@@ -102,7 +102,7 @@ spec:
                 - serial
                 type: object
               disruption:
-                description: What the change needs from the node. The node then waits to be drained before it claims.
+                description: What the change needs from the node. With Drain or Reboot, the node waits to be drained before it claims the task.
                 enum:
                 - None
                 - Drain
@@ -143,7 +143,7 @@ spec:
                           maxLength: 2048
                           type: string
                         urls:
-                          description: Else where to download it, in the order to try.
+                          description: Where to download the signature if it is not inline, in the order to try.
                           items:
                             maxLength: 2112
                             type: string

@@ -9,7 +9,10 @@ use std::{
 
 use refit_api::{MAX_PLUGINS, PluginName, Reason};
 
-use crate::{Changes, Failure, root::if_present, supervisor::Supervisor, transaction::Goal};
+use crate::{
+    Changes, Failure, root::if_present, state::paths::is_plain_name, supervisor::Supervisor,
+    transaction::Goal,
+};
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 /// Long, since each failed attempt may have restarted something.
@@ -23,10 +26,7 @@ pub(crate) fn list(state_dir: &Path) -> io::Result<Vec<PluginName>> {
     let entries = if_present(fs::read_dir(folder(state_dir)))?.into_iter().flatten();
     let names = entries.map(|it| Ok(it?.file_name().to_string_lossy().as_ref().into()));
     let mut names = names.collect::<io::Result<Vec<PluginName>>>()?;
-    names.retain(|it| {
-        it.len() <= 63
-            && it.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
-    });
+    names.retain(|it| it.len() <= 63 && is_plain_name(it));
     names.sort();
     names.truncate(MAX_PLUGINS);
     Ok(names)
@@ -68,5 +68,20 @@ impl Supervisor {
     /// holds the turn.
     pub(crate) async fn take_off(&self, plugin: &PluginName) -> Result<Changes, Failure> {
         self.change(plugin, Goal::Revert(None), None).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_name_that_a_release_can_have_is_kept_off() {
+        let state = tempfile::tempdir().unwrap();
+        fs::create_dir(folder(state.path())).unwrap();
+        for name in ["my.agent", "cni", ".cni.swp", "cni~"] {
+            fs::write(folder(state.path()).join(name), "").unwrap();
+        }
+        assert_eq!(list(state.path()).unwrap(), ["cni".into(), "my.agent".into()]);
     }
 }

@@ -27,6 +27,8 @@ pub struct Agent {
     inbox: Inbox,
     activity: Activity,
     reverting: Option<PluginName>,
+    /// The plugin whose revert was started last.
+    last_revert: Option<PluginName>,
     revert_retry: Retry,
     plugins: Plugins,
     inventory: Inventory,
@@ -82,6 +84,7 @@ impl Agent {
             inbox: Inbox::default(),
             activity,
             reverting: None,
+            last_revert: None,
             revert_retry: Retry::new(rng.fork()),
             plugins,
             report: None,
@@ -284,12 +287,18 @@ impl Agent {
         if self.reverting.is_none()
             && !self.run().is_some_and(Run::is_applying)
             && self.revert_retry.is_due(self.now.uptime)
-            && let Some((plugin, _)) =
-                self.record.installs().find(|(_, task)| self.inbox.revokes(task))
+            && let Some(plugin) = self.next_to_revert()
         {
-            self.reverting = Some(plugin.clone());
-            requests.push(Request::Revert(plugin.clone()));
+            (self.reverting, self.last_revert) = (Some(plugin.clone()), Some(plugin.clone()));
+            requests.push(Request::Revert(plugin));
         }
+    }
+
+    /// Revoked plugins take turns, so that one whose revert keeps failing holds up no other.
+    fn next_to_revert(&self) -> Option<PluginName> {
+        let revoked = self.record.installs().filter(|(_, task)| self.inbox.revokes(task));
+        let has_had_its_turn = |plugin: &&PluginName| Some(*plugin) <= self.last_revert.as_ref();
+        revoked.map(|(plugin, _)| plugin).min_by_key(has_had_its_turn).cloned()
     }
 
     fn run_tasks(&mut self, requests: &mut Vec<Request>) {

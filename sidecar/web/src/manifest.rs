@@ -24,6 +24,8 @@ pub struct Manifest {
 pub(crate) struct Descriptor {
     pub(crate) digest: Digest,
     #[serde(default)]
+    pub(crate) size: u64,
+    #[serde(default)]
     pub(crate) media_type: String,
     #[serde(default)]
     pub(crate) annotations: BTreeMap<String, String>,

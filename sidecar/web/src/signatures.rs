@@ -52,7 +52,7 @@ impl Signed {
 impl Repository<'_> {
     pub async fn signatures(&self, image: &Digest) -> Result<Vec<Signed>, Error> {
         let (tag, mut found) = (image.to_string().replace(':', "-"), Vec::new());
-        let blob = async |digest| http::document(self.blob(digest, 0).await?).await;
+        let blob = async |digest: &Digest| http::document(self.blob(digest, 0).await?).await;
         // cosign 2 keeps them under a tag.
         let tagged = if_present(self.manifest(&format!("{tag}.sig")).await?).await?;
         for layer in tagged.iter().flat_map(|it| &it.layers).rev().take(MAX_SIGNATURES) {
@@ -68,16 +68,12 @@ impl Repository<'_> {
         };
         for referrer in index.iter().flat_map(|it| &it.manifests).rev().take(MAX_SIGNATURES) {
             let manifest = if_present(self.manifest(&referrer.digest.to_string()).await?).await?;
-            if let Some(bundle) = manifest
-                .iter()
-                .flat_map(|it| &it.layers)
-                .find(|it| it.media_type.starts_with(BUNDLE))
-            {
-                let answer = self.blob(&bundle.digest, 0).await?;
-                // An attestation can be larger than a signature ever is.
-                if answer.content_length().is_none_or(|it| it <= http::DOCUMENT) {
-                    found.extend(Signed::of_bundle(&http::document(answer).await?));
-                }
+            let mut layers = manifest.iter().flat_map(|it| &it.layers);
+            // An attestation can be larger than a signature ever is.
+            let bundle =
+                layers.find(|it| it.media_type.starts_with(BUNDLE) && it.size <= http::DOCUMENT);
+            if let Some(bundle) = bundle {
+                found.extend(Signed::of_bundle(&blob(&bundle.digest).await?));
             }
         }
         Ok(found)

@@ -32,7 +32,7 @@ impl Midway {
             json!({"maxUnavailable": "100%", "steps": steps, "onFailure": on_failure})
         };
         let (second, lost, phase) = match self {
-            Self::Baking => (Spec::version("2").bake("20s"), &[][..], Phase::Progressing),
+            Self::Baking => (Spec::version("2").bake("60s"), &[][..], Phase::Progressing),
             Self::Halted => {
                 (Spec::version("2").rollout(on_all("Halt")), &[GATE][..], Phase::Halted)
             }

@@ -102,11 +102,10 @@ async fn one_changed_package_sends_a_small_diff_and_no_change_writes_nothing() -
     let after = snapshot_with_bash(&fleet, "5.2.15-2+b9").await?;
     assert_eq!(diff.kind, InventoryKind::Diff);
     assert_eq!(after.header.version, before.header.version + 1);
+    settle(&fleet).await?;
     let writes = fleet.plane().audit().writes_since(mark)?;
-    assert!(
-        writes.iter().filter(|write| write.name == map_name(&fleet)).count() <= 1,
-        "{writes:?}"
-    );
+    let rewrites = writes.iter().filter(|write| write.name == map_name(&fleet)).count();
+    assert_eq!(rewrites, 1, "{writes:?}");
 
     let full = refit_inventory::answer(&after.inventory, None, None)?;
     let [full_size, diff_size] = [&full, &diff].map(|answer| json!(answer).to_string().len());
@@ -242,6 +241,10 @@ async fn a_concurrent_write_to_the_snapshot_is_counted_refetched_and_never_overw
     });
     fleet.delete_node(node).await?;
     assert_eq!(timeout(PATIENCE, calls.recv()).await?, Some(Method::GET));
+    // A deletion would come before the operator's next piece of work.
+    fleet.add_named_nodes(&["conflict-3".into()], &Launch::default()).await?;
+    let next = Snapshot::name(&"conflict-3".into());
+    fleet.until("a later node has a snapshot", async || Ok(maps(&fleet).get(&next).await?)).await?;
     assert_eq!(maps(&fleet).get(&theirs.name_any()).await?, theirs);
     Ok(())
 }

@@ -83,7 +83,9 @@ fn a_stored_revision_keeps_its_hash() -> Result<()> {
             references.push(reference);
         }
         let tasks = samples.objects::<SyncTask>("synctasks")?;
-        for named in tasks.into_iter().filter_map(|task| task.spec.revision) {
+        let named = Vec::from_iter(tasks.into_iter().filter_map(|task| task.spec.revision));
+        assert!(named.iter().any(|it| references.contains(it)));
+        for named in named {
             assert!(references.iter().all(|it| it.name != named.name || *it == named), "{named:?}");
         }
     }

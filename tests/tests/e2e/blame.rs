@@ -204,9 +204,9 @@ async fn trouble_that_begins_everywhere_during_a_bake_is_not_the_canarys() -> Re
         Ok(())
     };
     cluster.until("a probe runs", is_probing).await?;
-    for node in cluster.nodes() {
-        node.run(["pkill", "-KILL", "--full", "^/refit-operator --"]).ok();
-    }
+    let kill = ["pkill", "-KILL", "--full", "^/refit-operator --"];
+    let killed = cluster.nodes().iter().filter(|node| node.run(kill).is_ok()).count();
+    ensure!(killed > 0, "no operator was found");
     let unchecked = settles(&cluster).await?.unchecked;
     ensure!(unchecked.iter().all(|it| it.check != WorkloadCheck::NewPod), "{unchecked:?}");
     let dns = unchecked.iter().find(|it| it.check == WorkloadCheck::Dns);

@@ -41,7 +41,10 @@ async fn a_release_takes_over_from_a_daemon_set_and_no_file_is_ever_missing() ->
     kubectl.apply(block(2)?)?;
     let takes_over = async {
         cluster.release("net").reaches(refit_api::Phase::Healthy).await?;
-        kubectl.run(["delete", "daemonset", "net-installer", "--cascade=foreground"])
+        let delete = kubectl.cmd(&refit_testbed::paths::tool("kubectl")?);
+        let delete = delete.args(["delete", "daemonset", "net-installer", "--cascade=foreground"]);
+        // On another thread, so that the files are watched meanwhile.
+        tokio::task::spawn_blocking(move || delete.run()).await?
     };
     let has_a_gap = async {
         while is_whole().is_ok() {

@@ -188,7 +188,7 @@ spec:
                     additionalProperties:
                       properties:
                         ca:
-                          description: A file on the host with the certificate authority of the mirrors, or with none, of the registry.
+                          description: A file on the host with the certificate authority of the mirrors, or of the registry if there are no mirrors.
                           maxLength: 1024
                           type: string
                           x-kubernetes-validations:
@@ -203,14 +203,14 @@ spec:
                           maxItems: 8
                           type: array
                       type: object
-                    description: By the registry's host, or _default for all.
+                    description: Registry settings, by the registry's host, or by _default for all registries.
                     maxProperties: 32
                     type: object
                   runtimes:
                     additionalProperties:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                    description: "By the handler that a RuntimeClass names: the runtime's table, as containerd's file has it."
+                    description: Runtimes, by the handler that a RuntimeClass names. Each is the runtime's table in containerd's file.
                     maxProperties: 16
                     type: object
                   set:
@@ -392,7 +392,7 @@ spec:
                           minLength: 1
                           type: string
                         secret:
-                          description: A Secret in Refit's namespace, likewise. Its content is sealed to each node.
+                          description: A Secret in Refit's namespace. A change to its content is a new revision. The content is sealed to each node.
                           maxLength: 253
                           minLength: 1
                           type: string
@@ -523,7 +523,7 @@ spec:
                     type: array
                   interval:
                     default: 10s
-                    description: How often the checks run afterwards. Three misses, or a service that exits, is unhealthy.
+                    description: How often the checks run afterwards. The plugin is unhealthy after three misses, or when a service exits.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -549,7 +549,7 @@ spec:
                 description: Commands to run around a change. What a hook does is the hook's to undo.
                 properties:
                   afterApply:
-                    description: Runs next. It runs again after an undo or a removal, so that it can catch up with them.
+                    description: Runs after validate. It runs again after an undo or a removal, so that it can act on the restored files.
                     properties:
                       command:
                         description: The program and its arguments, run with no shell. Variables are expanded.
@@ -880,7 +880,7 @@ spec:
                           rule: self != '' && self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
                     type: object
                   drain:
-                    description: "Which pods a drain may evict. By default it loses nothing: one pod with no controller, or with an emptyDir, keeps all on the node."
+                    description: "Which pods a drain may evict. By default no data is lost: a pod with no controller, or with an emptyDir, blocks the drain of its node."
                     properties:
                       deleteEmptyDirData:
                         description: Also evicts pods with an emptyDir, whose data is then lost.
@@ -1040,7 +1040,7 @@ spec:
                                 type: string
                               failureLimit:
                                 default: 2
-                                description: How many results in a row out of bounds open the breaker. One holds the rollout.
+                                description: How many results in a row must be out of bounds to open the breaker. A single one holds the rollout.
                                 format: int32
                                 maximum: 1000.0
                                 minimum: 1.0
@@ -1145,7 +1145,7 @@ spec:
                           - message: needs matchLabels or matchExpressions; to select all, leave the selector out
                             rule: has(self.matchLabels) && size(self.matchLabels) > 0 || has(self.matchExpressions) && size(self.matchExpressions) > 0
                         nodes:
-                          description: How many nodes have the revision when the step ends. A step that adds none is skipped, but for its approval and its analysis. With a nodeSelector, the default is all that it matches.
+                          description: How many nodes have the revision when the step ends. With a nodeSelector, the default is all that it matches. A step that adds no node is skipped, except for its approval and its analysis.
                           maxLength: 8
                           pattern: ^(([1-9][0-9]?|100)%|[1-9][0-9]*)$
                           x-kubernetes-int-or-string: true
@@ -1486,7 +1486,7 @@ spec:
                           additionalProperties:
                             properties:
                               ca:
-                                description: A file on the host with the certificate authority of the mirrors, or with none, of the registry.
+                                description: A file on the host with the certificate authority of the mirrors, or of the registry if there are no mirrors.
                                 maxLength: 1024
                                 type: string
                                 x-kubernetes-validations:
@@ -1501,14 +1501,14 @@ spec:
                                 maxItems: 8
                                 type: array
                             type: object
-                          description: By the registry's host, or _default for all.
+                          description: Registry settings, by the registry's host, or by _default for all registries.
                           maxProperties: 32
                           type: object
                         runtimes:
                           additionalProperties:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
-                          description: "By the handler that a RuntimeClass names: the runtime's table, as containerd's file has it."
+                          description: Runtimes, by the handler that a RuntimeClass names. Each is the runtime's table in containerd's file.
                           maxProperties: 16
                           type: object
                         set:
@@ -1658,7 +1658,7 @@ spec:
                                 minLength: 1
                                 type: string
                               secret:
-                                description: A Secret in Refit's namespace, likewise. Its content is sealed to each node.
+                                description: A Secret in Refit's namespace. A change to its content is a new revision. The content is sealed to each node.
                                 maxLength: 253
                                 minLength: 1
                                 type: string
@@ -1785,7 +1785,7 @@ spec:
                           type: array
                         interval:
                           default: 10s
-                          description: How often the checks run afterwards. Three misses, or a service that exits, is unhealthy.
+                          description: How often the checks run afterwards. The plugin is unhealthy after three misses, or when a service exits.
                           maxLength: 32
                           type: string
                           x-kubernetes-validations:
@@ -1811,7 +1811,7 @@ spec:
                       description: In place of spec.hooks.
                       properties:
                         afterApply:
-                          description: Runs next. It runs again after an undo or a removal, so that it can catch up with them.
+                          description: Runs after validate. It runs again after an undo or a removal, so that it can act on the restored files.
                           properties:
                             command:
                               description: The program and its arguments, run with no shell. Variables are expanded.
@@ -2235,7 +2235,7 @@ spec:
               conditions:
                 description: Ready, Reconciling and Stalled, as kstatus reads them, and Converged.
                 items:
-                  description: Kubernetes' standard condition, with maxima.
+                  description: Kubernetes' standard condition, with limits on the length of its fields.
                   properties:
                     lastTransitionTime:
                       description: When the status last changed.
@@ -2369,7 +2369,7 @@ spec:
                 items:
                   properties:
                     appliedAt:
-                      description: When the spec last came to ask for it.
+                      description: When the spec last changed to this revision.
                       format: date-time
                       type: string
                     appliedBy:
@@ -2377,7 +2377,7 @@ spec:
                       maxLength: 128
                       type: string
                     message:
-                      description: The start of the evidence, in words.
+                      description: The start of the breaker's message when it was rejected.
                       maxLength: 1024
                       type: string
                     reason:
@@ -2439,7 +2439,7 @@ spec:
                     maxLength: 1024
                     type: string
                   reason:
-                    description: The gravest cause.
+                    description: The most serious cause.
                     enum:
                     - BreakerOpen
                     - WriteRefused
@@ -2481,7 +2481,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   attemptStartedAt:
-                    description: When that was.
+                    description: When the last new revision or retry began.
                     format: date-time
                     type: string
                   bake:
@@ -2502,11 +2502,11 @@ spec:
                     - seconds
                     type: object
                   baselines:
-                    description: The workload check's nodes, of this step and the next.
+                    description: How the workloads stood before the change, on each node that is checked in this step or the next.
                     items:
                       properties:
                         at:
-                          description: When it was taken.
+                          description: When this baseline was taken.
                           format: date-time
                           type: string
                         changedAt:
@@ -2531,7 +2531,7 @@ spec:
                           minimum: 0.0
                           type: integer
                         skipped:
-                          description: What did not work then, or has since failed on untouched nodes too.
+                          description: The checks that failed before the change, or have since failed on unchanged nodes too.
                           items:
                             enum:
                             - Conditions
@@ -2545,7 +2545,7 @@ spec:
                           maxItems: 7
                           type: array
                         stage:
-                          description: Unchanged; Changed, until the first check has Passed; Rechecking, at the bake's end; or Done.
+                          description: "Unchanged: the node awaits its change. Changed: the first check is running. Passed: that check has passed. Rechecking: it runs again at the end of the bake. Done: nothing is left to check."
                           enum:
                           - Unchanged
                           - Changed
@@ -2602,7 +2602,7 @@ spec:
                         type: string
                     type: object
                   decisions:
-                    description: The latest decisions for the audit trail, so that a crash cannot keep one out of it.
+                    description: The latest decisions, kept here so that they reach the audit trail even if the operator crashes.
                     items:
                       properties:
                         at:
@@ -2621,7 +2621,7 @@ spec:
                           maxLength: 1024
                           type: string
                         number:
-                          description: Counts the release's decisions.
+                          description: The decision's number, which rises by one with each decision on the release.
                           format: int64
                           minimum: 0.0
                           type: integer
@@ -2696,12 +2696,12 @@ spec:
                     maxItems: 32
                     type: array
                   nodesPassed:
-                    description: How many nodes those steps covered.
+                    description: How many nodes the passed steps covered.
                     format: int32
                     minimum: 0.0
                     type: integer
                   recall:
-                    description: Written only by 0.1.0. The operator moves it to the undo of the history.
+                    description: Written only by 0.1.0. The operator moves it to history[].undo.
                     enum:
                     - NoNodes
                     - SilentNodes
@@ -2796,12 +2796,12 @@ spec:
                     minimum: 0.0
                     type: integer
                   stableGeneration:
-                    description: The serial at which the stable revision became so.
+                    description: The serial at which the stable revision became stable.
                     format: int64
                     minimum: 0.0
                     type: integer
                   stableOutline:
-                    description: Enough of the stable revision to send nodes back to their own copies of it, should its ControllerRevision be deleted.
+                    description: A summary of the stable revision. If its ControllerRevision is deleted, this is enough to send nodes back to their own copies of it.
                     properties:
                       disruption:
                         description: The most that any of its variants needs from a node.
@@ -2969,7 +2969,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   stepsFrom:
-                    description: The serial at which the steps last started. Only nodes updated since then fill them.
+                    description: The serial at which the steps last started. Only nodes that were updated since then count towards a step.
                     format: int64
                     minimum: 0.0
                     type: integer
@@ -2979,7 +2979,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   stepsSkipped:
-                    description: Those of them that were skipped because they added no node, from 1.
+                    description: The numbers, from 1, of the passed steps that were skipped because they added no node.
                     items:
                       format: int32
                       minimum: 0.0
@@ -2987,7 +2987,7 @@ spec:
                     maxItems: 16
                     type: array
                   trial:
-                    description: How far the revision is with the one new trial of breaker.resetAfter.
+                    description: Whether the one automatic retry of breaker.resetAfter is Unused, Running or Used.
                     enum:
                     - Unused
                     - Running

@@ -46,6 +46,20 @@ pub struct Reading {
     pub samples: Result<Vec<f64>, Message>,
 }
 
+impl Reading {
+    /// Keeps only the samples that can decide a verdict: the least, the greatest and a NaN. A query
+    /// can have a sample for each node, and its readings are kept for as long as the step lasts.
+    pub(super) fn extremes(self) -> Self {
+        let extremes = |samples: Vec<f64>| {
+            let all = || samples.iter().copied();
+            let found =
+                [all().reduce(f64::min), all().reduce(f64::max), all().find(|it| it.is_nan())];
+            found.into_iter().flatten().collect()
+        };
+        Self { samples: self.samples.map(extremes), ..self }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seen {
     pub node: NodeName,

@@ -95,7 +95,7 @@ impl Fleet {
         match report {
             Report::Drain { task, state } => drop(reports.drains.insert(task, state)),
             Report::Reading { key, reading } => {
-                reports.readings.entry(key).or_default().push(reading)
+                reports.readings.entry(key).or_default().push(reading.extremes())
             }
             Report::Observation { key, seen } => drop(reports.observations.insert(key, seen)),
             Report::OperatorNodes(nodes) => reports.operator_nodes = Some(nodes),

@@ -79,7 +79,7 @@ fn an_analysis_out_of_bounds_rolls_back() {
 
 #[test]
 fn an_analysis_with_no_answer_holds_and_never_passes() {
-    for samples in [Ok(vec![]), Ok(vec![f64::NAN]), Err("connection refused".into())] {
+    for samples in [Ok(vec![]), Ok(vec![0.0, f64::NAN, 0.1]), Err("connection refused".into())] {
         let mut world = analysed(samples);
         assert_eq!((world.hold(), world.count_on("2")), (Some(HoldReason::Analysis), 1));
         world.samples = Ok(vec![0.0]);

@@ -92,14 +92,17 @@ impl Reader<'_> {
 /// kept as it is spelled, and so equals no value that an edit asks for.
 fn typed(text: &str) -> Option<Value> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let is_one_of = |words: &[&str]| words.iter().any(|it| it.eq_ignore_ascii_case(unsigned));
+    let is_one_of =
+        |text: &str, words: &[&str]| words.iter().any(|it| it.eq_ignore_ascii_case(text));
     let is_digits = !unsigned.is_empty() && unsigned.bytes().all(|it| it.is_ascii_digit());
     let radix = [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().find(|it| text.starts_with(it.0));
     Some(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "true" | "True" | "TRUE" => true.into(),
         "false" | "False" | "FALSE" => false.into(),
-        _ if is_one_of(&OLD_BOOLEANS) || is_one_of(&[".inf", ".nan"]) => meaning::verbatim(text),
+        _ if is_one_of(text, &OLD_BOOLEANS) || is_one_of(unsigned, &[".inf", ".nan"]) => {
+            meaning::verbatim(text)
+        }
         _ if is_digits && unsigned.len() > 1 && unsigned.starts_with('0') => {
             meaning::verbatim(text)
         }

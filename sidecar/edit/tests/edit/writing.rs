@@ -240,3 +240,12 @@ fn a_key_is_named_without_its_value() {
     assert_eq!(key_name(&set(CRI, "secret")), r#"plugins."io.containerd.grpc.v1.cri""#);
     assert_eq!(key_name(&entry("list", json!({"name": "a", "token": "secret"}))), "list[name=a]");
 }
+
+#[test]
+fn a_short_flag_in_yaml_is_a_string_and_no_boolean() {
+    for flag in ["-n", "-y", "-no"] {
+        let text = format!("args:\n  - {flag}\n");
+        let add = Assignment { value: None, add: Some(flag.into()), ..set("args", "") };
+        assert_eq!(apply(Yaml, Some(&text), &[add], None).unwrap().text, text);
+    }
+}

@@ -81,7 +81,11 @@ impl Activation {
             let found =
                 transaction::differences(site, plugin, record, &revision.ok_or_else(damaged)?)?;
             let obstacle = found.obstacle.map(|it| it.to_string());
-            let missing = found.not_in_effect.iter().map(|it| it[2..].to_owned()).chain(obstacle);
+            let missing = found
+                .not_in_effect
+                .iter()
+                .map(|it| it.trim_start_matches(['+', '-', '~', ' ']).to_owned())
+                .chain(obstacle);
             match &*Vec::from_iter(missing).join(", ") {
                 "" => Ok(()),
                 missing => Err(Failure::new(

@@ -74,6 +74,7 @@ async fn for_each_change(
         Err(OpenError::Locked(_)) => return Ok(false),
         site => Arc::new(site.map_err(io::Error::other)?),
     };
+    site.state.register_secrets(&site.redactor)?;
     let mut result = Ok(true);
     for plugin in site.state.plugins()? {
         // An error for one plugin must not stop the undo of the others.

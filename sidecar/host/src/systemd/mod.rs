@@ -110,7 +110,9 @@ impl Systemd {
             "_PID=1",
         ];
         let complaints = Command::system(&self.0, &argv).capture(ANSWER_BYTES, TIMEOUT).await;
-        (units, String::from_utf8_lossy(&complaints.unwrap_or_default()).trim().into())
+        // systemd quotes the lines of an environment file that it cannot read.
+        let complaints = self.0.redactor.redact(&complaints.unwrap_or_default());
+        (units, String::from_utf8_lossy(&complaints).trim().into())
     }
 
     /// `message`, followed by the end of the unit's output, from its log file or the journal.

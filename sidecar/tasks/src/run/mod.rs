@@ -45,6 +45,7 @@ impl Run {
             work: Work::Unstarted,
             call: None,
             is_announced: false,
+            has_conflicted: false,
             retry,
         }
     }
@@ -56,6 +57,7 @@ impl Run {
     pub(crate) fn on_task(&mut self, answer: Result<Box<SyncTask>, ApiError>, now: Now) {
         if self.call.take() == Some(Call::Write) && answer.is_ok() {
             self.retry.reset();
+            self.has_conflicted = false;
         }
         self.stored = match answer {
             Ok(task) => {
@@ -68,7 +70,11 @@ impl Run {
                 Stored::Task(task)
             }
             Err(ApiError::NotFound) => Stored::Gone,
-            Err(ApiError::Conflict) => Stored::Unknown,
+            // One conflict is an ordinary race. More may be a webhook that refuses every write.
+            Err(ApiError::Conflict) if !self.has_conflicted => {
+                self.has_conflicted = true;
+                Stored::Unknown
+            }
             Err(_) => {
                 self.retry.back_off(now.uptime);
                 Stored::Unknown

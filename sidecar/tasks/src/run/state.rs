@@ -20,6 +20,8 @@ pub(crate) struct Run {
     pub(super) work: Work,
     pub(super) call: Option<Call>,
     pub(super) is_announced: bool,
+    /// Whether a write has met a conflict since the last one that was stored.
+    pub(super) has_conflicted: bool,
     pub(super) retry: Retry,
 }
 

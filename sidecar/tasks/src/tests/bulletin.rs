@@ -82,3 +82,16 @@ fn a_revert_that_fails_is_tried_again_later() {
     assert_eq!(world.settle(), NOTHING);
     assert_eq!(world.wait(1), ["revert motd", "status [] after t1"]);
 }
+
+#[test]
+fn a_revert_that_keeps_failing_holds_up_no_other() {
+    let mut world = World::with_motd();
+    world.api.dispatch("t2", "other", Some("1"));
+    world.settle();
+    world.revoke(1, &["t1", "t2"]);
+    for plugin in ["motd", "other", "motd"] {
+        assert_eq!(world.run_to(is_revert), Request::Revert(plugin.into()));
+        world.tell(Event::Reverted(Err(Failure::new(Reason::WriteFailed, "read-only"))));
+        world.tick(world.agent.deadline().unwrap());
+    }
+}

@@ -272,3 +272,15 @@ fn a_task_of_a_kind_that_only_a_newer_sidecar_knows_is_left_unclaimed() {
     assert!(world.trace.is_empty() && world.host.is_empty(), "{:?}", world.trace);
     assert_eq!(world.settle()[0], "t1 Running");
 }
+
+#[test]
+fn a_second_conflict_in_a_row_is_followed_by_a_pause() {
+    let mut world = World::registered();
+    world.api.dispatch("t1", "motd", Some("1"));
+    for _ in 0..2 {
+        world.run_to(is_claim);
+        world.tell(Event::Task(Err(ApiError::Conflict)));
+    }
+    assert_eq!(world.settle(), NOTHING);
+    assert_eq!(world.wait(1)[0], "t1 Running");
+}

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use kube::api::ListParams;
 use kube::{Api, Client};
-use refit_api::{Phase, PluginReleaseStatus, SyncTask};
+use refit_api::{NodeCapability, Phase, PluginReleaseStatus, SyncTask};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -112,15 +112,21 @@ impl Rig {
         self.cost(self.roll_out()).await
     }
 
-    /// Measures the confirmation that makes the first plugin's revision stable.
+    /// Measures the confirmation that makes the first plugin's revision stable, and the bulletin
+    /// that announces it. That bulletin waits a while, and would fall into the next measure.
     pub async fn promote(&self) -> Result<Cost> {
         let spec = self.spec(1).rollout(json!({"breaker": {"observationWindow": "1s"}}));
         self.cost(async {
             self.release(1).apply(spec).await?;
-            self.release(1)
-                .shows("it is stable", |it| it.stable_revision == it.revision)
-                .await
-                .map(drop)
+            self.release(1).shows("it is stable", |it| it.stable_revision == it.revision).await?;
+            let capabilities = Api::<NodeCapability>::all(self.admin.clone());
+            self.until("a node has the bulletin", async || {
+                let all = capabilities.list(&ListParams::default()).await?;
+                let mut signed = all.iter().flat_map(|it| &it.spec.bulletin);
+                ensure!(signed.any(|it| !it.bulletin.generations.is_empty()), "none has");
+                Ok(())
+            })
+            .await
         })
         .await
     }

@@ -1,6 +1,7 @@
 //! Changes that keep a node from booting, from which it returns by itself.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use refit_testbed::kubectl::NAMESPACE;
 use refit_testbed::kubelet::{Cluster, Debian};
 use refit_testbed::local::VERSION_FILE;
 use serde_json::{Value, json};
@@ -22,7 +23,8 @@ async fn comes_back(cluster: &Cluster, name: &str, harm: Value) -> Result<(Strin
 fn unit(target: &str, script: &str) -> Value {
     let text = format!(
         "[Unit]\nDefaultDependencies=no\nAfter=systemd-udev-trigger.service\nBefore={target}\n\
-         [Service]\nType=oneshot\nTimeoutSec=infinity\nExecStart=sh -c '{script}'\n"
+         [Service]\nType=oneshot\nTimeoutSec=infinity\nEnvironmentFile=-/etc/harm.env\n\
+         ExecStart=sh -c '{script}'\n"
     );
     json!({"files": [
         {"path": "/etc/systemd/system/harm.service", "content": text},
@@ -64,9 +66,15 @@ async fn a_blocked_network_driver_is_undone() -> Result<()> {
 #[ignore = "slow: a boot runs out of time"]
 async fn a_unit_that_hangs_the_boot_and_will_not_stop_is_undone() -> Result<()> {
     let cluster = cluster(Debian::Trixie).await?;
-    let harm = unit("sysinit.target", "trap \"\" TERM; while :; do sleep 1000; done");
+    let mut harm = unit("sysinit.target", "trap \"\" TERM; while :; do sleep 1000; done");
+    // systemd complains of this line, and quotes it.
+    let literal = "--from-literal=env=export TOKEN=swordfish";
+    cluster.kubectl().run(["create", "secret", "generic", "harm", literal, "-n", NAMESPACE])?;
+    let secret = json!({"path": "/etc/harm.env", "from": {"secret": "harm", "key": "env"}});
+    harm["files"].as_array_mut().context("it has files")?.push(secret);
     let (message, boots) = comes_back(&cluster, "units", harm).await?;
     assert!(message.contains("did not finish") && message.contains("harm.service"), "{message}");
+    assert!(message.contains("[secret]") && !message.contains("swordfish"), "{message}");
     assert_eq!(boots, 2);
     Ok(())
 }

@@ -283,8 +283,15 @@ fn unfit(what: &str) -> impl Fn(refit_edit::EditError) -> Failure {
 }
 
 fn read_toml(root: &Root, path: &str) -> Result<Value, Failure> {
-    refit_edit::read(EditFormat::Toml, &root.read_text(path)?.unwrap_or_default())
-        .map_err(unfit(path))
+    let text = root.read_text(path)?.unwrap_or_default();
+    let config = refit_edit::read(EditFormat::Toml, &text).map_err(unfit(path))?;
+    let holds_tables =
+        |it: &Value| it.as_object().is_some_and(|it| it.values().all(Value::is_object));
+    if !config.get("plugins").is_none_or(holds_tables) {
+        let message = format!("{path}: plugins must hold one table for each plugin");
+        return Err(Failure::new(Reason::EditFailed, message));
+    }
+    Ok(config)
 }
 
 fn imports(config: &Value, folder: &str) -> Vec<String> {

@@ -158,6 +158,8 @@ fn a_mirror_restarts_containerd_only_if_that_has_to_learn_of_the_folder() {
     let legacy =
         on_plain("version = 2\n[plugins.'io.containerd.grpc.v1.cri'.registry.mirrors.a]\n");
     assert!(legacy.unwrap_err().message.contains("has registry.mirrors"));
+    let listed = on_plain("version = 2\n[[plugins]]\n");
+    assert!(listed.unwrap_err().message.contains("plugins must hold one table for each plugin"));
     assert!(on_plain("root = '/a'\n").unwrap_err().message.contains("has version 1"));
 
     let shown =
