@@ -94,6 +94,8 @@ pub(super) struct Preview {
     diff: String,
     #[serde(skip)]
     is_new: bool,
+    #[serde(skip)]
+    is_stable: bool,
 }
 
 #[derive(Serialize)]
@@ -151,6 +153,7 @@ impl Preview {
         Ok(Self {
             name: release.name.clone(),
             version: spec.version.clone(),
+            is_stable: explanation.revision == release.status.stable_revision,
             revision: explanation.revision,
             is_new: before.is_none(),
             current_revision: before.and_then(|before| before.revision),
@@ -192,6 +195,9 @@ impl Preview {
         let change = match &self.current_revision {
             _ if self.is_new => format!("a new release, as {revision}"),
             Some(current) if **current == *revision => format!("the same revision, {revision}"),
+            Some(current) if self.is_stable => {
+                format!("back to the stable revision, {revision}, from {current}")
+            }
             Some(current) => format!("a new revision, {revision}, after {current}"),
             None => format!("its first revision, {revision}"),
         };

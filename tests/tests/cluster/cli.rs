@@ -88,6 +88,8 @@ async fn plan_names_the_nodes_in_the_order_of_the_rollout_that_follows() -> Resu
         assert_eq!(planned["revision"], json!(status.revision));
     }
 
+    assert_says(&plan(&fleet, &Spec::version("1"))?.run()?, &["back to the stable revision"]);
+
     let narrowed =
         json!({"nodeSelector": {"matchLabels": {"kubernetes.io/hostname": "cli-plan-1"}}});
     let told = plan(&fleet, &Spec::version("3").with(narrowed))?.run()?;

@@ -59,6 +59,7 @@ async fn is_undone(cluster: &Cluster, name: &str, mut spec: Value, words: &str) 
     );
     let screen = cluster.kubectl().refit(["status", name])?.run()?;
     ensure!(screen.contains("WorkloadsBroken"), "{screen}");
+    ensure!(screen.contains(&format!("and undone on {}", failure.node)), "{screen}");
     println!("{screen}");
     assert_eq!(reached, [&*failure.node], "{name}");
 

@@ -176,8 +176,11 @@ fn go_back(cx: Context, state: &mut State, target: Option<RevisionName>) -> Answ
     let (breaker, stable) = (state.breaker().clone(), state.stable().cloned());
     let is_over = cx.release.status.phase == Some(Phase::RolledBack) && breaker.is_open();
     if is_over && (target.is_none() || target == stable) {
-        let command = cx.command(Control::Rollback);
-        return Err(format!("every node is back already; to go further: {command} --to VERSION"));
+        let mut refusal = String::from("every node is back already");
+        if state.history().iter().filter(|it| it.verdict == Verdict::Stable).count() > 1 {
+            refusal += &format!("; to go further: {} --to VERSION", cx.command(Control::Rollback));
+        }
+        return Err(refusal);
     }
     let mut answer = format!("rejected {}; ", state.revision().map_or("", |it| it));
     let is_repeated = breaker.reason.is_some_and(BreakerReason::is_requested);

@@ -35,6 +35,18 @@ fn a_version_that_breaks_pods_goes_back_long_before_its_bake_would_end() {
 }
 
 #[test]
+fn a_first_revision_that_is_halted_says_where_it_has_been_undone() {
+    let mut world = World::new(3).with_workload_check();
+    world.apply(spec("breaking"));
+    let message = |world: &World| world.status().conditions[0].message.to_string();
+    world.wait_for(|it| it.phase() == Phase::Halted);
+    assert!(message(&world).starts_with("the revision is stopped: "), "{}", message(&world));
+    world.run(MINUTE);
+    let undone = format!("stopped, and undone on {}: ", world.touched_by("breaking")[0]);
+    assert!(message(&world).contains(&undone), "{}", message(&world));
+}
+
+#[test]
 fn with_no_steps_it_is_never_healthy_and_a_failover_loses_no_baseline() {
     let mut world = checked(3);
     world.apply(direct("breaking", 3));

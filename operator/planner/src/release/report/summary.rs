@@ -4,7 +4,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use refit_api::{
     Condition, ConditionKind, ConditionStatus, Control, Failure, Health, Hold, HoldReason, Phase,
-    Stage,
+    Stage, TaskPhase,
 };
 
 use super::counts::{Counts, is_rolled_back};
@@ -142,7 +142,17 @@ fn of_open_breaker(cx: Context, state: &State, members: &[Member]) -> (Phase, St
     if !state.undoes_everywhere(cx, revision) {
         let left =
             members.iter().filter(|it| it.has(revision) && !it.must_go_back && it.taken.is_none());
-        let (left, mut message) = (left.count(), format!("the revision is stopped: {cause}"));
+        let has_undone_it = |it: &&Member| {
+            state.evidence_of(it.node.name).is_some()
+                && it.outcome_in(&state.ledger).is_some_and(|it| it.phase == TaskPhase::Succeeded)
+                && it.is_answering()
+                && it.taken.is_none()
+                && !it.has(revision)
+        };
+        let undone = names(members.iter().filter(has_undone_it));
+        let undone = undone.map(|names| format!(", and undone on {names}")).unwrap_or_default();
+        let (left, mut message) =
+            (left.count(), format!("the revision is stopped{undone}: {cause}"));
         if left > 0 && !state.is_on_stable() {
             let (left, abort) = (count(left), cx.command(Control::Abort));
             message += &format!("; take it off the remaining {left} with: {abort}");
