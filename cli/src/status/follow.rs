@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use futures::StreamExt;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Options, summary::Summary};
+use super::{options::Options, summary::Summary};
 use crate::{
     cluster::{Cluster, View},
     output::{self, Format, Screen},
