@@ -4,7 +4,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use refit_api::{
     Condition, ConditionKind, ConditionStatus, Control, Failure, Health, Hold, HoldReason, Phase,
-    Stage, TaskPhase,
+    Reason, Stage,
 };
 
 use super::counts::{Counts, is_rolled_back};
@@ -142,14 +142,7 @@ fn of_open_breaker(cx: Context, state: &State, members: &[Member]) -> (Phase, St
     if !state.undoes_everywhere(cx, revision) {
         let left =
             members.iter().filter(|it| it.has(revision) && !it.must_go_back && it.taken.is_none());
-        let has_undone_it = |it: &&Member| {
-            state.evidence_of(it.node.name).is_some()
-                && it.outcome_in(&state.ledger).is_some_and(|it| it.phase == TaskPhase::Succeeded)
-                && it.is_answering()
-                && it.taken.is_none()
-                && !it.has(revision)
-        };
-        let undone = names(members.iter().filter(has_undone_it));
+        let undone = names(members.iter().filter(|it| has_undone_it(state, it)));
         let undone = undone.map(|names| format!(", and undone on {names}")).unwrap_or_default();
         let (left, mut message) =
             (left.count(), format!("the revision is stopped{undone}: {cause}"));
@@ -175,6 +168,17 @@ fn of_open_breaker(cx: Context, state: &State, members: &[Member]) -> (Phase, St
         Some(names) => (Phase::Halted, format!("{progress}, but not {names}: {cause}")),
         None => (Phase::RolledBack, format!("{progress}: {cause}")),
     }
+}
+
+/// Whether the revision harmed the node once it was installed, and is no longer there. A removal
+/// leaves no outcome behind, so only the evidence shows that the node ever had it.
+fn has_undone_it(state: &State, member: &Member) -> bool {
+    use Reason::{HealthLost, NodeSilent, WorkloadsBroken};
+    let reason = state.evidence_of(member.node.name).map(|it| it.reason);
+    matches!(reason, Some(HealthLost | NodeSilent | WorkloadsBroken))
+        && member.is_answering()
+        && member.taken.is_none()
+        && !member.has(state.revision())
 }
 
 /// Whether a step that has no canary will get none by waiting. A fleet that is wholly offline, or a
