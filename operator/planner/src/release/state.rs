@@ -385,5 +385,6 @@ impl State {
 
 /// Shortens a cause. The whole of it is in the breaker's message and the failures.
 fn brief(cause: &str) -> Message {
-    cause[..cause.floor_char_boundary(256)].into()
+    let (start, rest) = cause.split_at(cause.floor_char_boundary(256));
+    if rest.is_empty() { start.into() } else { format!("{start}…").into() }
 }

@@ -161,6 +161,15 @@ fn rollback_also_takes_back_a_revision_that_never_passed() {
 }
 
 #[test]
+fn a_cause_that_the_history_shortens_shows_that_it_is_cut() {
+    let mut world = World::settled_on(3, spec("1"));
+    world.apply(spec("broken"));
+    world.run(MINUTE);
+    let cause = world.status().history.iter().find_map(|it| it.message.as_deref()).unwrap();
+    assert!(cause.len() < 300 && cause.ends_with('…'), "{cause}");
+}
+
+#[test]
 fn status_stays_small_and_exact_when_a_whole_fleet_fails() {
     let mut world = World::new(5000);
     world.apply(direct("broken", 5000));
