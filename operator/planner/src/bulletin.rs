@@ -30,9 +30,7 @@ impl Publisher {
     ) -> Delivery<'a> {
         let bulletin = self.revise(round, leader, output);
         let online = || round.nodes.values().filter(|node| node.is_online());
-        let has_it = |it: &NodeView| {
-            it.capability.and_then(|it| it.spec.bulletin.as_ref()) == Some(bulletin)
-        };
+        let has_it = |it: &NodeView| handed_to(it) == Some(bulletin);
 
         // A revoked node may have lost the API server, so its own peers are told directly.
         let mut relays: BTreeSet<_> = (output.revoked.keys())
@@ -48,6 +46,15 @@ impl Publisher {
                 relays.extend(online().take(RELAYS).map(|node| node.name));
             }
         }
+        // It may also have no peer that reaches it, and still reach the API server: a node whose
+        // kubelet is not Ready counts as offline, and is dispatched nothing.
+        relays.extend(output.revoked.keys());
+        // A node that returns must not find a revocation that has been withdrawn meanwhile.
+        let is_withdrawn = |task| !bulletin.bulletin.revoked.contains(task);
+        let is_stale = |it: &&NodeView<'a>| {
+            handed_to(it).is_some_and(|old| old.bulletin.revoked.iter().any(is_withdrawn))
+        };
+        relays.extend(round.nodes.values().filter(is_stale).map(|it| it.name));
         Delivery { bulletin, relays }
     }
 
@@ -80,4 +87,8 @@ impl Publisher {
         });
         self.latest.insert(current.unwrap_or_else(|| leader.key.sign_bulletin(next)))
     }
+}
+
+fn handed_to<'a>(node: &NodeView<'a>) -> Option<&'a SignedBulletin> {
+    node.capability?.spec.bulletin.as_ref()
 }

@@ -5,7 +5,7 @@ use refit_api::{Phase, PluginReleaseStatus, Reason};
 use refit_testbed::kubelet::{Cluster, Node};
 use serde_json::json;
 
-use crate::workloads::sysctl;
+use crate::workloads::{NETWORK, sysctl};
 
 const RESCUE: &str = "/var/lib/refit/refit-rescue";
 
@@ -54,4 +54,24 @@ async fn with_no_pod_network_abort_works_and_so_does_the_command_on_the_host() -
     release.reaches(Phase::RolledBack).await?;
     ensure!(forwards(&nodes[0])? && forwards(&nodes[1])?, "the abort has left it");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_node_with_no_peer_undoes_a_change_that_leaves_it_not_ready() -> Result<()> {
+    let cluster = Cluster::start(1).await?;
+    cluster.install_refit(&[]).await?;
+    let (release, node) = (cluster.release("network"), &cluster.nodes()[0]);
+    let original = node.read(NETWORK);
+    // With the workload check on, the rollback could start before the Node stops being Ready.
+    let rollout = json!({"steps": [{"nodes": 1, "bake": "1h"}], "workloadCheck": false});
+    let files = json!([{"path": NETWORK, "content": "{"}]);
+    release.apply(json!({"version": "1", "files": files, "rollout": rollout})).await?;
+
+    let is_undone = |it: &PluginReleaseStatus| {
+        it.conditions.iter().any(|it| it.message.contains("and undone on"))
+    };
+    let status = release.shows("it is undone", is_undone).await?;
+    assert_eq!(status.failures[0].reason, Reason::NodeSilent);
+    assert_eq!(node.read(NETWORK), original);
+    cluster.wait_until_pods_work(node).await
 }

@@ -57,9 +57,13 @@ async fn is_undone(cluster: &Cluster, name: &str, mut spec: Value, words: &str) 
         failure.reason == Reason::WorkloadsBroken && failure.message.contains(words),
         "{name}: {failure:?}"
     );
+    // The undo is confirmed only once the node is Ready again, which takes the kubelet a moment.
+    let undone = format!("and undone on {}", failure.node);
+    let says_so = |it: &PluginReleaseStatus| it.conditions[0].message.contains(&undone);
+    release.shows("the undo is confirmed", says_so).await?;
     let screen = cluster.kubectl().refit(["status", name])?.run()?;
     ensure!(screen.contains("WorkloadsBroken"), "{screen}");
-    ensure!(screen.contains(&format!("and undone on {}", failure.node)), "{screen}");
+    ensure!(screen.contains(&undone), "{screen}");
     println!("{screen}");
     assert_eq!(reached, [&*failure.node], "{name}");
 

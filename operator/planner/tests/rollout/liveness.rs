@@ -120,6 +120,28 @@ fn an_evicted_canary_halts_and_its_install_is_revoked_through_its_peers() {
 }
 
 #[test]
+fn a_canary_that_is_not_ready_is_handed_its_revocation_until_that_is_withdrawn() {
+    for nodes in [1, 10] {
+        let mut world = World::settled_on(nodes, spec("1"));
+        world.apply(spec("2"));
+        let canary = world.first_to_claim("2");
+        let install = world.tasks_in(TaskPhase::Running)[0].id();
+        world.run(10 * SECOND);
+        world.change(&canary, |host| host.is_ready = false);
+        world.run(MINUTE);
+        let revoked = |world: &World| {
+            let handed = world.fleet.node_capabilities[&canary].spec.bulletin.as_ref();
+            handed.map(|it| it.bulletin.revoked.clone())
+        };
+        assert_eq!(revoked(&world), Some(vec![install]), "{nodes} nodes");
+
+        world.control(refit_api::Controls::RETRY);
+        world.run(MINUTE);
+        assert_eq!(revoked(&world), Some(vec![]), "{nodes} nodes");
+    }
+}
+
+#[test]
 fn a_rollback_that_an_online_node_does_not_claim_goes_through_its_peers() {
     let (mut world, canary) = with_a_baking_canary();
     world.change(&canary, |host| host.is_connected = false);
