@@ -26,7 +26,7 @@ pub struct Bulletin {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, u64>", extend("maxProperties" = MAX_GENERATIONS))]
     pub generations: BTreeMap<PluginName, u64>,
-    /// Install tasks that their nodes must undo. Each has a stored rollback task.
+    /// Install tasks that their nodes must undo. Each has a stored rollback or removal task.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_REVOKED))]
     pub revoked: Vec<TaskName>,

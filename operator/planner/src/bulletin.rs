@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use refit_api::{Bulletin, MAX_GENERATIONS, MAX_REVOKED, NodeName, SignedBulletin};
+use refit_api::{Bulletin, MAX_GENERATIONS, MAX_REVOKED, NodeName, SignedBulletin, TaskName};
 
 use crate::{Leader, observe::NodeView, output::Output, round::Round};
 
@@ -31,13 +31,17 @@ impl Publisher {
         let bulletin = self.revise(round, leader, output);
         let online = || round.nodes.values().filter(|node| node.is_online());
         let has_it = |it: &NodeView| handed_to(it) == Some(bulletin);
+        let revoked = &bulletin.bulletin.revoked;
 
-        // A revoked node may have lost the API server, so its own peers are told directly.
-        let mut relays: BTreeSet<_> = (output.revoked.keys())
-            .flat_map(|&node| round.nodes[&**node].capability)
-            .map(|it| it.spec.peers.iter().filter_map(|peer| round.nodes.get(&*peer.name)))
-            .flat_map(|peers| peers.filter(|it| it.is_online()).take(RELAYS).map(|it| it.name))
-            .collect();
+        // A revoked node may have lost the API server, so its own peers are told directly, once.
+        let mut relays = BTreeSet::new();
+        for (&node, installs) in &output.revoked {
+            for install in installs.iter().filter(|it| revoked.contains(it)) {
+                let peers = online_peers(round, node).take(RELAYS);
+                let untold = peers.filter(|it| !revoked_at(it).contains(install));
+                relays.extend(untold.map(|it| it.name));
+            }
+        }
         if !online().any(has_it) {
             let edition = ("bulletin", bulletin.bulletin.version);
             if !output.dispatches.is_empty() {
@@ -46,15 +50,10 @@ impl Publisher {
                 relays.extend(online().take(RELAYS).map(|node| node.name));
             }
         }
-        // It may also have no peer that reaches it, and still reach the API server: a node whose
-        // kubelet is not Ready counts as offline, and is dispatched nothing.
-        relays.extend(output.revoked.keys());
-        // A node that returns must not find a revocation that has been withdrawn meanwhile.
-        let is_withdrawn = |task| !bulletin.bulletin.revoked.contains(task);
-        let is_stale = |it: &&NodeView<'a>| {
-            handed_to(it).is_some_and(|old| old.bulletin.revoked.iter().any(is_withdrawn))
-        };
-        relays.extend(round.nodes.values().filter(is_stale).map(|it| it.name));
+        // A node whose kubelet is not Ready is dispatched nothing, and may have no peer to tell it.
+        // So each node's own object is kept right about which of its installs are revoked.
+        let misinformed = round.nodes.values().filter(|it| is_misinformed(it, revoked));
+        relays.extend(misinformed.map(|it| it.name));
         Delivery { bulletin, relays }
     }
 
@@ -89,6 +88,28 @@ impl Publisher {
     }
 }
 
+fn online_peers<'r, 'a>(
+    round: &'r Round<'a>,
+    node: &str,
+) -> impl Iterator<Item = &'r NodeView<'a>> {
+    let peers = round.nodes[node].capability.into_iter().flat_map(|it| &it.spec.peers);
+    peers.filter_map(|peer| round.nodes.get(&*peer.name)).filter(|it| it.is_online())
+}
+
 fn handed_to<'a>(node: &NodeView<'a>) -> Option<&'a SignedBulletin> {
     node.capability?.spec.bulletin.as_ref()
+}
+
+fn revoked_at<'a>(node: &NodeView<'a>) -> &'a [TaskName] {
+    handed_to(node).map_or(&[], |it| &it.bulletin.revoked)
+}
+
+/// Whether the node's copy of the bulletin differs from `revoked` about one of the node's own tasks.
+/// Other differences are not worth a write, or each edition would rewrite every revoked node.
+fn is_misinformed(node: &NodeView, revoked: &[TaskName]) -> bool {
+    let stored = revoked_at(node);
+    let differs = |task: &TaskName| stored.contains(task) != revoked.contains(task);
+    let mut outcomes = node.status().into_iter().flat_map(|it| &it.outcomes);
+    stored != revoked
+        && (outcomes.any(|it| differs(&it.task)) || node.tasks.iter().any(|it| differs(&it.id())))
 }

@@ -73,7 +73,7 @@ spec:
                         minimum: 0.0
                         type: integer
                       revoked:
-                        description: Install tasks that their nodes must undo. Each has a stored rollback task.
+                        description: Install tasks that their nodes must undo. Each has a stored rollback or removal task.
                         items:
                           maxLength: 253
                           type: string

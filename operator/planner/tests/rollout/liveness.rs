@@ -5,6 +5,7 @@ use refit_api::{
     SuspicionLevel::{self, Evicted, Quiet},
     TaskPhase,
 };
+use serde_json::json;
 
 use crate::world::*;
 
@@ -139,6 +140,44 @@ fn a_canary_that_is_not_ready_is_handed_its_revocation_until_that_is_withdrawn()
         world.run(MINUTE);
         assert_eq!(revoked(&world), Some(vec![]), "{nodes} nodes");
     }
+}
+
+#[test]
+fn deleting_the_release_revokes_what_has_left_a_node_not_ready_unless_that_is_stable() {
+    for (version, revocations) in [("2", 1), ("1", 0)] {
+        let mut world = World::settled_on(1, spec("1"));
+        world.apply(spec(version));
+        world.run(10 * SECOND);
+        world.change("n0", |host| host.is_ready = false);
+        world.delete_release();
+        world.run(MINUTE);
+        let handed = world.fleet.node_capabilities["n0"].spec.bulletin.iter();
+        assert_eq!(handed.flat_map(|it| &it.bulletin.revoked).count(), revocations, "{version}");
+    }
+}
+
+#[test]
+fn revoking_many_nodes_costs_each_a_few_writes() {
+    let writes_a_node = |nodes: usize| {
+        let mut world = World::settled_on(nodes, spec("1"));
+        world.apply(with(
+            direct("2", nodes as u32),
+            json!({"rollout": {"steps": [{"nodes": "100%", "bake": "1h"}]}}),
+        ));
+        world.wait_for(|it| it.count_on("2") == nodes);
+        world.names().iter().for_each(|it| world.change(it, |host| host.is_ready = false));
+        world.control(refit_api::Controls::ABORT);
+        world.run(MINUTE);
+        let before = world.writes;
+        for name in world.names() {
+            world.change(&name, |host| host.is_ready = true);
+            world.run(10 * SECOND);
+        }
+        assert_eq!(world.count_on("1"), nodes);
+        (world.writes - before) / nodes
+    };
+    let (few, many) = (writes_a_node(10), writes_a_node(80));
+    assert!(many <= few + 5, "{few} writes a node, then {many}");
 }
 
 #[test]

@@ -58,7 +58,7 @@ pub(crate) fn run<'a>(
         let is_unstored = matches!(intake.spec, Spec::Taken { target, is_stored: false } if next.target.is_some_and(|it| it.name() == target.name()));
         let (node, may_act) = (member.node, is_decided && !is_unstored);
         let pending = task.filter(|task| task.phase() == TaskPhase::Pending);
-        revoke(cx, due_task, output);
+        revoke(cx, state, due_task, output);
         let arranged =
             admit(cx, due_task, &mut gates, &mut budget, may_act.then_some(&mut *output))
                 .and_then(|()| probes.admit(state, member, next, pending.is_some()))
@@ -202,13 +202,18 @@ fn match_tasks<'m, 'a>(
     })
 }
 
-/// A node whose rollback is stored, but which may not hear of it, is told through its peers.
-fn revoke<'a>(cx: Context, due_task: DueTask<'_, 'a>, output: &mut Output<'a>) {
+/// A node whose way back is stored, but which may not hear of it, is told in the bulletin.
+fn revoke<'a>(cx: Context, state: &State, due_task: DueTask<'_, 'a>, output: &mut Output<'a>) {
     let DueTask { member, next, task, stage } = due_task;
-    let Some(task) = task.filter(|_| next.purpose == Purpose::Rollback && member.must_go_back)
-    else {
-        return;
+    let is_wanted = match next.purpose {
+        Purpose::Rollback => member.must_go_back,
+        // The removal waits for the Node to be Ready, which an unproven revision may be preventing.
+        Purpose::Delete => {
+            !member.node.is_up() && member.silence.is_some() && !member.has(state.stable())
+        }
+        _ => false,
     };
+    let Some(task) = task.filter(|_| is_wanted) else { return };
     let is_unheard = stage == Some(TaskStage::Offered)
         && !member.node.awaits_drain(task)
         && cx.timers.lasted(("unheard", task.nonce()), ROLLBACK_UNHEARD);
