@@ -20,6 +20,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use crate::options::Options;
@@ -149,6 +150,19 @@ impl Candidate {
         };
         Ok(sent + self.duration * 2 / 3)
     }
+
+    /// `None` if another replica has the Lease.
+    async fn renew(self) -> kube::Result<Option<Instant>> {
+        let lease = self.api.get_opt(LEASE).await?;
+        if lease.as_ref().is_some_and(|lease| !self.holds(lease)) {
+            return Ok(None);
+        }
+        self.claim(lease).await.map(Some)
+    }
+
+    fn holds(&self, lease: &Lease) -> bool {
+        holder(lease) == Some(&self.identity)
+    }
 }
 
 fn holder(lease: &Lease) -> Option<&str> {
@@ -165,32 +179,23 @@ impl HeldLease<'_> {
         while self.fence().is_open() {
             sleep(self.candidate.renewal_interval()).await;
             let deadline = *self.safe_until.borrow();
-            match timeout_at(deadline, self.renew()).await {
-                Ok(Ok(Some(safe_until))) if self.fence().is_open() => {
+            // Spawned, since the leader's task also plans, and each step of the read and the write
+            // would wait for a whole plan.
+            let renewal = AbortOnDropHandle::new(tokio::spawn(self.candidate.clone().renew()));
+            match timeout_at(deadline, renewal).await {
+                Ok(Ok(Ok(Some(safe_until)))) if self.fence().is_open() => {
                     self.safe_until.send_replace(safe_until);
                 }
-                Ok(Err(error)) => warn!(%error, "cannot renew the Lease"),
+                Ok(Ok(Err(error))) => warn!(%error, "cannot renew the Lease"),
                 _ => break,
             }
         }
     }
 
-    async fn renew(&self) -> kube::Result<Option<Instant>> {
-        let lease = self.candidate.api.get_opt(LEASE).await?;
-        if lease.as_ref().is_some_and(|lease| !self.is_ours(lease)) {
-            return Ok(None);
-        }
-        self.candidate.claim(lease).await.map(Some)
-    }
-
-    fn is_ours(&self, lease: &Lease) -> bool {
-        holder(lease) == Some(&self.candidate.identity)
-    }
-
     /// Lets the next replica take over at once.
     pub(crate) async fn release(self) -> kube::Result<()> {
         let api = &self.candidate.api;
-        if let Some(lease) = api.get_opt(LEASE).await?.filter(|lease| self.is_ours(lease)) {
+        if let Some(lease) = api.get_opt(LEASE).await?.filter(|lease| self.candidate.holds(lease)) {
             let lease = Lease { spec: Some(LeaseSpec::default()), ..lease };
             api.replace(&lease.name_any(), &PostParams::default(), &lease).await?;
         }

@@ -11,7 +11,10 @@ use kube::runtime::watcher;
 use refit_api::TaskPhase::{Pending, Running};
 use refit_planner::{Action, Leader, Planner};
 use refit_service::backoff;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    task::yield_now,
+    time::{Instant, sleep, timeout},
+};
 use tracing::{info, warn};
 
 use self::{
@@ -42,7 +45,9 @@ impl Operator {
         let writer = Writer::new(executor, lease.fence());
         let (cache, news) = Default::default();
         let mut term = Term { operator: self, writer, leader: None, cache, news };
+        // These share a task, so that a leader whose plan never ends loses the Lease.
         tokio::select! {
+            biased;
             () = lease.keep() => warn!("lost the Lease"),
             () = term.run() => match timeout(HANDOVER_DEADLINE, lease.release()).await {
                 Ok(Ok(())) => info!("handed over the Lease"),
@@ -109,6 +114,8 @@ impl Term<'_> {
 
             let due = plan.wake_at.map(|at| started + at.duration_since(start).unsigned_abs());
             let again_at = self.execute(plan.actions, pace::send_for(cost), &mut inputs).await?;
+            // Plans can follow each other with nothing to wait for, and the Lease needs its turn.
+            yield_now().await;
             let earliest =
                 |is_alarmed| planned_at + pace::rest(cost, open + news.count, is_alarmed);
             let wait = self.wait(&mut inputs, due.into_iter().chain(again_at).min(), earliest);

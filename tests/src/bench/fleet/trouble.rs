@@ -75,6 +75,7 @@ pub(super) async fn operator_restart_and_bad_version(
     rig.hosts_show("a node has a dispatch", |it| it.first_dispatch.is_some()).await?;
     let figure = Figure::alone("seconds from operator start to first dispatch", seconds(start));
     report.add(figure.at_most(10.0))?;
+    let first_epoch = epoch(rig).await?;
 
     let breaker = rig.verdict(1).await?.breaker;
     ensure!(breaker.reason == Some(BreakerReason::ConsecutiveFailures), "{breaker:?}");
@@ -87,25 +88,32 @@ pub(super) async fn operator_restart_and_bad_version(
         .add(Figure::alone("nodes claimed after the tripping failure", (late.len() - 1) as f64))?;
     report
         .add(Figure::alone("seconds from it to the last claim", (*last - *trip).as_secs_f64()))?;
+    let peak = peak(rig, first_epoch).await?;
     let stop = rig.operator.metric("refit_breaker_stop_seconds", &[]).await?;
     let figure = Figure::alone("ms from its receipt to the last dispatch", stop * 1e3);
     report.add(figure.at_most(100.0))?;
-    report
-        .add(Figure::alone("operator's peak MiB since its start", peak(rig).await?).at_most(200.0))
+    report.add(Figure::alone("operator's peak MiB since its start", peak).at_most(200.0))
+}
+
+async fn epoch(rig: &Rig) -> Result<f64> {
+    rig.operator.metric("refit_leader_epoch", &[]).await
 }
 
 /// The operator's peak memory, once it has read the earlier tasks. It has done so by the time that
-/// it audits a new task.
-async fn peak(rig: &Rig) -> Result<f64> {
+/// it audits a new task. Reading them is a long run of plans, through which it must keep its Lease.
+async fn peak(rig: &Rig, first_epoch: f64) -> Result<f64> {
     let pid = rig.operator.process.pid();
-    rig.until("the operator is at rest", async || {
+    let at_rest = rig.until("the operator is at rest", async || {
+        if epoch(rig).await? > first_epoch {
+            return Ok(None);
+        }
         let audited = rig.operator.metric("refit_audit_records_total", &[("kind", "Task")]).await?;
         let before = cpu_seconds(pid)?;
         sleep(Duration::from_secs(2)).await;
         ensure!(audited > 0.0 && cpu_seconds(pid)? - before < 0.015, "it is at work");
-        mebibytes(pid, "VmHWM")
-    })
-    .await
+        mebibytes(pid, "VmHWM").map(Some)
+    });
+    at_rest.await?.context("the operator lost its Lease while it read the earlier tasks")
 }
 
 fn seconds(since: Instant) -> f64 {
